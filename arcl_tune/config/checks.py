@@ -1,0 +1,47 @@
+"""Checks of a whole study: every trial it could propose must run, and every key must matter."""
+
+from collections.abc import Mapping
+
+from arcl_tune.config.keys import KEYS, to_settings
+from arcl_tune.config.metrics import needs_task_sequence
+from arcl_tune.config.nodes import Node
+from arcl_tune.config.resolve import layer
+from arcl_tune.config.rules import conflicts, missing_switch
+from arcl_tune.config.spec import StudySpec
+
+_ROBUSTNESS_YARDSTICKS = ("threat.eps", "threat.eval_step_size")
+
+
+def check_every_key_is_read(spec: StudySpec, given: Mapping[str, Node]) -> None:
+    branches = [layer(spec.preset, spec.fixed | branch) for branch in spec.branches()]
+    for key, node in given.items():
+        needs = [missing_switch(key, values) for values in branches]
+        if all(needs):
+            raise node.error(f"no run would read this setting; set {needs[0]}, or remove it")
+
+
+def check_combinations(spec: StudySpec, given: Mapping[str, Node], root: Node) -> None:
+    numeric = [key for key in spec.space if KEYS[key].is_numeric]
+    for branch in spec.branches():
+        raised = [branch | {key: spec.space[key].extremes[1]} for key in numeric]
+        for params in (branch, *raised):
+            for keys, reason in conflicts(to_settings(spec.resolve(params))):
+                raise next((given[key] for key in keys if key in given), root).error(reason)
+
+
+def check_trials_are_comparable(spec: StudySpec, searched: Mapping[str, Node]) -> None:
+    scores_robustness = any("/clean_" not in objective for objective in spec.objectives)
+    for key, node in searched.items():
+        changes_data = key.startswith("data.") and key != "data.augment"
+        if changes_data or (scores_robustness and key in _ROBUSTNESS_YARDSTICKS):
+            raise node.error(
+                "changes what the objective measures, so the trials could not be ranked; "
+                "run one study per value"
+            )
+
+
+def check_objectives_are_defined(spec: StudySpec, node: Node) -> None:
+    for objective in filter(needs_task_sequence, spec.objectives):
+        for settings in map(to_settings, spec.branch_settings()):
+            if not settings.learner.is_sequential or settings.data.tasks == 1:
+                raise node.error(f"{objective} needs at least two tasks, learnt one after another")

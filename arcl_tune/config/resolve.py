@@ -1,0 +1,42 @@
+"""From a preset and a user's values to the complete settings of a run."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from arcl_tune.config.keys import DEFAULTS, Values, to_settings, to_values
+from arcl_tune.config.presets import PRESETS
+from arcl_tune.config.rules import SWITCHES, missing_switch
+
+
+def layer(preset: str, given: Mapping[str, Any]) -> Values:
+    """Later wins: defaults, the preset, the learner's defaults for it, then `given`."""
+    base = {key: DEFAULTS[key] for key in SWITCHES} | PRESETS[preset].values
+    learner = given.get("learner.name", base["learner.name"])
+    return base | PRESETS[preset].learner_defaults.get(learner, {}) | dict(given)
+
+
+def complete(values: Mapping[str, Any]) -> Values:
+    """Every setting that the run reads, and no other, with defaults filled in."""
+    switches = DEFAULTS | dict(values)
+
+    def read_only(candidates: Mapping[str, Any]) -> Values:
+        return {k: v for k, v in candidates.items() if not missing_switch(k, switches)}
+
+    return read_only(to_values(to_settings(read_only(values))))
+
+
+def resolve(preset: str, given: Mapping[str, Any]) -> Values:
+    return complete(layer(preset, given))
+
+
+def without_paths(values: Mapping[str, Any]) -> Values:
+    """Data is identified by its digest, so it may move."""
+    return {key: value for key, value in values.items() if key != "data.path"}
+
+
+def fingerprint(values: Mapping[str, Any], data_digest: str) -> str:
+    """With a seed, this identifies a run."""
+    identity = json.dumps([without_paths(values), data_digest], sort_keys=True)
+    return hashlib.sha256(identity.encode()).hexdigest()[:12]

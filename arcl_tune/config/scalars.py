@@ -1,0 +1,56 @@
+"""Single values, read by the type that their key expects and never by YAML's guess."""
+
+import math
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from arcl_tune.errors import suggest
+
+_DECIMAL = r"[+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_NUMBER = re.compile(rf"({_DECIMAL})(?:\s*/\s*({_DECIMAL}))?")
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def to_float(text: str) -> float:
+    match = _NUMBER.fullmatch(text)
+    if not match:
+        raise ValueError(f"{text!r} is not a number; write one like 0.5, 1e-3 or 8/255")
+    divisor = float(match[2] or 1)
+    if divisor == 0 or not math.isfinite(number := float(match[1]) / divisor):
+        raise ValueError(f"{text!r} is not a finite number")
+    return number + 0.0  # -0 and 0 must name the same run
+
+
+def to_int(text: str) -> int:
+    number = to_float(text)
+    if not number.is_integer():
+        raise ValueError(f"{text!r} is not a whole number")
+    return int(number)
+
+
+def to_int_between(text: str, low: int, high: int) -> int:
+    number = to_int(text)
+    if not low <= number <= high:
+        raise ValueError(f"must be between {low} and {high:,}, not {text}")
+    return number
+
+
+def to_bool(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise ValueError(f"{text!r} is neither true nor false")
+    return _BOOLEANS[text.lower()]
+
+
+def to_choice(text: str, choices: Collection[str]) -> str:
+    if text.lower() not in choices:
+        raise ValueError(f"unknown value {text!r}; {suggest(text, choices)}")
+    return text.lower()
+
+
+def to_existing_path(text: str) -> str:
+    """An absolute path, since Ray's workers start in another directory."""
+    path = Path(text).expanduser().absolute()
+    if not path.exists():
+        raise ValueError(f"{path} does not exist")
+    return str(path)

@@ -1,0 +1,125 @@
+"""The dimensions of a search space."""
+
+import math
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+from arcl_tune.config import scalars
+from arcl_tune.config.keys import Key, format_value
+from arcl_tune.config.nodes import Node
+from arcl_tune.config.settings import Section
+
+MAX_VALUES = 100_000_000
+
+
+class Choices(Section):
+    choices: list[Any]
+
+    @property
+    def extremes(self) -> tuple[Any, Any]:
+        return self.choices[0], self.choices[-1]
+
+    @property
+    def size(self) -> float:
+        return len(self.choices)
+
+    def value_at(self, index: int) -> Any:
+        return self.choices[index]
+
+    def index_of(self, value: Any) -> int:
+        return self.choices.index(value)
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self.choices
+
+    def __str__(self) -> str:
+        return f"[{', '.join(map(format_value, self.choices))}]"
+
+
+class Range(Section):
+    """Both ends are included. A range without a step is continuous."""
+
+    low: int | float
+    high: int | float
+    step: int | float | None = None
+    log: bool = False
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    @property
+    def size(self) -> float:
+        return self.index_of(self.high) + 1 if self.step else math.inf
+
+    def value_at(self, index: int) -> float:
+        # In decimal, so that three steps of 0.1 give 0.3.
+        return type(self.low)(Decimal(str(self.low)) + index * Decimal(str(self.step)))
+
+    def index_of(self, value: float) -> int:
+        assert self.step
+        return round((value - self.low) / self.step)
+
+    def on_a_step(self, value: float) -> bool:
+        return not self.step or math.isclose(self.value_at(self.index_of(value)), value)
+
+    def __contains__(self, value: float) -> bool:
+        return self.low <= value <= self.high and self.on_a_step(value)
+
+    def __str__(self) -> str:
+        given = self.model_dump(exclude_defaults=True)
+        return f"{{{', '.join(f'{name}: {format_value(v)}' for name, v in given.items())}}}"
+
+
+Dimension = Choices | Range
+
+
+def read_dimension(node: Node, key: Key) -> Dimension:
+    if isinstance(node.content, list):
+        return _read_choices(node, key)
+    if isinstance(node.content, str):
+        raise node.error(
+            "expected a list such as [1, 2] or a range such as {low: 1, high: 2}; "
+            "a single value belongs under fixed"
+        )
+    if not key.is_numeric:
+        raise node.error("is not a number, so it takes a list of values, not a range")
+    return _read_range(node, key)
+
+
+def _read_choices(node: Node, key: Key) -> Choices:
+    values = [item.scalar(key.parse) for item in node.items()]
+    refuse_repeats(node, values)
+    return Choices(choices=sorted(values))
+
+
+def refuse_repeats(node: Node, values: Sequence[Any]) -> None:
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise node.error(f"{format_value(value)} is listed twice")
+        seen.add(value)
+
+
+def _read_range(node: Node, key: Key) -> Range:
+    fields = node.fields(["low", "high", "step", "log"])
+    if "low" not in fields or "high" not in fields:
+        raise node.error("a range needs both low and high")
+    low, high = fields["low"].scalar(key.parse), fields["high"].scalar(key.parse)
+    if low >= high:
+        raise node.error(f"low ({low}) must be below high ({high})")
+    log = "log" in fields and fields["log"].scalar(scalars.to_bool)
+    if log and low <= 0:
+        raise node.error("a log range needs low above 0")
+    if "step" not in fields:
+        return Range(low=low, high=high, log=log, step=1 if key.type is int else None)
+    if log:
+        raise node.error("a range takes log or step, not both")
+    step = fields["step"].scalar(scalars.to_int if key.type is int else scalars.to_float)
+    if step <= 0 or (high - low) / step > MAX_VALUES:
+        raise fields["step"].error(f"must be above 0 and give at most {MAX_VALUES:,} values")
+    stepped = Range(low=low, high=high, step=step)
+    if not stepped.on_a_step(high):
+        raise fields["step"].error(f"steps of {step} from {low} do not land on high ({high})")
+    return stepped

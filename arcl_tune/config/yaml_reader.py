@@ -1,0 +1,100 @@
+"""A YAML file as a tree of text with line numbers.
+
+Built from the parser's events, because `yaml.safe_load` drops duplicate keys, forgets lines and
+guesses types (`010` is 8, `1e-3` a string).
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from arcl_tune.config.nodes import Node
+from arcl_tune.errors import InputError
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 16
+
+
+def read_yaml(path: Path) -> Node:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path}: a study file holds at most {MAX_BYTES // 1024} KiB")
+    try:
+        documents = _TreeBuilder(path, yaml.parse(content, Loader=yaml.CSafeLoader)).documents()
+    except yaml.MarkedYAMLError as error:
+        raise InputError(_describe(path, error)) from None
+    except yaml.YAMLError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    if not documents:
+        raise InputError(f"{path}: the file is empty")
+    if len(documents) > 1:
+        raise documents[1].error("a second document starts here; a file holds one study")
+    return documents[0]
+
+
+def _describe(path: Path, error: yaml.MarkedYAMLError) -> str:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    problem = f"{path}:{line}: not valid YAML: {error.problem}"
+    if "cannot start any token" in problem:
+        return f"{problem}; indent with spaces, not tabs"
+    if error.context_mark and error.context_mark.line + 1 != line:
+        return f"{problem} ({error.context} that starts on line {error.context_mark.line + 1})"
+    return problem
+
+
+class _TreeBuilder:
+    """An alias shares its anchor's node, so an alias bomb is never expanded."""
+
+    def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
+        self._path = path
+        self._events = events
+        self._anchors: dict[str | None, Node] = {}
+
+    def documents(self) -> list[Node]:
+        roots = [self._node(e, depth=0) for e in self._events if isinstance(e, yaml.NodeEvent)]
+        return [root for root in roots if root.content != ""]
+
+    def _node(self, event: yaml.NodeEvent, depth: int) -> Node:
+        assert event.start_mark
+        node = Node("", f"{self._path}:{event.start_mark.line + 1}")
+        if depth > MAX_DEPTH:
+            raise node.error(f"nested more than {MAX_DEPTH} levels deep")
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise node.error(f"*{event.anchor} has no anchor &{event.anchor} above it")
+            return self._anchors[event.anchor]
+        if isinstance(event, yaml.ScalarEvent):
+            is_null = event.implicit[0] and event.value.lower() in ("~", "null")
+            node = replace(node, content="" if is_null else event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = replace(node, content=self._children(depth))
+        else:
+            node = replace(node, content=_pair_up(self._children(depth)))
+        self._anchors[event.anchor] = node
+        return node
+
+    def _children(self, depth: int) -> list[Node]:
+        children = []
+        while isinstance(event := next(self._events), yaml.NodeEvent):
+            children.append(self._node(event, depth + 1))
+        return children
+
+
+def _pair_up(keys_and_values: list[Node]) -> dict[str, Node]:
+    pairs: dict[str, Node] = {}
+    for key, value in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
+        if not isinstance(key.content, str):
+            raise key.error("a key must be plain text")
+        if key.content in pairs:
+            raise key.error(f"{key.content}: duplicate key; first at {pairs[key.content].origin}")
+        pairs[key.content] = replace(value, origin=key.origin)
+    if "<<" in pairs:
+        for merged in pairs.pop("<<").items():
+            pairs = merged.fields() | pairs
+    return pairs
