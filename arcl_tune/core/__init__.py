@@ -1,0 +1,1 @@
+"""Continual adversarial training and evaluation in plain PyTorch."""

@@ -1,0 +1,24 @@
+"""AFLC, anti-forgettable logit calibration (Mi et al.): training's softmax reads h − v."""
+
+import numpy as np
+
+from arcl_tune.config.settings import AflcSettings
+from arcl_tune.core.task import Task
+
+# Finite, so that the KL divergence of masked classes is 0 and not NaN.
+MASK = 1e4
+
+
+def calibration(
+    settings: AflcSettings, task: Task, stream: np.ndarray, memory: np.ndarray, capacity: int
+) -> np.ndarray:
+    """v, from the per-class counts of the task's training set and of the buffer."""
+    counts = (stream + memory)[: task.seen].astype(float)
+    if settings.counts == "nominal" and task.past:
+        counts[: task.past] = capacity / task.past
+    counts = counts.clip(min=1)  # a class that left the buffer would make v infinite
+    seen = -np.log(counts / counts.sum())
+    # Current classes only: an α shared by all would cancel in the softmax.
+    seen[task.past :] -= settings.alpha
+    future = {"mean": seen.mean(), "zero": 0.0, "mask": seen.max() + MASK}[settings.future]
+    return np.concatenate([seen, np.full(task.classes - task.seen, future)])

@@ -1,0 +1,71 @@
+"""Images held on the device as uint8, and augmented by the batch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from arcl_tune.config.settings import Augmentation
+from arcl_tune.core.data.arrays import ImageSet
+
+CROP_PADDING = 4
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor  # float32 in [0, 1], N × C × H × W, channels-last in memory
+    labels: Tensor
+    rows: np.ndarray  # where each example stands in its image set
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def joined(self, other: "Batch") -> "Batch":
+        return Batch(
+            torch.cat([self.images, other.images]),
+            torch.cat([self.labels, other.labels]),
+            np.concatenate([self.rows, other.rows]),
+        )
+
+
+class DeviceImages:
+    def __init__(self, source: ImageSet, device: torch.device, augmentation: Augmentation) -> None:
+        self.host_labels = source.labels
+        self._images = torch.tensor(source.images, device=device)
+        self._labels = torch.tensor(source.labels, device=device)
+        self._augmentation = augmentation
+
+    def rows_of(self, classes: range) -> np.ndarray:
+        labels = self.host_labels
+        return np.flatnonzero((labels >= classes.start) & (labels < classes.stop))
+
+    def batch(self, rows: np.ndarray, augment_with: torch.Generator | None = None) -> Batch:
+        index = torch.from_numpy(rows).to(self._images.device, non_blocking=True)
+        pixels = self._images[index]
+        if augment_with is not None and self._augmentation != "none":
+            pixels = crop_and_flip(pixels, self._augmentation == "crop_flip", augment_with)
+        return Batch(pixels.permute(0, 3, 1, 2).float() / 255, self._labels[index], rows)
+
+
+def crop_and_flip(pixels: Tensor, flip: bool, generator: torch.Generator) -> Tensor:
+    """Zero-pad, crop at random and perhaps mirror N × H × W × C images, in one gather."""
+    count, height, width, _ = pixels.shape
+
+    def draw(choices: int) -> Tensor:
+        return torch.randint(choices, (count, 1), generator=generator, device=pixels.device)
+
+    def positions(length: int) -> Tensor:
+        return torch.arange(length, device=pixels.device)
+
+    rows = positions(height) + draw(2 * CROP_PADDING + 1)
+    columns = positions(width) + draw(2 * CROP_PADDING + 1)
+    if flip:
+        columns = torch.where(draw(2).bool(), columns.flip(1), columns)
+    padded = functional.pad(pixels, (0, 0, *[CROP_PADDING] * 4))
+    return padded[positions(count)[:, None, None], rows[:, :, None], columns[:, None, :]]
+
+
+def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -1,0 +1,86 @@
+"""A user's own arrays: x_train, y_train, x_test and y_test in one .npz file."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from arcl_tune.core.data.arrays import Dataset, ImageSet, in_class_order
+from arcl_tune.errors import InputError
+
+_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
+
+
+def read_npz(path: Path) -> Dataset:
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is not a whole .npz file; save it with numpy.savez")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            if missing := [name for name in _ARRAYS if name not in archive]:
+                raise ValueError(f"no {', '.join(missing)}; it holds {', '.join(archive)}")
+            return _to_dataset({name: archive[name] for name in _ARRAYS})
+    except (ValueError, OSError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _to_dataset(arrays: dict[str, np.ndarray]) -> Dataset:
+    names = {part: _label_names(f"y_{part}", arrays[f"y_{part}"]) for part in ("train", "test")}
+    class_names = in_class_order(set(names["train"]))
+    if strays := set(names["test"]) - set(class_names):
+        raise ValueError(f"y_test has labels that y_train lacks: {', '.join(sorted(strays)[:5])}")
+    label_of = {name: label for label, name in enumerate(class_names)}
+
+    def image_set(part: str) -> ImageSet:
+        images = _to_uint8(f"x_{part}", _channels_last(f"x_{part}", arrays[f"x_{part}"]))
+        if len(images) != len(names[part]):
+            raise ValueError(f"{len(images)} images in x_{part}, {len(names[part])} in y_{part}")
+        return ImageSet(images, np.array([label_of[name] for name in names[part]], dtype=np.int64))
+
+    train, test = image_set("train"), image_set("test")
+    if train.images.shape[1:] != test.images.shape[1:]:
+        raise ValueError(
+            f"x_train's images are {train.images.shape[1:]}, x_test's {test.images.shape[1:]}"
+        )
+    return Dataset(train, test, class_names)
+
+
+def _label_names(name: str, labels: np.ndarray) -> list[str]:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise ValueError(f"{name} has shape {labels.shape}; give one label per image, not one-hot")
+    if labels.dtype.kind == "f":
+        if not (np.isfinite(labels) & (labels == np.rint(labels))).all():
+            raise ValueError(f"{name} holds numbers that are not whole, so they are not classes")
+        labels = labels.astype(np.int64)
+    return labels.astype(str).tolist()
+
+
+def _channels_last(name: str, images: np.ndarray) -> np.ndarray:
+    if images.size == 0:
+        raise ValueError(f"{name} is empty")
+    if images.ndim == 3:
+        return images[..., None]
+    if images.ndim == 4:
+        first, last = images.shape[1] in (1, 3), images.shape[3] in (1, 3)
+        if first != last:
+            return images if last else images.transpose(0, 2, 3, 1)
+    raise ValueError(
+        f"{name} has shape {images.shape}; expected (N, H, W), (N, H, W, C) or (N, C, H, W), "
+        "with 1 or 3 channels and sides of at least 4"
+    )
+
+
+def _to_uint8(name: str, images: np.ndarray) -> np.ndarray:
+    if images.dtype.kind not in "buif":
+        raise ValueError(f"{name} holds {images.dtype}, not numbers")
+    low, high = images.min(), images.max()
+    is_integer = images.dtype.kind in "ui"
+    if not (low >= 0 and (1 < high <= 255 if is_integer else high <= 1)):
+        raise ValueError(
+            f"{name} holds {images.dtype} from {low:.4g} to {high:.4g}; expected integers that "
+            "span 0 to 255 or floats in [0, 1], not normalised, since threat.eps is in pixel units"
+        )
+    pixels = images if is_integer else np.rint(images * np.float32(255))
+    return np.ascontiguousarray(pixels, dtype=np.uint8)

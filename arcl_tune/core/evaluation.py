@@ -1,0 +1,63 @@
+"""Clean and PGD-20 accuracy on each task seen so far, class-IL and task-IL."""
+
+import torch
+from torch import Tensor
+
+from arcl_tune.config.settings import ThreatSettings
+from arcl_tune.core.attack import LogitsOf, Pgd, cross_entropy_ascent
+from arcl_tune.core.batches import Batch, DeviceImages, in_batches
+
+EVALUATION_STEPS = 20
+_BATCH_SIZES = {"cpu": 128, "cuda": 512}
+
+
+class Diverged(ArithmeticError):
+    """Training produced numbers that are not finite."""
+
+
+def evaluate(
+    model: LogitsOf,
+    images: DeviceImages,
+    tasks: list[range],
+    threat: ThreatSettings,
+    generator: torch.Generator,
+) -> dict[str, list[float]]:
+    """One row of each accuracy matrix, in percent, keyed by SCENARIO/clean and SCENARIO/robust."""
+    pgd = Pgd(threat.eps, threat.eval_step_size, EVALUATION_STEPS)
+    seen = range(tasks[-1].stop)
+    matrix_rows: dict[str, list[float]] = {}
+    for task in tasks:
+        rows = images.rows_of(task)
+        counts: dict[str, int] = {}
+        for part in in_batches(rows, _BATCH_SIZES[generator.device.type]):
+            batch = images.batch(part)
+            noise = pgd.uniform_noise(batch.images, generator)
+            for scenario, allowed in (("class_il", seen), ("task_il", task)):
+                for kind, count in count_correct(model, batch, allowed, pgd, noise).items():
+                    counts[f"{scenario}/{kind}"] = counts.get(f"{scenario}/{kind}", 0) + count
+        for name, count in counts.items():
+            matrix_rows.setdefault(name, []).append(100 * count / len(rows))
+    return matrix_rows
+
+
+@torch.no_grad()
+def count_correct(
+    model: LogitsOf, batch: Batch, allowed: range, pgd: Pgd, noise: Tensor
+) -> dict[str, int]:
+    """Robust means correct on the clean image and at every iterate of the attack."""
+
+    def deployed(images: Tensor) -> Tensor:
+        return model(images)[:, allowed.start : allowed.stop]
+
+    labels = batch.labels - allowed.start
+    logits = deployed(batch.images)
+    if not logits.isfinite().all():
+        raise Diverged("the logits are not finite")
+    correct = logits.argmax(dim=1) == labels
+    if not correct.any():
+        return {"clean": 0, "robust": 0}
+    labels = labels[correct]
+    attacked = pgd(deployed, batch.images[correct], noise[correct], cross_entropy_ascent(labels))
+    iterates = torch.cat([attacked.logits, deployed(attacked.images)[None]])
+    survived = (iterates.argmax(dim=2) == labels).all(dim=0)
+    return {"clean": len(labels), "robust": int(survived.sum())}

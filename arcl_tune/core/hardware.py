@@ -1,0 +1,35 @@
+"""What the device can do, and arithmetic that means the same on all of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Elsewhere bfloat16 is emulated, and slower than float32."""
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"cuda ({torch.cuda.get_device_name(device)})"
+    return f"cpu ({torch.cpu.get_capabilities().get('cpu_name', 'unknown')})"
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """Switch off TF32, which recent GPUs otherwise use for float32 convolutions."""
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision

@@ -1,0 +1,10 @@
+"""The upper bound: all tasks pooled, for one task's number of epochs."""
+
+from arcl_tune.core.learners.sgd import Sgd
+from arcl_tune.core.task import Task
+
+
+class Joint(Sgd):
+    def schedule(self, tasks: list[Task]) -> list[Task]:
+        classes = tasks[0].classes
+        return [Task(range(classes), classes)]

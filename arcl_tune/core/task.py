@@ -1,0 +1,19 @@
+"""One stage of training."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Task:
+    """Classes below `current` are past, and those above it future."""
+
+    current: range
+    classes: int
+
+    @property
+    def past(self) -> int:
+        return self.current.start
+
+    @property
+    def seen(self) -> int:
+        return self.current.stop
