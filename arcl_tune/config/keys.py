@@ -40,8 +40,9 @@ class Key:
             return scalars.to_choice(text, self.choices)
         value = _READERS[self.type](text)
         if self.info.metadata:
+            bounded: Any = Annotated[self.type, *self.info.metadata]
             try:
-                TypeAdapter(Annotated[self.type, *self.info.metadata]).validate_python(value)
+                TypeAdapter(bounded).validate_python(value)
             except ValidationError as error:
                 rule = error.errors()[0]["msg"].removeprefix("Value error, ")
                 rule = rule.replace("Input should", "it must")
@@ -93,6 +94,10 @@ def to_settings(values: Mapping[str, Any]) -> Settings:
 def format_value(value: Any) -> str:
     """A value as it is typed in a study file or after --set."""
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def format_point(params: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={format_value(value)}" for key, value in params.items())
 
 
 KEYS = _collect_keys()

@@ -1,6 +1,7 @@
 """A study as the user asked for it, checked and ready to run."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Literal
 
@@ -60,6 +61,16 @@ class StudySpec(Section):
         options = [[dim.value_at(i) for i in range(int(dim.size))] for dim in switches.values()]
         for combination in itertools.product(*options):
             yield lowest | dict(zip(switches, combination, strict=True))
+
+    @property
+    def point_count(self) -> float:
+        """How many distinct trials the space holds; infinite with a continuous range."""
+        others = {key: dimension for key, dimension in self.space.items() if key not in SWITCHES}
+        sizes = {}
+        for branch in self.branches():
+            switches = tuple(branch[k] for k in SWITCHES if k in branch and self.reads(k, branch))
+            sizes[switches] = math.prod(d.size for k, d in others.items() if self.reads(k, branch))
+        return sum(sizes.values())
 
     def branch_settings(self) -> list[Values]:
         return [self.resolve(branch) for branch in self.branches()]

@@ -1,0 +1,3 @@
+from arcl_tune.cli.main import main
+
+main()

@@ -1,0 +1,40 @@
+"""Which trials are best. Only those whose every seed finished take part."""
+
+from collections.abc import Sequence
+
+from arcl_tune.config.metrics import lower_is_better
+from arcl_tune.study.snapshot import Trial
+
+
+def _gains(trial: Trial, objectives: Sequence[str]) -> list[float]:
+    return [
+        -trial.means[name] if lower_is_better(name) else trial.means[name] for name in objectives
+    ]
+
+
+def ranked(trials: Sequence[Trial], objectives: Sequence[str]) -> list[Trial]:
+    """Best first, by the first objective; later objectives and then trial order break ties."""
+    finished = [trial for trial in trials if trial.status == "finished"]
+    return sorted(finished, key=lambda trial: _gains(trial, objectives), reverse=True)
+
+
+def pareto_front(trials: Sequence[Trial], objectives: Sequence[str]) -> list[Trial]:
+    """The trials that no other matches on every objective and beats on one."""
+    front: list[tuple[Trial, list[float]]] = []
+    for trial in ranked(trials, objectives):  # in this order, no trial beats an earlier one
+        gains = _gains(trial, objectives)
+        if not any(
+            other != gains and all(a >= b for a, b in zip(other, gains, strict=True))
+            for _, other in front
+        ):
+            front.append((trial, gains))
+    return [trial for trial, _ in front]
+
+
+def best_per_value(trials: Sequence[Trial], objectives: Sequence[str], key: str) -> list[Trial]:
+    """The best trial at each value of a setting, by rising value."""
+    best: dict[float, Trial] = {}
+    for trial in ranked(trials, objectives):
+        if key in trial.record.params:
+            best.setdefault(trial.record.params[key], trial)
+    return [best[value] for value in sorted(best)]

@@ -1,0 +1,72 @@
+"""One row per run, as JSON or CSV."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from arcl_tune.study.records import RunRecord, TrialRecord
+
+Row = dict[str, Any]
+
+
+def to_row(trial: TrialRecord, run: RunRecord) -> Row:
+    return {
+        "trial": trial.number,
+        "variant": None,
+        "seed": run.seed,
+        "status": run.status,
+        "finished_at": _timestamp(run.finished_at),
+        "seconds": round(run.seconds, 2),
+        "error": run.error,
+        "params": trial.params,
+        "metrics": run.metrics,
+        "matrices": run.matrices,
+        "buffer": buffer_tallies(run),
+        "settings": run.settings,
+        "environments": run.environments,
+    }
+
+
+def buffer_tallies(run: RunRecord) -> dict[str, list[list[int]]]:
+    """Counts by task and class."""
+    return {
+        "offered": [task.offered for task in run.tasks],
+        "admitted": [task.admitted for task in run.tasks],
+        "held": [task.buffer for task in run.tasks],
+    }
+
+
+def flatten(rows: Sequence[Row]) -> tuple[list[str], list[Row]]:
+    """Column names, and rows of single values: searched settings, metrics, other settings."""
+    basics = ["trial", "variant", "seed", "status", "finished_at", "seconds", "error"]
+    named = [name for group in ("params", "metrics", "settings") for r in rows for name in r[group]]
+    flat = [
+        {name: row[name] for name in basics} | row["params"] | row["metrics"] | row["settings"]
+        for row in rows
+    ]
+    return list(dict.fromkeys(basics + named)), flat
+
+
+def to_json(rows: Row | Sequence[Row]) -> str:
+    return json.dumps(rows, allow_nan=False) + "\n"
+
+
+def to_csv(rows: Sequence[Row]) -> str:
+    columns, flat = flatten(rows)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: _not_a_formula(value) for name, value in row.items()} for row in flat)
+    return text.getvalue()
+
+
+def _not_a_formula(value: Any) -> Any:
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value
+
+
+def _timestamp(moment: datetime | None) -> str | None:
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z") if moment else None

@@ -1,0 +1,29 @@
+"""The entry point: errors and signals become messages and exit statuses."""
+
+import signal
+import sys
+from types import FrameType
+
+from arcl_tune.cli.commands import app
+from arcl_tune.errors import InputError, StudyError
+
+
+class Interrupted(BaseException):
+    """Not a KeyboardInterrupt, which Typer would turn into status 130 whatever the signal."""
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise Interrupted(number)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    try:
+        app(prog_name="arcl-tune")
+    except Interrupted as interruption:
+        print("Stopped. The same command carries on from here.", file=sys.stderr)
+        sys.exit(128 + interruption.args[0])
+    except (InputError, StudyError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,115 @@
+"""Live progress on standard error, read from the records."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from arcl_tune.config.keys import format_point
+from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.records import RunRecord, TrialRecord
+from arcl_tune.study.snapshot import Snapshot
+
+POLL_SECONDS = 0.5
+QUIET_LOG_SECONDS = 60  # without a terminal there is no bar, so a line is printed this often
+
+
+def format_duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def runs_done(snapshot: Snapshot) -> float:
+    return sum(1 if run.is_settled else run.progress for _, run in snapshot.runs)
+
+
+class _Reporter:
+    def __init__(self, folder: StudyFolder, bar: Progress) -> None:
+        self._folder, self._bar = folder, bar
+        snapshot = folder.snapshot()
+        self._runs_at_launch = [run for _, run in snapshot.runs]
+        self._ended: dict[tuple[int, int], datetime | None] = {
+            (trial.number, run.seed): run.finished_at for trial, run in snapshot.runs
+        }
+        self._training_since: tuple[float, float] | None = None
+        self._printed_at = time.monotonic()
+        self._task = bar.add_task("starting", total=snapshot.planned_runs)
+        spec, settled = snapshot.study.spec, sum(run.is_settled for _, run in snapshot.runs)
+        plan = f"{snapshot.study.trial_count} trials × {len(spec.seeds)} seeds, "
+        resumed = f"; resuming with {settled} runs done" if snapshot.runs[:1] else ""
+        if spec.kind == "train":
+            plan = resumed = ""
+        self._print(f"{spec.name}: {plan}recorded in {folder.path}{resumed}")
+
+    def update(self) -> None:
+        snapshot = self._folder.snapshot()
+        done = runs_done(snapshot)
+        settled = sum(run.is_settled for _, run in snapshot.runs)
+        summary = f"{settled}/{snapshot.planned_runs} runs, {self._estimate(snapshot, done)}"
+        self._bar.update(self._task, completed=done, description=summary)
+        suffix = "" if self._bar.console.is_terminal else f"  [{summary}]"
+        for trial, run in snapshot.runs:
+            if run.finished_at and self._ended.get((trial.number, run.seed)) != run.finished_at:
+                self._ended[trial.number, run.seed] = run.finished_at
+                self._print(_outcome(trial, run, snapshot.study.spec.objectives) + suffix)
+        if suffix and time.monotonic() - self._printed_at > QUIET_LOG_SECONDS:
+            self._print(f"{done / snapshot.planned_runs:.0%} done{suffix}")
+
+    def _estimate(self, snapshot: Snapshot, done: float) -> str:
+        """The clock starts with the first run, so Ray's start-up does not count as slowness."""
+        if self._training_since is None:
+            if [r for _, r in snapshot.runs if r.started_at and r not in self._runs_at_launch]:
+                self._training_since = (time.monotonic(), done)
+            return "starting"
+        since, done_before = self._training_since
+        if done <= done_before:
+            return "ETA after the first epoch"
+        pace = (time.monotonic() - since) / (done - done_before)
+        return f"ETA {format_duration(pace * (snapshot.planned_runs - done))}"
+
+    def _print(self, line: str) -> None:
+        self._bar.console.print(line, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._printed_at = time.monotonic()
+
+
+def _outcome(trial: TrialRecord, run: RunRecord, objectives: list[str]) -> str:
+    label = f"trial {trial.number}, seed {run.seed}"
+    label += f" ({format_point(trial.params)})" if trial.params else ""
+    if run.status != "finished":
+        return f"{label}: {run.status}: {run.error}"
+    scores = (f"{name.split('/')[-1]} {run.metrics[name]:.2f}" for name in objectives)
+    return f"{label}: {', '.join(scores)}"
+
+
+@contextmanager
+def showing_progress(study_path: Path) -> Iterator[None]:
+    console = Console(stderr=True)
+    bar = Progress(
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.description}"),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    reporter = _Reporter(StudyFolder(study_path), bar)
+    stopping = threading.Event()
+
+    def follow() -> None:
+        while not stopping.wait(POLL_SECONDS):
+            reporter.update()
+        reporter.update()
+
+    thread = threading.Thread(target=follow, name="progress", daemon=True)
+    with bar:
+        thread.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            thread.join()

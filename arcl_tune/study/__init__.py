@@ -1,0 +1,1 @@
+"""Records on disk, Optuna proposals and the Ray Tune driver."""

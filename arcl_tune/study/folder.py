@@ -1,0 +1,125 @@
+"""The study folder, which is the only truth about a study."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from arcl_tune.errors import InputError
+from arcl_tune.study.files import is_locked, locked, replacing
+from arcl_tune.study.records import FORMAT, Record, RunRecord, StudyRecord, TrialRecord
+from arcl_tune.study.snapshot import Snapshot, Trial
+
+R = TypeVar("R", bound=Record)
+
+
+class StudyFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().resolve()
+        self.study_file = self.path / "study.json"
+        self.ray_log = self.path / "ray.log"
+        self.ray_lock = self.path / ".ray.lock"
+        self._lock = self.path / ".lock"
+        self._cache: dict[Path, tuple[tuple[int, ...], Any]] = {}
+
+    def run_folder(self, trial: TrialRecord, seed: int) -> Path:
+        return self.path / "runs" / f"{trial.fingerprint}-seed{seed}"
+
+    def read_study(self) -> StudyRecord:
+        if not self.study_file.is_file():
+            beside = [f.parent for root in (self.path, self.path.parent) for f in studies_in(root)]
+            hint = f"; studies nearby: {', '.join(map(str, beside[:5]))}" if beside else ""
+            raise InputError(f"{self.path} is not a study folder: it has no study.json{hint}")
+        return self._read(self.study_file, StudyRecord)
+
+    def read_trial(self, number: int) -> TrialRecord:
+        return self._read(self._trial_file(number), TrialRecord)
+
+    def read_trials(self) -> list[TrialRecord]:
+        paths = (self.path / "trials").glob("[0-9]*.json")
+        trials = sorted((self._read(path, TrialRecord) for path in paths), key=lambda t: t.number)
+        for number, trial in enumerate(trials):
+            if trial.number != number:
+                raise InputError(f"{self._trial_file(number)} is missing; restore it from a copy")
+        return trials
+
+    def read_run(self, study: StudyRecord, trial: TrialRecord, seed: int) -> RunRecord:
+        try:
+            return self._read(self.run_folder(trial, seed) / "run.json", RunRecord)
+        except FileNotFoundError:
+            return RunRecord(seed=seed, split=study.spec.split, settings=trial.settings)
+
+    def snapshot(self) -> Snapshot:
+        study = self.read_study()
+        trials = [
+            Trial(trial, [self.read_run(study, trial, seed) for seed in study.spec.seeds])
+            for trial in self.read_trials()
+        ]
+        return Snapshot(study, trials)
+
+    def write_study(self, study: StudyRecord) -> None:
+        _write(self.study_file, study)
+
+    def write_trial(self, trial: TrialRecord) -> None:
+        _write(self._trial_file(trial.number), trial)
+
+    def write_run(self, trial: TrialRecord, run: RunRecord) -> None:
+        _write(self.run_folder(trial, run.seed) / "run.json", run)
+
+    @property
+    def is_running(self) -> bool:
+        return is_locked(self._lock)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder against a second driver."""
+        with ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(locked(self._lock, wait=False))
+                except BlockingIOError:
+                    time.sleep(1)  # the holder may be `status`, or a killed driver still exiting
+                    stack.enter_context(locked(self._lock, wait=False))
+            except BlockingIOError:
+                raise InputError(f"{self.path} is in use by another arcl-tune command") from None
+            except OSError as error:
+                raise InputError(f"cannot use {self.path} for the study: {error}") from None
+            with locked(self.ray_lock):
+                pass  # a killed driver's Ray process holds this until its workers are gone
+            yield
+
+    def _trial_file(self, number: int) -> Path:
+        return self.path / "trials" / f"{number:04}.json"
+
+    def _read(self, path: Path, model: type[R]) -> R:
+        """Parsed once per version of the file, since progress and MLflow poll the folder."""
+        stat = path.stat()
+        version = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
+        if path not in self._cache or self._cache[path][0] != version:
+            self._cache[path] = (version, _parse(path, model))
+        return self._cache[path][1]
+
+
+def studies_in(root: Path) -> list[Path]:
+    return sorted(root.glob("*/study.json"))
+
+
+def _parse(path: Path, model: type[R]) -> R:
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] <= FORMAT:
+            return model.model_validate(content)
+    except (ValueError, KeyError, TypeError) as error:
+        remedy = "; delete it to train that run again" if model is RunRecord else ""
+        raise InputError(f"{path} is damaged ({str(error).splitlines()[0]}){remedy}") from None
+    raise InputError(
+        f"{path} has format {content['format']}; this arcl-tune reads {FORMAT}, so upgrade it"
+    )
+
+
+def _write(path: Path, record: Record) -> None:
+    with replacing(path) as file:
+        file.write(record.model_dump_json(indent=1).encode() + b"\n")

@@ -1,0 +1,83 @@
+"""Drive a study on a private Ray, in a child process.
+
+Ray reads its network settings at import and needs another HOME (see `private_environment`). In a
+child, neither touches the caller's process, and Ray's log noise goes to a file.
+"""
+
+import contextlib
+import os
+import pickle
+import shutil
+import signal
+import site
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.errors import InputError, StudyError
+from arcl_tune.study.folder import StudyFolder
+
+REFUSAL_FILE = "refusal.txt"
+_LONGEST_TEMP_ROOT = 29  # bytes; Ray's socket paths start here and may hold 107
+_STOP_SECONDS = 15
+
+
+def run_on_local_ray(folder: StudyFolder, benchmark: Benchmark, versions: dict[str, str]) -> None:
+    temp_root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    fits = len(os.fsencode(temp_root)) <= _LONGEST_TEMP_ROOT
+    scratch = Path(tempfile.mkdtemp(prefix="arcl-", dir=temp_root if fits else "/tmp")).absolute()
+    with folder.ray_log.open("ab") as log:
+        child = subprocess.Popen(
+            [sys.executable, "-m", "arcl_tune.study.ray_process"],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd=scratch,
+            env=private_environment(scratch),
+            start_new_session=True,
+        )
+    assert child.stdin
+    try:
+        with contextlib.suppress(BrokenPipeError):  # the child died; its status is reported below
+            pickle.dump((folder.path, benchmark, versions), child.stdin)
+            child.stdin.flush()
+        status = child.wait()
+        if (scratch / REFUSAL_FILE).exists():
+            raise InputError((scratch / REFUSAL_FILE).read_text())
+        if status != 0:
+            raise StudyError(
+                f"Ray stopped unexpectedly (status {status}); see {folder.ray_log}. "
+                "Run the same command again to carry on."
+            )
+    finally:
+        _stop(child)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """Loopback only, token authentication, no usage report and no cloud-metadata probe."""
+    # Every Ray head probes the cloud providers' metadata addresses unless this file is in HOME.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+    return inherited | {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux
+        "RAY_AUTH_MODE": "token",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    }
+
+
+def _stop(child: subprocess.Popen[bytes]) -> None:
+    assert child.stdin
+    with contextlib.suppress(BrokenPipeError):
+        child.stdin.close()  # the child's signal to end Ray
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(_STOP_SECONDS)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.wait()

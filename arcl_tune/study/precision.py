@@ -1,0 +1,22 @@
+"""`train.precision: auto`, settled once per study so that all of its runs compare."""
+
+from collections.abc import Callable
+
+from arcl_tune.config.keys import to_settings
+from arcl_tune.config.space import Choices
+from arcl_tune.study.folder import StudyFolder
+
+
+def settle_auto_precision(folder: StudyFolder, has_fast_bfloat16: Callable[[], bool]) -> None:
+    """The hardware is asked only when its answer matters."""
+    study = folder.read_study()
+    if study.auto_precision:
+        return
+    spec = study.spec
+    branch = next(spec.branches())
+    searched = spec.space.get("backbone.name")
+    backbones = searched.choices if isinstance(searched, Choices) else []
+    points = [branch | {"backbone.name": name} for name in backbones] or [branch]
+    pays = any(to_settings(spec.resolve(point)).backbone.gains_from_bfloat16 for point in points)
+    precision = "bfloat16" if pays and has_fast_bfloat16() else "float32"
+    folder.write_study(study.model_copy(update={"auto_precision": precision}))

@@ -1,0 +1,77 @@
+"""The child process that `local_ray` starts. It ends Ray as soon as its parent is gone."""
+
+import contextlib
+import os
+import pickle
+import shutil
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+
+import psutil
+
+from arcl_tune.errors import InputError
+from arcl_tune.study.files import locked
+from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.local_ray import REFUSAL_FILE
+
+_SPARE_OBJECT_STORE_BYTES = 256 * 2**20
+
+
+def main() -> None:
+    scratch = Path.cwd()
+    if scratch != Path.home().resolve() or not (scratch / "ray_bootstrap_config.yaml").exists():
+        sys.exit("This module is started by 'arcl-tune search'.")
+    try:
+        study_path, benchmark, versions = pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):  # the parent died while it was writing
+        _abandon(scratch)
+    folder = StudyFolder(study_path)
+    threading.Thread(target=_watch_parent, args=(scratch,), daemon=True).start()
+    with locked(folder.ray_lock):
+        status = 0
+        try:
+            import ray
+
+            from arcl_tune.study.driver import drive
+
+            data_bytes = benchmark.train.images.nbytes + benchmark.scored.images.nbytes
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                object_store_memory=2 * data_bytes + _SPARE_OBJECT_STORE_BYTES,
+                _temp_dir=os.environ["HOME"],
+            )
+            drive(folder, benchmark, versions, storage=scratch / "tune")
+        except InputError as refusal:
+            (scratch / REFUSAL_FILE).write_text(str(refusal))
+        except BaseException:
+            traceback.print_exc()
+            status = 1
+        _kill_descendants()
+        os._exit(status)
+
+
+def _watch_parent(scratch: Path) -> None:
+    """The pipe closes when the parent stops, however it stops."""
+    os.read(sys.stdin.fileno(), 1)
+    _abandon(scratch)
+
+
+def _abandon(scratch: Path) -> None:
+    _kill_descendants()
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _kill_descendants() -> None:
+    """Records are written atomically and Ray holds nothing else, so no gentler stop is needed."""
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""Carry one run from its last checkpoint to its final record."""
+
+import logging
+import pickle
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from arcl_tune.config.keys import to_settings
+from arcl_tune.core import hardware
+from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.core.evaluation import Diverged
+from arcl_tune.core.metrics import summarise
+from arcl_tune.core.training import Training
+from arcl_tune.study.files import replacing
+from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.records import RunRecord, TaskRecord, TrialRecord, now
+
+PROGRESS_SECONDS = 5
+
+logger = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(self, folder: StudyFolder, trial: TrialRecord, seed: int) -> None:
+        self._folder, self._trial = folder, trial
+        self._study = folder.read_study()
+        self._run = folder.read_run(self._study, trial, seed).model_copy(deep=True)
+        self._checkpoint = folder.run_folder(trial, seed) / "checkpoint.pt"
+        self._recorded_at = time.monotonic()
+
+    def execute(
+        self,
+        benchmark: Benchmark,
+        device: torch.device,
+        versions: dict[str, str],
+        on_task_end: Callable[[RunRecord], None] = lambda run: None,
+    ) -> RunRecord:
+        """Divergence and errors end up in the record; only an interruption is raised."""
+        run = self._run
+        if run.is_settled:
+            return run
+        try:
+            self._begin({"device": hardware.describe(device), **versions})
+            training = Training(to_settings(run.settings), benchmark, run.seed, device)
+            self._restore(training)
+            self._train(training, on_task_end)
+            state = training.state_dict()
+            self._save("final.pt", {key: state[key] for key in state if key != "optimiser"})
+            run.metrics = summarise(run.matrices, run.split)
+            run.end("finished")
+        except Diverged as divergence:
+            run.end("diverged", str(divergence))
+        except Exception as error:
+            run.end("failed", "".join(traceback.format_exception_only(error)).strip())
+            run.traceback = traceback.format_exc()
+        self._record()
+        if run.is_settled:
+            self._checkpoint.unlink(missing_ok=True)
+        return run
+
+    def _begin(self, environment: dict[str, str]) -> None:
+        run = self._run
+        run.status, run.error, run.traceback, run.finished_at = "unfinished", None, None, None
+        run.started_at = run.started_at or now()
+        if run.settings["train.precision"] == "auto":
+            run.settings["train.precision"] = self._study.auto_precision
+        environment["threads"] = str(torch.get_num_threads())
+        if run.environments[-1:] != [environment]:
+            run.environments.append(environment)
+
+    def _restore(self, training: Training) -> None:
+        try:
+            state = torch.load(self._checkpoint, map_location="cpu", weights_only=True)
+        except FileNotFoundError:
+            pass
+        except (RuntimeError, EOFError, pickle.UnpicklingError):
+            logger.warning("%s is damaged, so that run starts again", self._checkpoint)
+        else:
+            training.load_state_dict(state)
+        self._record(training)
+
+    def _train(self, training: Training, on_task_end: Callable[[RunRecord], None]) -> None:
+        interval = 60 * self._study.spec.checkpoint_minutes
+        saved_at = time.monotonic()
+        while not training.finished:
+            task_ended = training.advance() is not None
+            if task_ended or time.monotonic() - saved_at >= interval:
+                # The checkpoint goes first, so the record never shows a task that could be lost.
+                self._save(self._checkpoint.name, training.state_dict())
+                saved_at = time.monotonic()
+            if task_ended or time.monotonic() - self._recorded_at >= PROGRESS_SECONDS:
+                self._record(training)
+            if task_ended:
+                on_task_end(self._run)
+
+    def _save(self, name: str, state: dict[str, Any]) -> None:
+        with replacing(self._checkpoint.with_name(name)) as file:
+            torch.save(state, file)
+
+    def _record(self, training: Training | None = None) -> None:
+        run = self._run
+        if training:
+            run.progress = training.progress
+            del run.tasks[len(training.results) :]
+            new_results = training.results[len(run.tasks) :]
+            run.tasks += [TaskRecord(ended_at=now(), **asdict(result)) for result in new_results]
+        earlier, self._recorded_at = self._recorded_at, time.monotonic()
+        run.seconds += self._recorded_at - earlier
+        self._folder.write_run(self._trial, run)

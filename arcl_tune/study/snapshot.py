@@ -1,0 +1,51 @@
+"""A study's records at one moment, with each trial's runs gathered."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, stdev
+
+from arcl_tune.study.records import RunRecord, Status, StudyRecord, TrialRecord
+
+
+@dataclass(frozen=True)
+class Trial:
+    record: TrialRecord
+    runs: list[RunRecord]  # one per seed of the study, started or not
+
+    @property
+    def status(self) -> Status:
+        statuses = {run.status for run in self.runs}
+        worst_first: tuple[Status, ...] = ("unfinished", "failed", "diverged", "finished")
+        return next(status for status in worst_first if status in statuses)
+
+    @cached_property
+    def means(self) -> dict[str, float]:
+        """Empty unless every seed finished: a mean over the survivors would flatter the trial."""
+        return {name: fmean(values) for name, values in self._by_metric().items()}
+
+    @cached_property
+    def spreads(self) -> dict[str, float]:
+        """Sample standard deviations over the seeds; empty with a single seed."""
+        return {name: stdev(v) for name, v in self._by_metric().items() if len(v) > 1}
+
+    def _by_metric(self) -> dict[str, list[float]]:
+        names = self.runs[0].metrics if self.status == "finished" else ()
+        return {name: [run.metrics[name] for run in self.runs] for name in names}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    study: StudyRecord
+    trials: list[Trial]
+
+    @property
+    def runs(self) -> list[tuple[TrialRecord, RunRecord]]:
+        return [(trial.record, run) for trial in self.trials for run in trial.runs]
+
+    @property
+    def planned_runs(self) -> int:
+        return self.study.trial_count * len(self.study.spec.seeds)
+
+    @property
+    def is_complete(self) -> bool:
+        return sum(run.is_settled for _, run in self.runs) == self.planned_runs

@@ -1,0 +1,125 @@
+"""What MLflow should show for a run and for a trial. Pure functions of the records."""
+
+import hashlib
+import math
+from dataclasses import dataclass, field
+from datetime import datetime
+from statistics import fmean
+from typing import Any
+
+from arcl_tune.analysis.rows import buffer_tallies
+from arcl_tune.config.keys import Values, format_point, format_value
+from arcl_tune.config.metrics import metric_names
+from arcl_tune.study.records import RunRecord, Status, StudyRecord
+from arcl_tune.study.snapshot import Trial
+
+Point = tuple[str, float, int, int]
+"""A metric's name, value, time in milliseconds and step. MLflow ignores an exact repeat."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    name: str
+    state: str
+    started_at: int
+    ended_at: int | None
+    params: dict[str, str]
+    tags: dict[str, str]
+    metrics: list[Point]
+    artifacts: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def revision(self) -> str:
+        return hashlib.sha256(repr(self).encode()).hexdigest()[:12]
+
+
+def run_entry(study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool) -> Entry:
+    assert run.started_at
+    number = trial.record.number
+    ended_at = _milliseconds(run.finished_at) if run.finished_at else None
+    tags = {"kind": "run", "trial": str(number), "seed": str(run.seed), "status": run.status}
+    tags |= {"data_digest": study.data_digest, "precision": run.settings["train.precision"]}
+    for name in run.environments[0]:
+        tags[name] = ", ".join(dict.fromkeys(env.get(name, "unknown") for env in run.environments))
+    tags["mlflow.source.git.commit"] = run.environments[-1]["commit"]
+    artifacts = {
+        "matrices.json": run.matrices,
+        "buffer.json": {"classes": study.class_names, **buffer_tallies(run)},
+    }
+    return Entry(
+        key=f"{trial.record.fingerprint}-seed{run.seed}",
+        name=f"trial {number}, seed {run.seed}",
+        state=_state(run.status, is_live),
+        started_at=_milliseconds(run.started_at),
+        ended_at=ended_at,
+        params=_params(run.settings | {"seed": run.seed, "split": run.split}),
+        tags=tags | {"error": run.error or ""},
+        # Final names appear only at the end: after one task, any run would top the table.
+        metrics=_curves(run)
+        + [(name, value, ended_at or 0, len(run.tasks)) for name, value in run.metrics.items()],
+        artifacts=artifacts if run.finished_at else {},
+    )
+
+
+def trial_entry(study: StudyRecord, trial: Trial, is_live: bool) -> Entry:
+    record = trial.record
+    started = [run for run in trial.runs if run.started_at]
+    ends = [_milliseconds(run.finished_at) for run in trial.runs if run.finished_at]
+    ended_at = max(ends) if trial.status != "unfinished" else None
+    values = trial.means | {f"{name}_std": spread for name, spread in trial.spreads.items()}
+    point = format_point(record.params)
+    return Entry(
+        key=record.fingerprint,
+        name=f"trial {record.number}" + (f": {point}" if point else ""),
+        state=_state(trial.status, is_live),
+        started_at=min(_milliseconds(run.started_at) for run in started if run.started_at),
+        ended_at=ended_at,
+        params=_params(started[0].settings | {"split": study.spec.split}),
+        tags={
+            "kind": "trial",
+            "trial": str(record.number),
+            "seeds": ",".join(str(run.seed) for run in trial.runs),
+            "status": trial.status,
+        },
+        # The step is the number of seeds, so a mean over more seeds supersedes the earlier one.
+        metrics=[(name, value, ended_at or 0, len(trial.runs)) for name, value in values.items()],
+    )
+
+
+def withdrawn(study: StudyRecord, entry: Entry, shown: set[str]) -> list[Point]:
+    """NaN in place of a mean that an added seed has spoilt; MLflow cannot delete a metric."""
+    if entry.ended_at is None or entry.tags["kind"] != "trial" or entry.metrics:
+        return []
+    names = [f"{name}{end}" for name in metric_names(study.spec.split) for end in ("", "_std")]
+    return [(n, math.nan, entry.ended_at, len(study.spec.seeds)) for n in names if n in shown]
+
+
+def _curves(run: RunRecord) -> list[Point]:
+    points = []
+    for step, task in enumerate(run.tasks, start=1):
+        values = {
+            f"curve/{run.split}/{name}_accuracy": fmean(row)
+            for name, row in task.accuracies.items()
+        }
+        values["curve/train/loss"] = task.loss
+        if offered := sum(task.offered):
+            values["curve/buffer/admitted_percent"] = 100 * sum(task.admitted) / offered
+            values["curve/buffer/classes"] = sum(count > 0 for count in task.buffer)
+        time = _milliseconds(task.ended_at)
+        points += [(name, float(value), time, step) for name, value in values.items()]
+    return points
+
+
+def _state(status: Status, is_live: bool) -> str:
+    if status == "unfinished":
+        return "RUNNING" if is_live else "KILLED"
+    return "FINISHED" if status == "finished" else "FAILED"
+
+
+def _params(settings: Values) -> dict[str, str]:
+    return {key: format_value(value) for key, value in settings.items() if value is not None}
+
+
+def _milliseconds(moment: datetime) -> int:
+    return round(moment.timestamp() * 1000)

@@ -1,0 +1,52 @@
+"""Keep the mirror current while a study runs, without ever holding the study up."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from arcl_tune.tracking.mirror import Mirror
+from arcl_tune.tracking.store import Store, without_credentials
+
+SYNC_SECONDS = 3
+LAST_SYNC_SECONDS = 60
+LAST_SYNC_SECONDS_IF_INTERRUPTED = 5
+
+_BEHIND = "The study folder has every result; 'arcl-tune ui' or the same command catches MLflow up."
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def mirrored(study_path: Path, store: Store) -> Iterator[None]:
+    mirror = Mirror(study_path, store)
+    stopping = threading.Event()
+
+    def follow() -> None:
+        is_failing = False
+        while True:
+            is_last = stopping.is_set()
+            try:
+                mirror.sync(is_live=not is_last)
+                is_failing = False
+            except Exception as error:
+                if is_last or not is_failing:
+                    cause = without_credentials(str(error)).partition("\n")[0][:300]
+                    logger.warning("MLflow is behind: %s\n%s", cause, _BEHIND)
+                is_failing = True
+            if is_last:
+                return
+            stopping.wait(SYNC_SECONDS)
+
+    thread = threading.Thread(target=follow, name="mlflow-mirror", daemon=True)
+    thread.start()
+    patience = LAST_SYNC_SECONDS_IF_INTERRUPTED
+    try:
+        yield
+        patience = LAST_SYNC_SECONDS
+    finally:
+        stopping.set()
+        thread.join(patience)
+        if thread.is_alive():
+            logger.warning("MLflow is behind: it did not catch up in time.\n%s", _BEHIND)

@@ -1,0 +1,128 @@
+"""Bring a study's MLflow experiment level with its records. Safe to repeat or to cut short."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.records import StudyRecord
+from arcl_tune.tracking.entries import Entry, run_entry, trial_entry, withdrawn
+from arcl_tune.tracking.store import Store
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+STUDY_TAG, KEY_TAG, REVISION_TAG = "arcl.study", "arcl.key", "arcl.revision"
+
+
+@dataclass
+class _Mirrored:
+    run_id: str
+    revision: str | None
+    is_deleted: bool
+
+
+class Mirror:
+    def __init__(self, study_path: Path, store: Store) -> None:
+        self._folder = StudyFolder(study_path)
+        self._store = store
+        self._experiment_id: str | None = None
+        self._mirrored: dict[str, _Mirrored] = {}
+
+    def sync(self, is_live: bool) -> str:
+        """Returns the experiment's id. Unless `is_live`, unfinished runs show as stopped."""
+        try:
+            with self._store.writing() as client:
+                return self._sync(client, is_live)
+        except BaseException:
+            self._experiment_id = None  # a write may or may not have arrived, so look again
+            raise
+
+    def _sync(self, client: "MlflowClient", is_live: bool) -> str:
+        snapshot = self._folder.snapshot()
+        study = snapshot.study
+        if self._experiment_id is None:
+            self._experiment_id = self._open_experiment(client, study)
+            self._mirrored = _existing_runs(client, self._experiment_id)
+        for trial in snapshot.trials:
+            if started := [run for run in trial.runs if run.started_at]:
+                parent = self._write(client, study, trial_entry(study, trial, is_live))
+                for run in started:
+                    self._write(client, study, run_entry(study, trial, run, is_live), parent)
+        return self._experiment_id
+
+    def _open_experiment(self, client: "MlflowClient", study: StudyRecord) -> str:
+        location = self._store.artifact_location(study.id)
+        # Another study may hold the name: one deleted from disk, or a colleague's on a server.
+        for name in (study.spec.name, f"{study.spec.name} ({study.id[:8]})"):
+            found = client.get_experiment_by_name(name)
+            if found is None:
+                break
+            if found.tags.get(STUDY_TAG) != study.id:
+                continue
+            if found.lifecycle_stage == "deleted":
+                client.restore_experiment(found.experiment_id)
+            if self._store.users_uri or found.artifact_location == location:
+                return found.experiment_id
+            # The root has moved, and MLflow would go on using the old artifact paths.
+            client.rename_experiment(found.experiment_id, f"{name} (moved, {found.experiment_id})")
+            client.delete_experiment(found.experiment_id)
+            break
+        tags = {STUDY_TAG: study.id, "mlflow.experimentKind": "custom_model_development"}
+        return client.create_experiment(name, location, tags)
+
+    def _write(
+        self, client: "MlflowClient", study: StudyRecord, entry: Entry, parent: str | None = None
+    ) -> str:
+        from mlflow.entities import Metric, Param, RunTag
+
+        if entry.key not in self._mirrored:
+            assert self._experiment_id
+            tags = {KEY_TAG: entry.key, "mlflow.source.name": "arcl-tune"}
+            tags |= {"mlflow.parentRunId": parent} if parent else {}
+            created = client.create_run(self._experiment_id, entry.started_at, tags, entry.name)
+            self._mirrored[entry.key] = _Mirrored(created.info.run_id, None, is_deleted=False)
+        mirrored = self._mirrored[entry.key]
+        run_id, revision = mirrored.run_id, entry.revision
+        if mirrored.is_deleted or mirrored.revision == revision:
+            return run_id
+        points = entry.metrics
+        if entry.state == "FAILED":
+            points = points + withdrawn(study, entry, set(client.get_run(run_id).data.metrics))
+        client.log_batch(
+            run_id,
+            metrics=[Metric(*point) for point in points],
+            params=[Param(*pair) for pair in entry.params.items()],
+            tags=[RunTag(*pair) for pair in entry.tags.items()],
+            synchronous=True,
+        )
+        for name, content in entry.artifacts.items():
+            client.log_dict(run_id, content, name)
+        if entry.state == "RUNNING":
+            client.update_run(run_id, status=entry.state)
+        else:
+            client.set_terminated(run_id, entry.state, entry.ended_at)
+        client.set_tag(run_id, REVISION_TAG, revision, synchronous=True)
+        mirrored.revision = revision
+        return run_id
+
+
+def _existing_runs(client: "MlflowClient", experiment_id: str) -> dict[str, _Mirrored]:
+    """Deleted runs too, or they would be made again."""
+    from mlflow.entities import ViewType
+
+    runs: list[Run] = []
+    token = None
+    while True:
+        page = client.search_runs([experiment_id], run_view_type=ViewType.ALL, page_token=token)
+        runs += page
+        if not (token := page.token):
+            break
+    return {
+        run.data.tags[KEY_TAG]: _Mirrored(
+            run.info.run_id, run.data.tags.get(REVISION_TAG), run.info.lifecycle_stage == "deleted"
+        )
+        for run in runs
+        if KEY_TAG in run.data.tags
+    }

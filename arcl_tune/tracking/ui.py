@@ -1,0 +1,101 @@
+"""MLflow's web interface on a root's store."""
+
+import logging
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from arcl_tune.errors import InputError, StudyError
+from arcl_tune.study.folder import StudyFolder, studies_in
+from arcl_tune.tracking.mirror import Mirror
+from arcl_tune.tracking.store import PRIVATE_MLFLOW, Store, without_credentials
+
+HOST = "127.0.0.1"
+DEFAULT_PORTS = range(5000, 5100)
+
+logger = logging.getLogger(__name__)
+
+
+def open_interface(
+    study: Path | None, root: Path, port: int | None, announce: Callable[[str], None]
+) -> None:
+    """Serve until interrupted, unless the user's tracking server has an interface already."""
+    if study:
+        folder = StudyFolder(study)
+        folder.read_study()
+        root, studies = folder.path.parent, [folder.path]
+    else:
+        studies = [file.parent for file in studies_in(root.expanduser())]
+    if not studies:
+        raise InputError(f"no study under {root.absolute()}; run a search first, or give --root")
+    store = Store.at(root)
+    experiment_ids = _catch_up(store, studies)
+    is_single = len(studies) == len(experiment_ids) == 1
+    page = f"/#/experiments/{experiment_ids[0]}/runs" if is_single else "/#/experiments"
+    if store.is_server:
+        announce(f"MLflow is at {without_credentials(store.uri).rstrip('/')}{page}")
+        return
+    port = _free_port(port)
+    with _serving(store, port) as server:
+        if server.poll() is None:
+            announce(f"MLflow is at http://{HOST}:{port}{page}  (Ctrl-C stops it)")
+        server.wait()
+
+
+def _catch_up(store: Store, studies: list[Path]) -> list[str]:
+    """Mirror each study that no driver is mirroring, and return their experiments' ids."""
+    experiment_ids = []
+    for path in studies:
+        try:
+            if not StudyFolder(path).is_running:
+                experiment_ids.append(Mirror(path, store).sync(is_live=False))
+        except Exception as error:
+            logger.warning("%s was not mirrored: %s", path, without_credentials(str(error)))
+    return experiment_ids
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in [wanted] if wanted else DEFAULT_PORTS:
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind((HOST, port))
+            except OSError:
+                continue
+        return port
+    raise InputError(f"port {port} is not free; choose another with --port")
+
+
+@contextmanager
+def _serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
+    """Yields once the server accepts connections, or has died."""
+    environment = PRIVATE_MLFLOW | dict(os.environ)
+    environment |= {
+        "MLFLOW_BACKEND_STORE_URI": store.uri,  # not an argument, where `ps` would show a password
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # a dozen processes that nothing here uses
+    }
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
+    command += ["--host", HOST, "--port", str(port)]
+    with tempfile.TemporaryFile("w+") as log:
+        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        try:
+            while server.poll() is None and not _accepts_connections(port):
+                time.sleep(0.3)
+            yield server
+            if server.poll():
+                log.seek(0)
+                raise StudyError(f"MLflow stopped:\n{without_credentials(log.read())[-2000:]}")
+        finally:
+            server.terminate()
+            server.wait()
+
+
+def _accepts_connections(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

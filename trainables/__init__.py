@@ -1,0 +1,1 @@
+"""What Ray Tune runs: thin trainables over the core."""
