@@ -38,12 +38,7 @@ class _Reporter:
         self._training_since: tuple[float, float] | None = None
         self._printed_at = time.monotonic()
         self._task = bar.add_task("starting", total=snapshot.planned_runs)
-        spec, settled = snapshot.study.spec, sum(run.is_settled for _, run in snapshot.runs)
-        plan = f"{snapshot.study.trial_count} trials × {len(spec.seeds)} seeds, "
-        resumed = f"; resuming with {settled} runs done" if snapshot.runs[:1] else ""
-        if spec.kind == "train":
-            plan = resumed = ""
-        self._print(f"{spec.name}: {plan}recorded in {folder.path}{resumed}")
+        self._print(_opening(snapshot, folder.path))
 
     def update(self) -> None:
         snapshot = self._folder.snapshot()
@@ -74,6 +69,15 @@ class _Reporter:
     def _print(self, line: str) -> None:
         self._bar.console.print(line, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._printed_at = time.monotonic()
+
+
+def _opening(snapshot: Snapshot, path: Path) -> str:
+    if snapshot.is_complete:
+        return f"Nothing is left to train in {path}; for a fresh start, choose another --name."
+    plan = f"{snapshot.study.trial_count} trial(s) × {len(snapshot.study.spec.seeds)} seed(s)"
+    if done := runs_done(snapshot):
+        return f"Resuming {plan} in {path}, from {int(100 * done / snapshot.planned_runs)}%"
+    return f"Training {plan} in {path}"
 
 
 def _outcome(trial: TrialRecord, run: RunRecord, objectives: list[str]) -> str:

@@ -22,7 +22,7 @@ def main() -> None:
     try:
         app(prog_name="arcl-tune")
     except Interrupted as interruption:
-        print("Stopped. The same command carries on from here.", file=sys.stderr)
+        print("Stopped. Run the same command to carry on.", file=sys.stderr)
         sys.exit(128 + interruption.args[0])
     except (InputError, StudyError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)

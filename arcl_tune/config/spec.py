@@ -15,7 +15,7 @@ SamplerName = Literal["tpe", "gp", "random", "nsga2"]
 
 
 class Sampler(Section):
-    name: SamplerName = "tpe"
+    name: SamplerName = "gp"
     seed: int = 0
     startup_trials: int = 4
 

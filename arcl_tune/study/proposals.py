@@ -74,7 +74,9 @@ def _sampler(spec: StudySpec, informed: bool, seed: int, known: int) -> optuna.s
     if not informed:
         return samplers.RandomSampler(seed=seed)
     if spec.sampler.name == "gp":
-        return samplers.GPSampler(seed=seed, n_startup_trials=0)
+        # A GP models only the settings that every trial has, and would draw the rest at random.
+        rest = samplers.TPESampler(seed=seed, n_startup_trials=0, multivariate=False)
+        return samplers.GPSampler(seed=seed, n_startup_trials=0, independent_sampler=rest)
     if spec.sampler.name == "nsga2":
         return samplers.NSGAIISampler(
             seed=seed,

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from arcl_tune.config.keys import Values
 from arcl_tune.config.resolve import fingerprint
@@ -24,7 +24,7 @@ class Record(BaseModel):
 
 
 class StudyRecord(Record):
-    id: str
+    id: str = Field(pattern=r"^[0-9a-f]+$")
     created_at: datetime
     spec: StudySpec
     trial_count: int  # what the spec asks for, or as many as its space holds
@@ -43,7 +43,7 @@ class TrialRecord(Record):
     number: int
     params: Values
     settings: Values
-    fingerprint: str
+    fingerprint: str = Field(pattern=r"^[0-9a-f]*$")  # it becomes part of a path
 
 
 class TaskRecord(BaseModel):

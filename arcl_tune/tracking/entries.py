@@ -1,6 +1,7 @@
 """What MLflow should show for a run and for a trial. Pure functions of the records."""
 
 import hashlib
+import json
 import math
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -54,7 +55,7 @@ def run_entry(study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool) -
         started_at=_milliseconds(run.started_at),
         ended_at=ended_at,
         params=_params(run.settings | {"seed": run.seed, "split": run.split}),
-        tags=tags | {"error": run.error or ""},
+        tags=tags | {"mlflow.note.content": run.error or ""},
         # Final names appear only at the end: after one task, any run would top the table.
         metrics=_curves(run)
         + [(name, value, ended_at or 0, len(run.tasks)) for name, value in run.metrics.items()],
@@ -93,6 +94,15 @@ def withdrawn(study: StudyRecord, entry: Entry, shown: set[str]) -> list[Point]:
         return []
     names = [f"{name}{end}" for name in metric_names(study.spec.split) for end in ("", "_std")]
     return [(n, math.nan, entry.ended_at, len(study.spec.seeds)) for n in names if n in shown]
+
+
+def table_view(study: StudyRecord) -> str:
+    """A saved view of the runs table, which by default shows no setting and no metric."""
+    spec = study.spec
+    faas = [f"{spec.split}/class_il/{name}_faa" for name in ("clean", "robust")]
+    metrics = [f"metrics.`{name}`" for name in dict.fromkeys(spec.objectives + faas)]
+    # Not sorted by score: MLflow would ungroup the trials and put one lucky seed on top.
+    return json.dumps({"selectedColumns": metrics + [f"params.`{key}`" for key in spec.space]})
 
 
 def _curves(run: RunRecord) -> list[Point]:

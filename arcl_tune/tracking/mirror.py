@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import StudyRecord
-from arcl_tune.tracking.entries import Entry, run_entry, trial_entry, withdrawn
+from arcl_tune.tracking.entries import Entry, run_entry, table_view, trial_entry, withdrawn
 from arcl_tune.tracking.store import Store
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 STUDY_TAG, KEY_TAG, REVISION_TAG = "arcl.study", "arcl.key", "arcl.revision"
+VIEW = "arcl-tune"
 
 
 @dataclass
@@ -38,6 +39,12 @@ class Mirror:
         except BaseException:
             self._experiment_id = None  # a write may or may not have arrived, so look again
             raise
+
+    def find_experiment(self) -> str | None:
+        study_id = self._folder.read_study().id
+        with self._store.writing() as client:
+            found = client.search_experiments(filter_string=f"tags.`{STUDY_TAG}` = '{study_id}'")
+        return found[0].experiment_id if found else None
 
     def _sync(self, client: "MlflowClient", is_live: bool) -> str:
         snapshot = self._folder.snapshot()
@@ -70,6 +77,7 @@ class Mirror:
             client.delete_experiment(found.experiment_id)
             break
         tags = {STUDY_TAG: study.id, "mlflow.experimentKind": "custom_model_development"}
+        tags[f"mlflow.sharedViewState.{VIEW}"] = table_view(study)
         return client.create_experiment(name, location, tags)
 
     def _write(

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.folder import StudyFolder, studies_in
-from arcl_tune.tracking.mirror import Mirror
+from arcl_tune.tracking.mirror import VIEW, Mirror
 from arcl_tune.tracking.store import PRIVATE_MLFLOW, Store, without_credentials
 
 HOST = "127.0.0.1"
@@ -36,8 +36,9 @@ def open_interface(
         raise InputError(f"no study under {root.absolute()}; run a search first, or give --root")
     store = Store.at(root)
     experiment_ids = _catch_up(store, studies)
-    is_single = len(studies) == len(experiment_ids) == 1
-    page = f"/#/experiments/{experiment_ids[0]}/runs" if is_single else "/#/experiments"
+    page = "/#/experiments?workflowType=machine_learning"
+    if len(studies) == 1 and experiment_ids:
+        page = page.replace("?", f"/{experiment_ids[0]}/runs?viewStateShareKey={VIEW}&")
     if store.is_server:
         announce(f"MLflow is at {without_credentials(store.uri).rstrip('/')}{page}")
         return
@@ -49,12 +50,14 @@ def open_interface(
 
 
 def _catch_up(store: Store, studies: list[Path]) -> list[str]:
-    """Mirror each study that no driver is mirroring, and return their experiments' ids."""
+    """Mirror each study that no driver is mirroring, and return the experiments' ids."""
     experiment_ids = []
     for path in studies:
         try:
-            if not StudyFolder(path).is_running:
-                experiment_ids.append(Mirror(path, store).sync(is_live=False))
+            mirror = Mirror(path, store)
+            is_running = StudyFolder(path).is_running
+            found = mirror.find_experiment() if is_running else mirror.sync(is_live=False)
+            experiment_ids += [found] if found else []
         except Exception as error:
             logger.warning("%s was not mirrored: %s", path, without_credentials(str(error)))
     return experiment_ids
