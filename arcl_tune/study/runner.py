@@ -1,11 +1,13 @@
 """Carry one run from its last checkpoint to its final record."""
 
+import io
 import logging
-import pickle
 import time
 import traceback
+import zipfile
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -74,14 +76,12 @@ class Runner:
             run.environments.append(environment)
 
     def _restore(self, training: Training) -> None:
-        try:
-            state = torch.load(self._checkpoint, map_location="cpu", weights_only=True)
-        except FileNotFoundError:
-            pass
-        except (RuntimeError, EOFError, pickle.UnpicklingError):
-            logger.warning("%s is damaged, so that run starts again", self._checkpoint)
-        else:
-            training.load_state_dict(state)
+        if self._checkpoint.exists():
+            if _is_whole(self._checkpoint):
+                state = torch.load(self._checkpoint, map_location="cpu", weights_only=True)
+                training.load_state_dict(state)
+            else:
+                logger.warning("%s is damaged, so that run starts again", self._checkpoint)
         self._record(training)
 
     def _train(self, training: Training, on_task_end: Callable[[RunRecord], None]) -> None:
@@ -112,3 +112,12 @@ class Runner:
         earlier, self._recorded_at = self._recorded_at, time.monotonic()
         run.seconds += self._recorded_at - earlier
         self._folder.write_run(self._trial, run)
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    """Read first, so that a passing disk error fails the run and does not cost its checkpoint."""
+    content = io.BytesIO(checkpoint.read_bytes())
+    try:
+        return zipfile.ZipFile(content).testzip() is None
+    except zipfile.BadZipFile:
+        return False

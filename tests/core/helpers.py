@@ -1,0 +1,62 @@
+from dataclasses import asdict
+from functools import cache
+
+import torch
+
+from arcl_tune.config.keys import to_settings
+from arcl_tune.config.resolve import resolve
+from arcl_tune.core.data.benchmark import load_benchmark
+from arcl_tune.core.metrics import summarise
+from arcl_tune.core.training import Training
+
+CPU = torch.device("cpu")
+TINY = {"data.train_per_class": 20, "data.eval_per_class": 5, "train.epochs": 2}
+TINY_RESNET = {
+    "backbone.name": "resnet18",
+    "data.tasks": 2,
+    "data.train_per_class": 2,
+    "data.eval_per_class": 1,
+    "train.epochs": 1,
+    "train.batch_size": 4,
+    "train.lr": 0.01,
+    "threat.train_steps": 1,
+}
+
+_benchmark = cache(load_benchmark)
+
+
+def start(values, seed=0, device=CPU):
+    settings = to_settings(resolve("quick", {"train.precision": "float32"} | values))
+    return Training(settings, _benchmark(settings.data, "val"), seed, device)
+
+
+def finish(training):
+    while not training.finished:
+        training.advance()
+    return training
+
+
+def trained(values, seed=0, device=CPU):
+    return finish(start(values, seed, device))
+
+
+def class_il(training):
+    results = training.results
+    matrices = {f"val/{n}": [r.accuracies[n] for r in results] for n in results[0].accuracies}
+    metrics = summarise(matrices, "val")
+    return {name.split("/")[2]: value for name, value in metrics.items() if "class_il" in name}
+
+
+def same_weights(first, second):
+    ours, theirs = first.network.state_dict(), second.network.state_dict()
+    return all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+
+def same_run(first, second):
+    results = [[asdict(result) for result in run.results] for run in (first, second)]
+    return same_weights(first, second) and results[0] == results[1]
+
+
+def wave(shape, a, b, offset=0.0, scale=2.0):
+    n = torch.arange(torch.Size(shape).numel(), dtype=torch.float64)
+    return (offset + scale * torch.sin(a * n + b * n * n)).reshape(shape)

@@ -1,0 +1,209 @@
+import gzip
+import hashlib
+import os
+import pickle
+import struct
+import tarfile
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from pytest import approx
+from torchvision import datasets
+
+from arcl_tune.config.settings import DataSettings
+from arcl_tune.core.data.benchmark import load_benchmark, read_dataset
+from arcl_tune.errors import InputError
+
+PIXELS = np.random.default_rng(0).integers(256, size=(40, 32, 32, 3), dtype=np.uint8)
+LABELS = np.arange(40) % 10
+
+
+def read(name, path=None, **settings):
+    return read_dataset(DataSettings(name=name, path=path, **settings))
+
+
+def pictures(part):
+    return {image.tobytes() for image in part.images}
+
+
+def write_npz(x=PIXELS, y=LABELS, **replaced):
+    np.savez("own.npz", **{"x_train": x, "y_train": y, "x_test": x, "y_test": y} | replaced)
+    return Path("own.npz")
+
+
+def test_validation_is_stratified_and_carved_from_the_training_set():
+    val, test = (load_benchmark(DataSettings(val_fraction=0.25), s) for s in ("val", "test"))
+    assert not pictures(val.train) & pictures(val.scored)
+    assert pictures(val.train) | pictures(val.scored) == pictures(test.train)
+    assert not pictures(test.train) & pictures(test.scored)
+    share = np.bincount(val.scored.labels) / np.bincount(test.train.labels)
+    assert share == approx(np.full(10, 0.25), abs=0.005)
+
+
+def test_subsets_are_per_class():
+    small = load_benchmark(DataSettings(train_per_class=7, eval_per_class=3), "val")
+    assert set(np.bincount(small.train.labels)) == {7}
+    assert set(np.bincount(small.scored.labels)) == {3}
+
+
+def test_statistics_are_those_of_the_training_pixels():
+    mean, std = load_benchmark(
+        DataSettings(name="npz", path=write_npz()), "test"
+    ).channel_statistics()
+    assert mean == approx((PIXELS / 255).mean(axis=(0, 1, 2)))
+    assert std == approx((PIXELS / 255).std(axis=(0, 1, 2)))
+
+
+def test_the_digest_covers_what_a_run_sees_and_nothing_else():
+    def digest(split, **arrays):
+        return load_benchmark(DataSettings(name="npz", path=write_npz(**arrays)), split).digest
+
+    assert digest("val") == digest("val", y_test=LABELS[::-1])
+    assert digest("test") != digest("test", y_test=LABELS[::-1])
+    assert digest("val") != digest("val", x_train=PIXELS[::-1])
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"x": PIXELS.transpose(0, 3, 1, 2)},
+        {"x": (PIXELS / 255).astype(np.float32)},
+        {"x": PIXELS.astype(np.int64)},
+        {"y": LABELS[:, None]},
+        {"y": LABELS + 1},
+        {"y": LABELS.astype(float)},
+        {"y": (LABELS + 5).astype(str)},
+        {"y": np.array(list("abcdefghij"))[LABELS]},
+    ],
+)
+def test_arrays_as_people_save_them(arrays):
+    train = read("npz", write_npz(**arrays)).train
+    assert np.array_equal(train.images, PIXELS) and np.array_equal(train.labels, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"x": (PIXELS / 255 - 0.5) / 0.25}, "not normalised"),
+        ({"x": PIXELS.astype(float)}, "from 0 to 255"),
+        ({"x": np.full((40, 8, 8), np.nan)}, "nan"),
+        ({"x": PIXELS.reshape(40, -1)}, "has shape"),
+        ({"y": np.eye(10)[LABELS]}, "one-hot"),
+        ({"y": LABELS / 3}, "not whole"),
+        ({"y": LABELS[:-1]}, "40 images"),
+        ({"y": LABELS.astype(object)}, "Object arrays"),
+        ({"y_test": LABELS + 1}, "y_train lacks: 10"),
+        ({"y_test": LABELS % 9}, "class 9 has no image"),
+        ({"x_test": PIXELS[:, :8]}, "x_test's"),
+        ({"y": LABELS % 7}, "7 classes do not divide into 5"),
+    ],
+)
+def test_arrays_that_would_be_misread_are_refused(arrays, cause):
+    with pytest.raises(InputError, match=cause):
+        load_benchmark(DataSettings(name="npz", path=write_npz(**arrays)), "test")
+
+
+def write_folder(images=PIXELS):
+    for part in ("train", "test"):
+        for index, label in enumerate(LABELS):
+            path = Path("own", part, str(label + 5), f"{index:02}.PNG")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(images[index]).save(path)
+        for stray in (".DS_Store", "5/._00.PNG", "5/Thumbs.db"):
+            Path("own", part, stray).write_text("not an image")
+    return Path("own")
+
+
+@pytest.mark.parametrize("images", [PIXELS, PIXELS[..., 0]], ids=["colour", "grey"])
+def test_a_folder_with_stray_files(images):
+    dataset, order = read("folder", write_folder(images)), np.argsort(LABELS, kind="stable")
+    assert dataset.class_names == [str(name) for name in range(5, 15)]
+    assert np.array_equal(dataset.train.images.squeeze(), images[order])
+    assert np.array_equal(dataset.train.labels, LABELS[order])
+
+
+def test_a_folder_with_mixed_sizes_or_a_broken_image():
+    root = write_folder()
+    Image.new("L", (50, 20)).save(root / "test/7/odd.jpg")
+    with pytest.raises(InputError, match=r"odd\.jpg is 50 × 20.*data\.image_size"):
+        read("folder", root)
+    assert read("folder", root, image_size=16).test.images.shape == (41, 16, 16, 3)
+    (root / "test/7/odd.jpg").write_text("broken")
+    with pytest.raises(InputError, match=r"cannot read .*odd\.jpg"):
+        read("folder", root)
+
+
+@pytest.mark.parametrize(("folder", "suffix"), [(".", ".gz"), ("FashionMNIST/raw", "")])
+def test_idx_files(folder, suffix):
+    grey = PIXELS[:, :28, :28, 0]
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for prefix in ("train", "t10k"):
+        for name, content in {
+            "images-idx3": struct.pack(">4i", 2051, 40, 28, 28) + grey.tobytes(),
+            "labels-idx1": struct.pack(">2i", 2049, 40) + bytes(LABELS.tolist()),
+        }.items():
+            path = Path(folder, f"{prefix}-{name}-ubyte{suffix}")
+            path.write_bytes(gzip.compress(content) if suffix else content)
+    test = read("fashion_mnist", Path()).test
+    assert np.array_equal(test.images[..., 0], grey) and np.array_equal(test.labels, LABELS)
+    path.write_bytes(path.read_bytes()[:-3])
+    with pytest.raises(InputError, match="damaged or incomplete"):
+        read("fashion_mnist", Path())
+
+
+def write_cifar(folder, files, label_key):
+    Path(folder).mkdir()
+    batch = {b"data": PIXELS.transpose(0, 3, 1, 2).reshape(40, -1), label_key: LABELS.tolist()}
+    for file in files:
+        Path(folder, file).write_bytes(pickle.dumps(batch, protocol=2))
+
+
+def test_cifar10_files():
+    write_cifar("cifar-10-batches-py", [f"data_batch_{n}" for n in range(1, 6)], b"labels")
+    with pytest.raises(InputError, match="expected cifar-10-batches-py/test_batch"):
+        read("cifar10", Path())
+    test_batch = Path("cifar-10-batches-py/test_batch")
+    test_batch.write_bytes(pickle.dumps(os.getcwd))
+    with pytest.raises(InputError, match=r"refers to posix\.getcwd"):
+        read("cifar10", Path())
+    test_batch.write_bytes(test_batch.with_name("data_batch_1").read_bytes())
+    dataset = read("cifar10", test_batch.parent)
+    assert len(dataset.train.labels) == 200 and np.array_equal(dataset.test.images, PIXELS)
+
+
+@pytest.fixture
+def served_folder():
+    with HTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_download_is_cached_only_when_whole(served_folder, monkeypatch):
+    """torchvision's own download, pointed at a miniature archive."""
+    write_cifar("cifar-100-python", ["train", "test"], b"fine_labels")
+    archive = Path("source.tar.gz")
+    with tarfile.open(archive, "w:gz") as tar:
+        tar.add("cifar-100-python")
+    whole = archive.read_bytes()
+
+    class Miniature(datasets.CIFAR100):
+        url, tgz_md5 = f"{served_folder}/{archive}", hashlib.md5(whole).hexdigest()
+
+        def __init__(self, root, download):
+            self.root = root
+            self.download()
+
+    monkeypatch.setattr(datasets, "CIFAR100", Miniature)
+    archive.write_bytes(whole[:100])
+    with pytest.raises(InputError, match=r"(?s)could not download cifar100.*data\.path"):
+        read("cifar100")
+    assert not list(Path("cache/arcl-tune").iterdir())
+    archive.write_bytes(whole)
+    assert np.array_equal(read("cifar100").train.images, PIXELS)
+    archive.unlink()
+    assert np.array_equal(read("cifar100").test.labels, LABELS)

@@ -1,0 +1,54 @@
+"""Each method does what it is for, on the quick preset."""
+
+from functools import cache
+
+import pytest
+
+from tests.core.helpers import class_il, trained
+
+NONE = {"defense.name": "none"}
+AFLC = {"aflc.enabled": True}
+AFLC_RAER = AFLC | {"raer.enabled": True, "buffer.size": 100}
+
+
+@pytest.fixture(scope="module")
+def run(device):
+    cached = cache(lambda pairs: trained(dict(pairs), device=device))
+    return lambda values: cached(tuple(values.items()))
+
+
+def test_replay_forgets_less_than_sgd_and_joint_is_the_ceiling(run):
+    sgd, er, joint = (class_il(run(NONE | {"learner.name": n})) for n in ("sgd", "er", "joint"))
+    assert er["clean_forgetting"] < sgd["clean_forgetting"] - 30
+    assert sgd["clean_faa"] + 20 < er["clean_faa"] < joint["clean_faa"] - 10
+
+
+def test_joint_fills_only_the_last_row(run):
+    (result,) = run(NONE | {"learner.name": "joint"}).results
+    assert len(result.accuracies["class_il/clean"]) == 5 and sum(result.buffer) == 0
+
+
+@pytest.mark.parametrize("defense", ["at", "trades"])
+def test_a_defense_is_more_robust_than_none(run, defense):
+    undefended, defended = (
+        class_il(run({"defense.name": name, "buffer.size": 100})) for name in ("none", defense)
+    )
+    assert defended["robust_faa"] > undefended["robust_faa"] + 10
+
+
+def test_alpha_7_forgets_less_than_alpha_0(run):
+    low, high = (class_il(run(AFLC | {"aflc.alpha": alpha})) for alpha in (0, 7))
+    assert high["clean_forgetting"] < low["clean_forgetting"] - 10
+    assert high["clean_learning"] < low["clean_learning"]
+
+
+def test_aflc_with_raer_keeps_every_seen_class_in_the_buffer(run):
+    results = run(AFLC_RAER).results
+    for tasks, result in enumerate(results, start=1):
+        assert min(result.buffer[: 2 * tasks]) > 0 and sum(result.buffer[2 * tasks :]) == 0
+        assert sum(result.buffer) == 100
+        assert 0 < sum(result.admitted) < sum(result.offered)
+
+
+def test_raer_on_raw_logits_would_keep_new_classes_out(run):
+    assert run(AFLC_RAER | {"raer.logits": "raw"}).results[-1].buffer.count(0) >= 3

@@ -1,0 +1,171 @@
+import io
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+from torch.nn import functional
+
+from arcl_tune.core.batches import Batch
+from arcl_tune.core.evaluation import Diverged
+from arcl_tune.core.lider import layer_estimates
+from tests.core.helpers import TINY, TINY_RESNET, finish, same_run, same_weights, start, trained
+
+LIDER = {"lider.enabled": True}
+EVERYTHING = {
+    "defense.name": "trades",
+    "aflc.enabled": True,
+    "raer.enabled": True,
+    "lider.enabled": True,
+    "data.augment": "crop_flip",
+    "train.momentum": 0.5,
+    "train.lr": 0.03,
+}
+
+
+@pytest.mark.parametrize("defense", ["none", "at", "trades"])
+def test_rho_11_is_raer_off(defense):
+    base = TINY | {"defense.name": defense, "aflc.enabled": True}
+    off = trained(base)
+    assert same_run(off, trained(base | {"raer.enabled": True, "raer.rho": 11}))
+    assert not same_weights(off, trained(base | {"raer.enabled": True, "raer.rho": 1}))
+
+
+def test_rho_0_admits_nothing_and_leaves_sgd():
+    empty = trained(TINY | {"raer.enabled": True, "raer.rho": 0})
+    assert same_weights(empty, trained(TINY | {"learner.name": "sgd"}))
+    assert sum(empty.results[-1].offered) == 2 * 2 * 20 and sum(empty.results[-1].buffer) == 0
+
+
+@pytest.mark.parametrize("base", [TINY, TINY_RESNET], ids=["small_cnn", "resnet18"])
+def test_zero_lider_weights_are_lider_off(base):
+    base = base | {"data.augment": "crop_flip"}
+    zero = trained(base | LIDER | {"lider.w_target": 0, "lider.w_zero": 0})
+    assert same_run(zero, trained(base))
+
+
+def test_lider_lowers_the_estimates(device):
+    def mean_estimate(values):
+        network = trained(TINY | {"defense.name": "none"} | values, device=device).network
+        images = torch.rand(32, 1, 8, 8, generator=torch.Generator().manual_seed(0)).to(device)
+        return layer_estimates(network.feature_maps(images), torch.Generator(device)).mean()
+
+    weights = [LIDER | {"lider.w_target": 0, "lider.w_zero": weight} for weight in (0, 0.3, 1)]
+    none, some, most = map(mean_estimate, weights)
+    assert none > some > most and most < 0.9 * none
+
+
+@pytest.mark.parametrize("mode", ["learned", "frozen", "constant"])
+def test_lider_targets(mode, device):
+    training = start(TINY | LIDER | {"lider.targets": mode}, device=device)
+    initial = training.lider.targets.tolist()
+    assert (initial == approx([0.1, 0.1])) == (mode == "constant")
+    training.advance()
+    assert (training.lider.targets.tolist() != initial) == (mode == "learned")
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_an_er_step_is_its_equation(reduction):
+    """With ε = 0 the attack is the identity, and the whole small buffer is replayed."""
+    training = start(TINY | {"threat.eps": 0, "learner.reduction": reduction})
+    training.memory.offer(np.arange(5), admitted=None)
+    training.supervisor.v += torch.linspace(-2, 2, 10)
+    replay = training.memory.draw(5, "test")
+    stream = Batch(torch.rand(3, 1, 8, 8), torch.tensor([7, 8, 9]), np.arange(3))
+    new, old = (
+        functional.cross_entropy(training.network(b.images) - torch.linspace(-2, 2, 10), b.labels)
+        for b in (stream, replay)
+    )
+    expected = new + old if reduction == "sum" else (3 * new + 5 * old) / 8
+    assert training.step(stream).item() == approx(expected.item(), rel=1e-5)
+
+
+def test_every_combination_trains_and_differs_from_the_others(device):
+    short = TINY | {"data.tasks": 2, "data.eval_per_class": 1, "train.epochs": 1}
+    losses = []
+    for defense, *switches in itertools.product(["none", "at", "trades"], *[[False, True]] * 3):
+        names = ("aflc.enabled", "raer.enabled", "lider.enabled")
+        values = short | {"defense.name": defense} | dict(zip(names, switches, strict=True))
+        losses.append(trained(values, device=device).results[-1].loss)
+    assert len(set(losses)) == 24
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"aflc.future": "zero"},
+        {"aflc.future": "mask"},
+        {"aflc.counts": "nominal"},
+        {"aflc.in_attack": True},
+        {"buffer.replay_from": "task_start"},
+        {"defense.beta": 1},
+        {"data.augment": "crop"},
+        {"threat.train_step_size": 0.01},
+        {"train.precision": "bfloat16"},
+        {"train.weight_decay": 0.01},
+    ],
+    ids=str,
+)
+def test_an_option_changes_the_run(change, device):
+    base = TINY | {"defense.name": "trades", "aflc.enabled": True, "train.epochs": 1}
+    base |= {"data.tasks": 2, "data.eval_per_class": 1}
+    assert not same_weights(trained(base, device=device), trained(base | change, device=device))
+
+
+@pytest.mark.parametrize(
+    ("values", "epochs"),
+    [
+        (TINY | EVERYTHING, 3),
+        (TINY | EVERYTHING, 4),
+        (TINY | {"buffer.replay_from": "task_start"}, 5),
+        (TINY | {"learner.name": "joint"}, 1),
+        (TINY_RESNET | EVERYTHING | {"train.epochs": 2, "raer.rho": 2}, 3),
+    ],
+    ids=["mid-task", "task end", "frozen replay", "joint", "resnet18"],
+)
+def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(values, epochs):
+    unbroken, checkpoint = start(values), io.BytesIO()
+    for _ in range(epochs):
+        unbroken.advance()
+    torch.save(unbroken.state_dict(), checkpoint)
+    checkpoint.seek(0)
+    resumed = start(values)
+    resumed.load_state_dict(torch.load(checkpoint, weights_only=True))
+    assert same_run(finish(resumed), finish(unbroken))
+
+
+def test_seeds_are_paired_across_knobs():
+    plain, changed = start(TINY), start(TINY | {"defense.name": "trades"} | LIDER)
+    assert same_weights(plain, changed) and not same_weights(plain, start(TINY, seed=1))
+    assert np.array_equal(finish(plain).memory.buffer.rows, finish(changed).memory.buffer.rows)
+
+
+def test_evaluation_does_not_disturb_training():
+    assert same_weights(trained(TINY), trained(TINY | {"data.eval_per_class": 9}))
+
+
+def test_the_callers_random_state_is_left_alone():
+    before = torch.get_rng_state()
+    start(TINY).advance()
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_divergence_is_raised(device):
+    with pytest.raises(Diverged, match="not finite"):
+        trained(TINY | {"train.lr": 1e20}, device=device)
+
+
+def test_resnet18_takes_a_last_batch_of_one_tiny_image(device):
+    values = TINY_RESNET | {"learner.name": "sgd", "train.batch_size": 9}
+    assert np.isfinite(start(values, device=device).advance().loss)
+
+
+def test_a_step_keeps_every_tensor_on_its_device(monkeypatch):
+    """The meta device stands in for a GPU: it refuses CPU tensors and any read of a value."""
+    cpu_generator = torch.Generator
+    monkeypatch.setattr(torch, "Generator", lambda device: cpu_generator())
+    values = TINY_RESNET | EVERYTHING | {"raer.enabled": False}
+    training = start(values, device=torch.device("meta"))
+    training.memory.offer(np.arange(5), admitted=None)
+    assert training.step(training.memory.draw(4, "test")).device.type == "meta"

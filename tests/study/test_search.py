@@ -1,0 +1,200 @@
+"""Whole searches, on real Ray, Optuna and MLflow."""
+
+import csv
+import io
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+from statistics import fmean
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from pytest import approx
+
+import arcl_tune
+from tests.study.helpers import (
+    COMMAND,
+    OBJECTIVE,
+    SMALL,
+    STUDY,
+    cli,
+    mlflow_runs,
+    wait_for,
+    write_study_file,
+)
+
+
+def outcomes(study):
+    rows = arcl_tune.status(study).rows
+    return [(row["trial"], row["seed"], row["params"], row["matrices"]) for row in rows]
+
+
+def finished_at(study):
+    rows = arcl_tune.status(study).rows if (study / "study.json").exists() else []
+    return {(r["trial"], r["seed"]): r["finished_at"] for r in rows if r["status"] == "finished"}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    root = tmp_path_factory.mktemp("search") / "é [b]r?%20t"
+    file = write_study_file(root.parent / "small.yaml")
+    process = cli("search", file, "--root", root)
+    assert process.returncode == 0, process.stderr
+    rows = json.loads(cli("export", root / "small", "--format", "json").stdout)
+    return SimpleNamespace(root=root, study=root / "small", file=file, process=process, rows=rows)
+
+
+def test_every_trial_runs_on_every_seed(unbroken):
+    rows = unbroken.rows
+    assert [(r["trial"], r["seed"]) for r in rows] == [(t, s) for t in range(5) for s in (0, 1)]
+    assert rows[0]["params"] == {"aflc.alpha": 3.5}
+    assert len({row["params"]["aflc.alpha"] for row in rows}) == 5
+    assert len({json.dumps(row["matrices"]) for row in rows}) > 5
+    for row in rows:
+        matrix = row["matrices"]["val/class_il/robust"]
+        assert row["status"] == "finished" and list(map(len, matrix)) == [1, 2, 3, 4, 5]
+        assert row["metrics"]["val/class_il/robust_faa"] == approx(sum(matrix[-1]) / 5)
+        assert sum(row["buffer"]["held"][-1]) == 20
+    table = list(
+        csv.DictReader(io.StringIO(cli("export", unbroken.study, "--format", "csv").stdout))
+    )
+    assert [float(line[OBJECTIVE]) for line in table] == [r["metrics"][OBJECTIVE] for r in rows]
+
+
+def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
+    means = [
+        fmean(r["metrics"][OBJECTIVE] for r in unbroken.rows[t : t + 2]) for t in range(0, 10, 2)
+    ]
+    lines = unbroken.process.stdout.splitlines()
+    leader = next(line.split() for line in lines if "aflc.alpha=" in line)
+    assert int(leader[0]) == means.index(max(means))
+    assert leader[2].startswith(f"{max(means):.1f}±")
+    assert "ETA" in unbroken.process.stderr and len(unbroken.process.stderr.splitlines()) <= 13
+
+    retrain = next(shlex.split(line) for line in lines if "arcl-tune train" in line)
+    row = json.loads(cli(*retrain[1:], "--json").stdout)
+    assert row["seed"] == 2 and "test/class_il/clean_faa" in row["metrics"]
+    assert row["settings"] == unbroken.rows[2 * int(leader[0])]["settings"]
+    assert cli("status", unbroken.study).returncode == 0
+
+
+def test_train_reproduces_a_row_of_the_search(unbroken):
+    row = unbroken.rows[-1]
+    results = arcl_tune.train(unbroken.file, overrides=row["params"], seed=1, device="cpu")
+    assert results.rows[0]["matrices"] == row["matrices"]
+
+
+def test_mlflow_holds_each_run_under_its_trial(unbroken):
+    client, parents, children = mlflow_runs(unbroken.root, "small")
+    assert (len(parents), len(children)) == (5, 10)
+    assert (unbroken.root / "mlflow.db").stat().st_size > 0
+    rows = {(str(row["trial"]), str(row["seed"])): row for row in unbroken.rows}
+    for child in children:
+        tags, params = child.data.tags, child.data.params
+        row = rows[tags["trial"], tags["seed"]]
+        assert child.info.status == "FINISHED"
+        assert row["metrics"].items() <= child.data.metrics.items()
+        assert float(params["aflc.alpha"]) == row["params"]["aflc.alpha"]
+        assert (params["threat.eps"], params["train.precision"]) == ("0.15", "float32")
+        assert tags["device"] and tags["commit"] and tags["version.torch"]
+        assert client.get_run(tags["mlflow.parentRunId"]).data.tags["trial"] == tags["trial"]
+    saved = client.download_artifacts(child.info.run_id, "matrices.json", ".")
+    assert json.loads(Path(saved).read_text()) == row["matrices"]
+    for parent in parents:
+        scores = [rows[parent.data.tags["trial"], seed]["metrics"][OBJECTIVE] for seed in "01"]
+        assert parent.data.metrics[OBJECTIVE] == approx(fmean(scores))
+
+
+def test_a_copied_study_is_extended_without_repeating_a_run(unbroken, tmp_path):
+    study = shutil.copytree(unbroken.study, tmp_path / "small")
+    before, log = finished_at(study), (study / "ray.log").read_text()
+    assert arcl_tune.search(unbroken.file, root=tmp_path).is_complete
+    assert (study / "ray.log").read_text() == log  # with nothing to do, Ray is not started
+    results = arcl_tune.search(unbroken.file, root=tmp_path, trials=6, seeds=[0, 1, 2])
+    assert results.counts == {"finished": 18} and before.items() <= finished_at(study).items()
+    _, parents, children = mlflow_runs(tmp_path, "small")
+    assert len(children) == 18
+    best = max(parent.data.metrics[OBJECTIVE] for parent in parents)
+    assert best == approx(results.runs.groupby("trial")[OBJECTIVE].mean().max())
+    assert best == results.trials[OBJECTIVE][0] == results.best["metrics"][OBJECTIVE]
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_search_that_is_killed_again_and_again_ends_the_same(unbroken, tmp_path):
+    study, seen = tmp_path / "small", {}
+
+    def launch_and_await_a_run():
+        done = len(finished_at(study))
+        driver = psutil.Popen([*COMMAND, "search", unbroken.file, "--root", tmp_path])
+        wait_for(lambda: len(finished_at(study)) > done)
+        return driver
+
+    for stop, status in ((signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)):
+        driver = launch_and_await_a_run()
+        family = driver.children(recursive=True)
+        driver.send_signal(stop)
+        assert driver.wait(60) == status
+        wait_for(lambda: all(map(is_gone, family)), seconds=30)  # noqa: B023
+        assert seen.items() <= finished_at(study).items()
+        seen = finished_at(study)
+        assert len(seen) < 10 and cli("status", study).returncode == 1
+
+    driver = launch_and_await_a_run()
+    workers = [p for p in driver.children(recursive=True) if "ImplicitFunc" in "".join(p.cmdline())]
+    assert workers
+    for worker in workers:
+        worker.kill()
+    assert driver.wait(180) == 0
+
+    assert seen.items() <= finished_at(study).items()
+    assert outcomes(study) == outcomes(unbroken.study)
+    client, parents, children = mlflow_runs(tmp_path, "small")
+    assert (len(parents), len(children)) == (5, 10)
+    for child in children:
+        assert child.info.status == "FINISHED"
+        assert len(client.get_metric_history(child.info.run_id, "curve/train/loss")) == 5
+
+
+def test_a_diverged_run_is_recorded_and_the_study_goes_on(capsys):
+    from arcl_tune.cli.summary import print_study
+
+    study = {
+        "fixed": SMALL,
+        "space": {"train.lr": [0.1, 1e20], "buffer.size": [10, 100]},
+        "objective": ["val/class_il/clean_faa", "val/class_il/robust_faa"],
+        "sampler": "nsga2",
+        "seeds": [0],
+    }
+    environment = dict(os.environ)
+    results = arcl_tune.search(study, progress=False)
+    assert results.is_complete and results.counts == {"finished": 2, "diverged": 2}
+    assert set(results.runs.query("status == 'diverged'")["train.lr"]) == {1e20}
+    assert {point["params"]["train.lr"] for point in results.pareto_front} == {0.1}
+    assert all(name.startswith("MLFLOW") for name, _ in os.environ.items() - environment.items())
+    print_study(results)
+    summary = capsys.readouterr().out
+    assert "holds only 4" in summary and "diverged: the loss" in summary
+    by_size = summary.partition("What memory buys")[2]
+    assert by_size.index("buffer.size=10 ") < by_size.index("buffer.size=100")
+
+
+def test_a_request_that_cannot_be_met_is_refused(tmp_path):
+    file = write_study_file(tmp_path / "big.yaml", STUDY | {"resources": {"cpus": 9999}})
+    process = subprocess.run(
+        [*COMMAND, "search", file],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"TMPDIR": str(tmp_path)},  # too long for Ray's sockets
+    )
+    assert process.returncode == 2 and "asks for 9999 CPU" in process.stderr
