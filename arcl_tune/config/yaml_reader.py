@@ -42,7 +42,7 @@ def _describe(path: Path, error: yaml.MarkedYAMLError) -> str:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     problem = f"{path}:{line}: not valid YAML: {error.problem}"
     if "cannot start any token" in problem:
-        return f"{problem}; indent with spaces, not tabs"
+        return f"{problem}, such as a tab, ` or @; indent with spaces"
     if error.context_mark and error.context_mark.line + 1 != line:
         return f"{problem} ({error.context} that starts on line {error.context_mark.line + 1})"
     return problem

@@ -42,7 +42,12 @@ def initial_targets(
 def layer_estimates(
     maps: Sequence[Tensor], generator: torch.Generator, iterations: int = POWER_ITERATIONS
 ) -> Tensor:
-    """λ for each example and each pair of consecutive feature maps."""
+    """λ for each example and each pair of consecutive feature maps.
+
+    A greyscale image is left out. Normalising one channel leaves only its sign, so that λ is a step
+    function whose gradient is zero but for spikes that wreck training.
+    """
+    maps = [feature_map for feature_map in maps if feature_map.shape[1] > 1]
     estimates = [
         _largest_singular_value(_transmission(before, after), generator, iterations)
         for before, after in pairwise(feature_map.double() for feature_map in maps)

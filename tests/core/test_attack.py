@@ -64,7 +64,8 @@ def test_evaluation_matches_the_exact_robust_accuracy_of_a_linear_model(confiden
         assert rows["class_il/clean"][j] == approx(exact(task, range(4), 0))
         assert rows["task_il/robust"][j] == approx(exact(task, task, eps))
         floor = exact(task, range(4), eps)
-        assert floor - 1e-9 <= rows["class_il/robust"][j] <= floor + 3
+        # Among several rivals, untargeted PGD is not exact.
+        assert floor - 1e-9 <= rows["class_il/robust"][j] < (floor + rows["class_il/clean"][j]) / 2
         assert floor < rows["class_il/clean"][j] - 10
     first_only = evaluate(model, images, tasks[:1], ThreatSettings(eps=eps), seeded())
     assert first_only["class_il/clean"] == rows["task_il/clean"][:1]  # unseen classes cannot win

@@ -10,7 +10,16 @@ from torch.nn import functional
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.lider import layer_estimates
-from tests.core.helpers import TINY, TINY_RESNET, finish, same_run, same_weights, start, trained
+from tests.core.helpers import (
+    TINY,
+    TINY_RESNET,
+    class_il,
+    finish,
+    same_run,
+    same_weights,
+    start,
+    trained,
+)
 
 LIDER = {"lider.enabled": True}
 EVERYTHING = {
@@ -47,20 +56,25 @@ def test_zero_lider_weights_are_lider_off(base):
 
 def test_lider_lowers_the_estimates(device):
     def mean_estimate(values):
-        network = trained(TINY | {"defense.name": "none"} | values, device=device).network
-        images = torch.rand(32, 1, 8, 8, generator=torch.Generator().manual_seed(0)).to(device)
-        return layer_estimates(network.feature_maps(images), torch.Generator(device)).mean()
+        training = trained(TINY | {"defense.name": "none"} | values, device=device)
+        maps = training.network.feature_maps(training.memory.draw(20, "test").images)
+        return layer_estimates(maps, torch.Generator(device)).mean()
 
     weights = [LIDER | {"lider.w_target": 0, "lider.w_zero": weight} for weight in (0, 0.3, 1)]
     none, some, most = map(mean_estimate, weights)
     assert none > some > most and most < 0.9 * none
 
 
+def test_lider_does_not_wreck_training_on_greyscale_images(device):
+    values = LIDER | {"defense.name": "none", "lider.w_target": 0, "lider.w_zero": 0.3}
+    assert class_il(trained(values, device=device))["clean_faa"] > 50
+
+
 @pytest.mark.parametrize("mode", ["learned", "frozen", "constant"])
 def test_lider_targets(mode, device):
     training = start(TINY | LIDER | {"lider.targets": mode}, device=device)
     initial = training.lider.targets.tolist()
-    assert (initial == approx([0.1, 0.1])) == (mode == "constant")
+    assert (initial == approx([0.1])) == (mode == "constant")
     training.advance()
     assert (training.lider.targets.tolist() != initial) == (mode == "learned")
 
