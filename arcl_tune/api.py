@@ -67,13 +67,16 @@ def train(
     seed: int | None = None,
     split: str | None = None,
     device: str | None = None,
+    cpus: int | None = None,
     name: str | None = None,
     root: PathLike = "studies",
     progress: bool = True,
 ) -> Results:
     """Run or resume one run in this process, without Ray. It is kept as a study of one run."""
     seeds = None if seed is None else [seed]
-    spec = load_train(file, Options(preset, overrides, seeds=seeds, name=name, split=split))
+    spec = load_train(
+        file, Options(preset, overrides, seeds=seeds, name=name, split=split, cpus=cpus)
+    )
     benchmark = load_benchmark(spec.data, spec.split)
     (seed,) = spec.seeds
     if not spec.name:
@@ -140,7 +143,7 @@ def _choose_device(name: str | None) -> "torch.device":
     import torch
 
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    available = (["cuda"] if gpus else []) + gpus + ["cpu"]
+    available = ["cuda", *gpus, "cpu"] if torch.cuda.is_available() else ["cpu"]
     if name is not None and name.lower() not in available:
         raise InputError(f"--device: {name!r} is not here; choose from {', '.join(available)}")
     return torch.device((name or available[0]).lower())

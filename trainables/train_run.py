@@ -25,6 +25,12 @@ def train_run(
     return _summary(run)
 
 
+def can_use_gpu() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
 def has_fast_bfloat16() -> bool:
     import torch
 

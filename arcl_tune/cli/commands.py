@@ -86,6 +86,7 @@ def train(
     device: Annotated[
         str | None, typer.Option(metavar="cpu|cuda", help="Default: a GPU if there is one.")
     ] = None,
+    cpus: Annotated[int | None, typer.Option(metavar="N", help="Threads. Default: 1.")] = None,
     name: Name = None,
     root: Root = DEFAULT_ROOT,
     as_json: Annotated[bool, typer.Option("--json", help="Print the run's row.")] = False,
@@ -101,6 +102,7 @@ def train(
         seed=seed,
         split=split,
         device=device,
+        cpus=cpus,
         name=name,
         root=root,
     )

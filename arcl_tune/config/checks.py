@@ -9,8 +9,6 @@ from arcl_tune.config.resolve import layer
 from arcl_tune.config.rules import conflicts, missing_switch
 from arcl_tune.config.spec import StudySpec
 
-_ROBUSTNESS_YARDSTICKS = ("threat.eps", "threat.eval_step_size")
-
 
 def check_every_key_is_read(spec: StudySpec, given: Mapping[str, Node]) -> None:
     branches = [layer(spec.preset, spec.fixed | branch) for branch in spec.branches()]
@@ -31,9 +29,14 @@ def check_combinations(spec: StudySpec, given: Mapping[str, Node], root: Node) -
 
 def check_trials_are_comparable(spec: StudySpec, searched: Mapping[str, Node]) -> None:
     scores_robustness = any("/clean_" not in objective for objective in spec.objectives)
+    trains_with_attack = any("threat.train_steps" in values for values in spec.branch_settings())
     for key, node in searched.items():
         changes_data = key.startswith("data.") and key != "data.augment"
-        if changes_data or (scores_robustness and key in _ROBUSTNESS_YARDSTICKS):
+        changes_attack = key in ("threat.eps", "threat.eval_step_size")
+        if changes_attack and not scores_robustness:
+            if key != "threat.eps" or not trains_with_attack:
+                raise node.error("affects neither training nor the objective in this study")
+        elif changes_data or changes_attack:
             raise node.error(
                 "changes what the objective measures, so the trials could not be ranked; "
                 "run one study per value"

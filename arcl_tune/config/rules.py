@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from arcl_tune.config.keys import KEYS, variants
-from arcl_tune.config.settings import Settings
+from arcl_tune.config.settings import EVALUATION_STEPS, Settings
 
 COMPONENTS = ("aflc", "raer", "lider")
 USER_DATA = ("npz", "folder")
@@ -15,9 +15,10 @@ MEMORY_LEARNERS = [
     if getattr(model, "has_memory")  # noqa: B009
 ]
 
-# Whether another setting is read depends on these alone. Each depends only on earlier ones.
+# These choose a run's parts, and so the settings it reads. Each depends only on earlier ones.
 SWITCHES = (
     "data.name",
+    "backbone.name",
     "learner.name",
     "defense.name",
     *(f"{component}.enabled" for component in COMPONENTS),
@@ -62,6 +63,12 @@ def conflicts(settings: Settings) -> Iterator[tuple[tuple[str, ...], str]]:
             )
     if settings.aflc.enabled and data.tasks == 1:
         yield ("data.tasks", "aflc.enabled"), "aflc protects past tasks, and one task has no past"
+    if EVALUATION_STEPS * settings.threat.eval_step_size < settings.threat.eps:
+        yield (
+            ("threat.eval_step_size", "threat.eps"),
+            f"{EVALUATION_STEPS} steps of threat.eval_step_size cannot reach threat.eps, "
+            "so robust accuracy would be overstated",
+        )
     steps = settings.threat.train_steps
     if settings.raer.enabled and settings.raer.rho > steps + 1:
         yield (

@@ -1,6 +1,7 @@
 """Single values, read by the type that their key expects and never by YAML's guess."""
 
 import math
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -50,7 +51,7 @@ def to_choice(text: str, choices: Collection[str]) -> str:
 
 def to_existing_path(text: str) -> str:
     """An absolute path, since Ray's workers start in another directory."""
-    path = Path(text).expanduser().absolute()
+    path = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises on ~typo)
     if not path.exists():
         raise ValueError(f"{path} does not exist")
     return str(path)

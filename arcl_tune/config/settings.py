@@ -9,6 +9,8 @@ Split = Literal["val", "test"]
 Precision = Literal["float32", "bfloat16"]
 Augmentation = Literal["none", "crop", "crop_flip"]
 
+EVALUATION_STEPS = 20
+
 
 def _in_pixel_units(size: float) -> float:
     if size >= 1:

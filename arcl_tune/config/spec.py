@@ -17,7 +17,7 @@ SamplerName = Literal["tpe", "gp", "random", "nsga2"]
 class Sampler(Section):
     name: SamplerName = "gp"
     seed: int = 0
-    startup_trials: int = 4
+    startup_trials: int
 
 
 class Resources(Section):
@@ -73,7 +73,9 @@ class StudySpec(Section):
         return sum(sizes.values())
 
     def branch_settings(self) -> list[Values]:
-        return [self.resolve(branch) for branch in self.branches()]
+        """Each branch at both ends of the space, since a default may follow a searched value."""
+        highest = {key: dim.extremes[1] for key, dim in self.space.items() if key not in SWITCHES}
+        return [self.resolve(branch | end) for branch in self.branches() for end in ({}, highest)]
 
     @property
     def data(self) -> DataSettings:

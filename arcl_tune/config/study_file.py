@@ -13,6 +13,8 @@ from arcl_tune.config.keys import KEYS, Values, format_value
 from arcl_tune.config.metrics import metric_names
 from arcl_tune.config.nodes import Node, from_python
 from arcl_tune.config.presets import DEFAULT_PRESET, PRESETS
+from arcl_tune.config.resolve import layer
+from arcl_tune.config.rules import missing_switch
 from arcl_tune.config.settings import Split
 from arcl_tune.config.space import Dimension, read_dimension, refuse_repeats
 from arcl_tune.config.spec import Resources, Sampler, SamplerName, StudySpec
@@ -30,6 +32,7 @@ DEFAULT_TRIALS = 12
 DEFAULT_SEEDS = (0, 1)
 DEFAULT_CHECKPOINT_MINUTES = 3
 
+_LIST_THE_SEEDS = "list the seeds themselves, such as [0, 1, 2]"
 _to_seed = partial(scalars.to_int_between, low=0, high=2**32 - 1)
 _to_trial_count = partial(scalars.to_int_between, low=1, high=MAX_TRIALS)
 
@@ -44,6 +47,7 @@ class Options:
     seeds: Sequence[int] | str | None = None
     name: str | None = None
     split: str | None = None
+    cpus: int | None = None
 
 
 def load_search(source: StudySource, options: Options) -> StudySpec:
@@ -75,6 +79,10 @@ def _read_source(source: StudySource, options: Options) -> tuple[Node, dict[str,
     for key in ("preset", "trials", "seeds", "name", "split"):
         if (value := getattr(options, key)) is not None:
             fields[key] = from_python(value, f"--{key}")
+    if options.cpus is not None:
+        fields["resources"] = from_python({"cpus": options.cpus}, "--cpus")
+    if isinstance(options.seeds, int):
+        raise fields["seeds"].error(_LIST_THE_SEEDS)
     return root, fields
 
 
@@ -143,7 +151,7 @@ def _to_non_negative(text: str) -> float:
 def _read_seeds(node: Node) -> list[int]:
     if isinstance(node.content, str):
         if node.key and "," not in node.content:
-            raise node.error("list the seeds themselves, such as [0, 1, 2]")
+            raise node.error(_LIST_THE_SEEDS)
         node = replace(node, content=[Node(part, node.origin) for part in node.content.split(",")])
     seeds = [item.scalar(_to_seed) for item in node.items()]
     if len(seeds) > MAX_SEEDS:
@@ -206,8 +214,9 @@ def _read_start(node: Node, spec: StudySpec) -> list[Values]:
         nodes = item.dotted(KEYS)
         point = {key: _read_start_value(child, key, spec.space) for key, child in nodes.items()}
         for key in point:
-            if not any(spec.reads(key, branch | point) for branch in spec.branches()):
-                raise nodes[key].error("this starting point switches off what reads the setting")
+            for branch in spec.branches():
+                if need := missing_switch(key, layer(spec.preset, spec.fixed | branch | point)):
+                    raise nodes[key].error(f"might not be read; give this starting point {need}")
         if point in points:
             raise item.error("this starting point is listed twice")
         points.append(point)

@@ -33,6 +33,7 @@ class Batch:
 class DeviceImages:
     def __init__(self, source: ImageSet, device: torch.device, augmentation: Augmentation) -> None:
         self.host_labels = source.labels
+        self.pixels_per_image = source.images.shape[1] * source.images.shape[2]
         self._images = torch.tensor(source.images, device=device)
         self._labels = torch.tensor(source.labels, device=device)
         self._augmentation = augmentation

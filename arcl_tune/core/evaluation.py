@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from arcl_tune.config.settings import ThreatSettings
+from arcl_tune.config.settings import EVALUATION_STEPS, ThreatSettings
 from arcl_tune.core.attack import LogitsOf, Pgd, cross_entropy_ascent
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches
 
-EVALUATION_STEPS = 20
-_BATCH_SIZES = {"cpu": 128, "cuda": 512}
+# By pixels, not images: an attack on ResNet-18 holds about 2 KB of activations for each.
+_PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 512 * 32 * 32}
 
 
 class Diverged(ArithmeticError):
@@ -25,11 +25,12 @@ def evaluate(
     """One row of each accuracy matrix, in percent, keyed by SCENARIO/clean and SCENARIO/robust."""
     pgd = Pgd(threat.eps, threat.eval_step_size, EVALUATION_STEPS)
     seen = range(tasks[-1].stop)
+    batch_size = max(1, _PIXELS_PER_BATCH[generator.device.type] // images.pixels_per_image)
     matrix_rows: dict[str, list[float]] = {}
     for task in tasks:
         rows = images.rows_of(task)
         counts: dict[str, int] = {}
-        for part in in_batches(rows, _BATCH_SIZES[generator.device.type]):
+        for part in in_batches(rows, batch_size):
             batch = images.batch(part)
             noise = pgd.uniform_noise(batch.images, generator)
             for scenario, allowed in (("class_il", seen), ("task_il", task)):

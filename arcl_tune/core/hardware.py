@@ -22,6 +22,17 @@ def describe(device: torch.device) -> str:
 
 
 @contextmanager
+def cpu_threads(count: int) -> Iterator[None]:
+    """The thread count changes the order of sums, and so a run's result."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def true_float32() -> Iterator[None]:
     """Switch off TF32, which recent GPUs otherwise use for float32 convolutions."""
     backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]

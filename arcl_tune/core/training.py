@@ -134,7 +134,9 @@ class Training:
         return network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _build_lider(self) -> Lider:
-        parts = in_batches(self._train.rows_of(self._tasks[0].current), 64)
+        parts = in_batches(
+            self._train.rows_of(self._tasks[0].current), self.settings.train.batch_size
+        )
         batches = (self._train.batch(rows).images for rows in parts)
         with hardware.true_float32():
             targets = initial_targets(self.network, batches, self._streams.device("lider targets"))

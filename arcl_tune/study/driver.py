@@ -16,7 +16,6 @@ from arcl_tune.study.precision import settle_auto_precision
 from arcl_tune.study.schedule import Schedule
 
 TRAINABLE_MODULE = "trainables.train_run"
-RETRIES_AFTER_LOST_WORKER = 3
 
 
 class RecordSearcher(Searcher):
@@ -51,10 +50,15 @@ def drive(
     """Ray must be running."""
     trainables = importlib.import_module(TRAINABLE_MODULE)
     request, slots = place(folder.read_study().spec.resources, ray.cluster_resources())
-    probe = ray.remote(num_cpus=request["CPU"], num_gpus=request["GPU"], max_calls=1)(
-        trainables.has_fast_bfloat16
+    on_a_worker = ray.remote(num_cpus=request["CPU"], num_gpus=request["GPU"], max_calls=1)
+    if request["GPU"] and not ray.get(on_a_worker(trainables.can_use_gpu).remote()):
+        raise InputError(
+            "Ray sees a GPU that PyTorch cannot use. Install a PyTorch build that suits its "
+            "driver, or train on the CPU with 'resources: {gpus: 0}'."
+        )
+    settle_auto_precision(
+        folder, lambda: ray.get(on_a_worker(trainables.has_fast_bfloat16).remote())
     )
-    settle_auto_precision(folder, lambda: ray.get(probe.remote()))
     trainable = tune.with_parameters(
         trainables.train_run, study_path=folder.path, benchmark=benchmark, versions=versions
     )
@@ -69,7 +73,6 @@ def drive(
         ),
         run_config=tune.RunConfig(
             storage_path=str(storage),
-            failure_config=tune.FailureConfig(max_failures=RETRIES_AFTER_LOST_WORKER),
             verbose=0,
         ),
     ).fit()

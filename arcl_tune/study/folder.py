@@ -25,7 +25,7 @@ class StudyFolder:
         self._cache: dict[Path, tuple[tuple[int, ...], Any]] = {}
 
     def run_folder(self, trial: TrialRecord, seed: int) -> Path:
-        return self.path / "runs" / f"{trial.fingerprint}-seed{seed}"
+        return self.path / "runs" / trial.run_key(seed)
 
     def read_study(self) -> StudyRecord:
         if not self.study_file.is_file():

@@ -19,7 +19,8 @@ from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.folder import StudyFolder
 
-REFUSAL_FILE = "refusal.txt"
+CAUSE_FILE = "cause.txt"
+REFUSED = 2
 _LONGEST_TEMP_ROOT = 29  # bytes; Ray's socket paths start here and may hold 107
 _STOP_SECONDS = 15
 
@@ -44,11 +45,13 @@ def run_on_local_ray(folder: StudyFolder, benchmark: Benchmark, versions: dict[s
             pickle.dump((folder.path, benchmark, versions), child.stdin)
             child.stdin.flush()
         status = child.wait()
-        if (scratch / REFUSAL_FILE).exists():
-            raise InputError((scratch / REFUSAL_FILE).read_text())
+        cause_file = scratch / CAUSE_FILE
+        cause = cause_file.read_text() if cause_file.exists() else f"status {status}"
+        if status == REFUSED:
+            raise InputError(cause)
         if status != 0:
             raise StudyError(
-                f"Ray stopped unexpectedly (status {status}); see {folder.ray_log}. "
+                f"Ray stopped unexpectedly ({cause:.300}); see {folder.ray_log}. "
                 "Run the same command again to carry on."
             )
     finally:
@@ -60,11 +63,13 @@ def private_environment(home: Path) -> dict[str, str]:
     """Loopback only, token authentication, no usage report and no cloud-metadata probe."""
     # Every Ray head probes the cloud providers' metadata addresses unless this file is in HOME.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    # Ours first, because a user may well have a module named `trainables`.
+    import_paths = [str(Path(__file__).parents[2]), *sys.path]
     inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     return inherited | {
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
-        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in import_paths),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux
         "RAY_AUTH_MODE": "token",
         "RAY_USAGE_STATS_ENABLED": "0",

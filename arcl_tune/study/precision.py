@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from arcl_tune.config.keys import to_settings
-from arcl_tune.config.space import Choices
 from arcl_tune.study.folder import StudyFolder
 
 
@@ -12,11 +11,6 @@ def settle_auto_precision(folder: StudyFolder, has_fast_bfloat16: Callable[[], b
     study = folder.read_study()
     if study.auto_precision:
         return
-    spec = study.spec
-    branch = next(spec.branches())
-    searched = spec.space.get("backbone.name")
-    backbones = searched.choices if isinstance(searched, Choices) else []
-    points = [branch | {"backbone.name": name} for name in backbones] or [branch]
-    pays = any(to_settings(spec.resolve(point)).backbone.gains_from_bfloat16 for point in points)
+    pays = any(to_settings(values).backbone.gains_from_bfloat16 for values in study.branch_settings)
     precision = "bfloat16" if pays and has_fast_bfloat16() else "float32"
     folder.write_study(study.model_copy(update={"auto_precision": precision}))

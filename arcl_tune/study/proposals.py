@@ -33,7 +33,10 @@ def learns_from_results(spec: StudySpec, number: int) -> bool:
 
 
 def propose(spec: StudySpec, trials: Sequence[Trial], known: int) -> Values:
-    """An untried point. Only the first `known` trials' results are read; the rest count as busy."""
+    """An untried point. Only the first `known` trials' results are read; the rest count as busy.
+
+    So do failed trials, which keeps the sampler from going straight back to them.
+    """
     number = len(trials)
     generator = np.random.default_rng([spec.sampler.seed, number])
     tried = [trial.record.params for trial in trials]
@@ -47,8 +50,7 @@ def propose(spec: StudySpec, trials: Sequence[Trial], known: int) -> Values:
             sampler=_sampler(spec, informed, int(generator.integers(2**32)), len(scores)),
         )
         for index, params in enumerate(tried):
-            if index >= known or index in scores:
-                study.add_trial(_frozen_trial(spec, params, scores.get(index)))
+            study.add_trial(_frozen_trial(spec, params, scores.get(index)))
         given = spec.start[number] if number < len(spec.start) else {}
         for _ in range(_ATTEMPTS):
             if (params := _ask(spec, study, given)) not in tried:

@@ -15,7 +15,7 @@ import psutil
 from arcl_tune.errors import InputError
 from arcl_tune.study.files import locked
 from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.local_ray import REFUSAL_FILE
+from arcl_tune.study.local_ray import CAUSE_FILE, REFUSED
 
 _SPARE_OBJECT_STORE_BYTES = 256 * 2**20
 
@@ -33,6 +33,7 @@ def main() -> None:
     with locked(folder.ray_lock):
         status = 0
         try:
+            import joblib
             import ray
 
             from arcl_tune.study.driver import drive
@@ -40,15 +41,18 @@ def main() -> None:
             data_bytes = benchmark.train.images.nbytes + benchmark.scored.images.nbytes
             ray.init(
                 address="local",
+                num_cpus=joblib.cpu_count(),  # Ray's own count ignores a scheduler's CPU pinning
                 include_dashboard=False,
                 object_store_memory=2 * data_bytes + _SPARE_OBJECT_STORE_BYTES,
                 _temp_dir=os.environ["HOME"],
             )
             drive(folder, benchmark, versions, storage=scratch / "tune")
         except InputError as refusal:
-            (scratch / REFUSAL_FILE).write_text(str(refusal))
-        except BaseException:
+            (scratch / CAUSE_FILE).write_text(str(refusal))
+            status = REFUSED
+        except BaseException as error:
             traceback.print_exc()
+            (scratch / CAUSE_FILE).write_text(repr(error))
             status = 1
         _kill_descendants()
         os._exit(status)

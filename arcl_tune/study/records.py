@@ -45,6 +45,9 @@ class TrialRecord(Record):
     settings: Values
     fingerprint: str = Field(pattern=r"^[0-9a-f]*$")  # it becomes part of a path
 
+    def run_key(self, seed: int) -> str:
+        return f"{self.fingerprint}-seed{seed}"
+
 
 class TaskRecord(BaseModel):
     ended_at: datetime

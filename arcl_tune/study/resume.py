@@ -11,6 +11,7 @@ from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.errors import InputError
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import StudyRecord, now
+from arcl_tune.study.snapshot import Snapshot
 
 
 def refuse_changes(folder: StudyFolder, spec: StudySpec, data_digest: str | None = None) -> None:
@@ -18,7 +19,7 @@ def refuse_changes(folder: StudyFolder, spec: StudySpec, data_digest: str | None
     if not folder.read_trials():
         return
     stored = folder.read_study()
-    differences = list(_differences(stored, spec))
+    differences = list(_differences(folder.snapshot(), spec))
     if data_digest not in (None, stored.data_digest):
         differences.append(f"the data (digest): {stored.data_digest} -> {data_digest}")
     if differences:
@@ -42,19 +43,19 @@ def open_study(folder: StudyFolder, spec: StudySpec, benchmark: Benchmark) -> St
         data_digest=benchmark.digest,
         class_names=benchmark.class_names,
     )
-    if proposed:
+    if folder.study_file.exists():
         stored = folder.read_study()
         study.id, study.created_at = stored.id, stored.created_at
-        study.auto_precision = stored.auto_precision
+        study.auto_precision = stored.auto_precision if proposed else None
     folder.write_study(study)
     return study
 
 
-def _differences(stored: StudyRecord, spec: StudySpec) -> Iterator[str]:
-    old = stored.spec
+def _differences(snapshot: Snapshot, spec: StudySpec) -> Iterator[str]:
+    stored, old = snapshot.study, snapshot.study.spec
     yield from _changed(_design(old), _design(spec))
-    if set(old.seeds) - set(spec.seeds):
-        yield f"seeds: {old.seeds} -> {spec.seeds} (seeds can be added, not removed)"
+    if any(run.is_settled and run.seed not in spec.seeds for _, run in snapshot.runs):
+        yield f"seeds: {old.seeds} -> {spec.seeds} (a seed that has results cannot be removed)"
     searched = old.space.keys() | spec.space.keys()
     lines: list[str] = []
     for before, after in zip(stored.branch_settings, spec.branch_settings(), strict=False):

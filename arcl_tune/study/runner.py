@@ -47,10 +47,12 @@ class Runner:
         if run.is_settled:
             return run
         try:
-            self._begin({"device": hardware.describe(device), **versions})
-            training = Training(to_settings(run.settings), benchmark, run.seed, device)
-            self._restore(training)
-            self._train(training, on_task_end)
+            threads = max(1, int(self._study.spec.resources.cpus))
+            self._begin({"device": hardware.describe(device), "threads": str(threads), **versions})
+            with hardware.cpu_threads(threads):
+                training = Training(to_settings(run.settings), benchmark, run.seed, device)
+                self._restore(training)
+                self._train(training, on_task_end)
             state = training.state_dict()
             self._save("final.pt", {key: state[key] for key in state if key != "optimiser"})
             run.metrics = summarise(run.matrices, run.split)
@@ -71,7 +73,6 @@ class Runner:
         run.started_at = run.started_at or now()
         if run.settings["train.precision"] == "auto":
             run.settings["train.precision"] = self._study.auto_precision
-        environment["threads"] = str(torch.get_num_threads())
         if run.environments[-1:] != [environment]:
             run.environments.append(environment)
 

@@ -1,12 +1,14 @@
 """Which run to start next: unfinished ones first, then new trials up to the budget."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.proposals import learns_from_results, propose
 
-FAILURES_TO_GIVE_UP = 4
+RETRIES_AFTER_LOST_WORKER = 3
+FAILED_TRIALS_TO_GIVE_UP = 3
+LEAST_SHARE_KNOWN = 2 / 3  # or a machine that fits every trial at once would search at random
 
 
 class Schedule:
@@ -19,21 +21,27 @@ class Schedule:
             (t.number, run.seed) for t, run in snapshot.runs if not run.is_settled
         )
         self._running: set[tuple[int, int]] = set()
-        self._failures = 0
-        self._something_works = any(run.is_settled for _, run in snapshot.runs)
-        # A proposal never reads the results of this many trials before it, which keep the other
+        self._lost_workers: Counter[tuple[int, int]] = Counter()
+        self._failed_in_a_row: set[int] = set()
+        # In a study that works, a trial that fails again must not stop every later launch.
+        works = any(run.is_settled for _, run in snapshot.runs)
+        self._first_counted = len(self._trials) if works else 0
+        # A proposal ignores the results of up to this many trials before it, which keep the other
         # slots busy, and waits for all the earlier ones. So timing cannot change what is proposed.
         self._overlap = math.ceil((slots - 1) / len(self._study.spec.seeds))
 
     @property
     def is_exhausted(self) -> bool:
-        if self._failures >= FAILURES_TO_GIVE_UP and not self._something_works:
-            return True
-        return not self._waiting and len(self._trials) >= self._study.trial_count
+        return not (self._waiting or self._running or self._wants_more_trials)
+
+    @property
+    def _wants_more_trials(self) -> bool:
+        gives_up = len(self._failed_in_a_row) >= FAILED_TRIALS_TO_GIVE_UP
+        return len(self._trials) < self._study.trial_count and not gives_up
 
     def start_next(self) -> tuple[int, int] | None:
-        """A trial's number and a seed; None while the next proposal waits for a result."""
-        if not self._waiting:
+        """A trial's number and a seed; None while nothing can start before another run ends."""
+        if not self._waiting and self._wants_more_trials:
             self._propose()
         if not self._waiting:
             return None
@@ -46,14 +54,23 @@ class Schedule:
         trial = self._trials[number]
         run = self._folder.read_run(self._study, trial, seed).model_copy()
         if run.status == "unfinished":
+            # Tune's own max_failures does not cover a worker that dies as it takes on a run.
+            self._lost_workers[number, seed] += 1
+            if self._lost_workers[number, seed] <= RETRIES_AFTER_LOST_WORKER:
+                self._waiting.appendleft((number, seed))
+                return
             run.end("failed", "the worker process kept dying, perhaps out of memory; see ray.log")
             self._folder.write_run(trial, run)
-        self._failures += not run.is_settled
-        self._something_works |= run.is_settled
+        if run.is_settled:
+            self._failed_in_a_row.clear()
+        elif number >= self._first_counted:
+            self._failed_in_a_row.add(number)
 
     def _propose(self) -> None:
         spec, number = self._study.spec, len(self._trials)
-        known = max(0, number - self._overlap) if learns_from_results(spec, number) else 0
+        known = 0
+        if learns_from_results(spec, number):
+            known = max(number - self._overlap, math.ceil(number * LEAST_SHARE_KNOWN))
         if any(busy < known for busy, _ in self._running):
             return
         params = propose(spec, self._folder.snapshot().trials, known)

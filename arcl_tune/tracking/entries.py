@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from dataclasses import dataclass, field
 from datetime import datetime
 from statistics import fmean
@@ -10,7 +9,6 @@ from typing import Any
 
 from arcl_tune.analysis.rows import buffer_tallies
 from arcl_tune.config.keys import Values, format_point, format_value
-from arcl_tune.config.metrics import metric_names
 from arcl_tune.study.records import RunRecord, Status, StudyRecord
 from arcl_tune.study.snapshot import Trial
 
@@ -27,7 +25,8 @@ class Entry:
     ended_at: int | None
     params: dict[str, str]
     tags: dict[str, str]
-    metrics: list[Point]
+    metrics: list[Point] = field(default_factory=list)
+    means: dict[str, float] | None = None  # a trial's; they change when a seed is added
     artifacts: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -49,7 +48,7 @@ def run_entry(study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool) -
         "buffer.json": {"classes": study.class_names, **buffer_tallies(run)},
     }
     return Entry(
-        key=f"{trial.record.fingerprint}-seed{run.seed}",
+        key=trial.record.run_key(run.seed),
         name=f"trial {number}, seed {run.seed}",
         state=_state(run.status, is_live),
         started_at=_milliseconds(run.started_at),
@@ -83,17 +82,8 @@ def trial_entry(study: StudyRecord, trial: Trial, is_live: bool) -> Entry:
             "seeds": ",".join(str(run.seed) for run in trial.runs),
             "status": trial.status,
         },
-        # The step is the number of seeds, so a mean over more seeds supersedes the earlier one.
-        metrics=[(name, value, ended_at or 0, len(trial.runs)) for name, value in values.items()],
+        means=values,
     )
-
-
-def withdrawn(study: StudyRecord, entry: Entry, shown: set[str]) -> list[Point]:
-    """NaN in place of a mean that an added seed has spoilt; MLflow cannot delete a metric."""
-    if entry.ended_at is None or entry.tags["kind"] != "trial" or entry.metrics:
-        return []
-    names = [f"{name}{end}" for name in metric_names(study.spec.split) for end in ("", "_std")]
-    return [(n, math.nan, entry.ended_at, len(study.spec.seeds)) for n in names if n in shown]
 
 
 def table_view(study: StudyRecord) -> str:

@@ -1,12 +1,14 @@
 """Bring a study's MLflow experiment level with its records. Safe to repeat or to cut short."""
 
+import math
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import StudyRecord
-from arcl_tune.tracking.entries import Entry, run_entry, table_view, trial_entry, withdrawn
+from arcl_tune.tracking.entries import Entry, Point, run_entry, table_view, trial_entry
 from arcl_tune.tracking.store import Store
 
 if TYPE_CHECKING:
@@ -41,10 +43,9 @@ class Mirror:
             raise
 
     def find_experiment(self) -> str | None:
-        study_id = self._folder.read_study().id
         with self._store.writing() as client:
-            found = client.search_experiments(filter_string=f"tags.`{STUDY_TAG}` = '{study_id}'")
-        return found[0].experiment_id if found else None
+            found = client.get_experiment_by_name(self._name(client, self._folder.read_study()))
+        return found.experiment_id if found else None
 
     def _sync(self, client: "MlflowClient", is_live: bool) -> str:
         snapshot = self._folder.snapshot()
@@ -54,35 +55,34 @@ class Mirror:
             self._mirrored = _existing_runs(client, self._experiment_id)
         for trial in snapshot.trials:
             if started := [run for run in trial.runs if run.started_at]:
-                parent = self._write(client, study, trial_entry(study, trial, is_live))
+                parent = self._write(client, trial_entry(study, trial, is_live))
                 for run in started:
-                    self._write(client, study, run_entry(study, trial, run, is_live), parent)
+                    self._write(client, run_entry(study, trial, run, is_live), parent)
         return self._experiment_id
 
+    def _name(self, client: "MlflowClient", study: StudyRecord) -> str:
+        """The folder's name, unless another study has it in a store that others may share."""
+        name = self._folder.path.name
+        holder = client.get_experiment_by_name(name) if self._store.users_uri else None
+        is_taken = holder and holder.tags.get(STUDY_TAG) != study.id
+        return f"{name} ({study.id[:8]})" if is_taken else name
+
     def _open_experiment(self, client: "MlflowClient", study: StudyRecord) -> str:
-        location = self._store.artifact_location(study.id)
-        # Another study may hold the name: one deleted from disk, or a colleague's on a server.
-        for name in (study.spec.name, f"{study.spec.name} ({study.id[:8]})"):
-            found = client.get_experiment_by_name(name)
-            if found is None:
-                break
-            if found.tags.get(STUDY_TAG) != study.id:
-                continue
+        name, location = self._name(client, study), self._store.artifact_location(study.id)
+        if found := client.get_experiment_by_name(name):
             if found.lifecycle_stage == "deleted":
                 client.restore_experiment(found.experiment_id)
             if self._store.users_uri or found.artifact_location == location:
                 return found.experiment_id
-            # The root has moved, and MLflow would go on using the old artifact paths.
-            client.rename_experiment(found.experiment_id, f"{name} (moved, {found.experiment_id})")
-            client.delete_experiment(found.experiment_id)
-            break
+            # It mirrors a folder that was since replaced or moved; artifact paths cannot follow.
+            client.rename_experiment(
+                found.experiment_id, f"{name} (earlier, {found.experiment_id})"
+            )
         tags = {STUDY_TAG: study.id, "mlflow.experimentKind": "custom_model_development"}
         tags[f"mlflow.sharedViewState.{VIEW}"] = table_view(study)
         return client.create_experiment(name, location, tags)
 
-    def _write(
-        self, client: "MlflowClient", study: StudyRecord, entry: Entry, parent: str | None = None
-    ) -> str:
+    def _write(self, client: "MlflowClient", entry: Entry, parent: str | None = None) -> str:
         from mlflow.entities import Metric, Param, RunTag
 
         if entry.key not in self._mirrored:
@@ -96,8 +96,8 @@ class Mirror:
         if mirrored.is_deleted or mirrored.revision == revision:
             return run_id
         points = entry.metrics
-        if entry.state == "FAILED":
-            points = points + withdrawn(study, entry, set(client.get_run(run_id).data.metrics))
+        if entry.means is not None:
+            points = _corrections(client.get_run(run_id).data.metrics, entry.means)
         client.log_batch(
             run_id,
             metrics=[Metric(*point) for point in points],
@@ -114,6 +114,13 @@ class Mirror:
         client.set_tag(run_id, REVISION_TAG, revision, synchronous=True)
         mirrored.revision = revision
         return run_id
+
+
+def _corrections(shown: dict[str, float], means: dict[str, float]) -> list[Point]:
+    """MLflow cannot delete a metric, so NaN replaces a mean that no longer covers every seed."""
+    stale = {name: math.nan for name, value in shown.items() if not math.isnan(value)}
+    moment = time.time_ns() // 10**6
+    return [(name, v, moment, 0) for name, v in (stale | means).items() if shown.get(name) != v]
 
 
 def _existing_runs(client: "MlflowClient", experiment_id: str) -> dict[str, _Mirrored]:

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -16,8 +17,13 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 PRIVATE_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
-# By default one call to a dead server blocks for four minutes.
-_IMPATIENT_MLFLOW = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
+_CLIENT_DEFAULTS = {
+    # By default one call to a dead server blocks for four minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    # A pooled connection would go on writing to a store that was deleted between two searches.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
+}
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator["MlflowClient"]:
         """A client, held as the embedded store's only writer."""
-        for name, value in (PRIVATE_MLFLOW | _IMPATIENT_MLFLOW).items():
+        for name, value in (PRIVATE_MLFLOW | _CLIENT_DEFAULTS).items():
             os.environ.setdefault(name, value)
         from mlflow import MlflowClient
 
@@ -61,13 +67,12 @@ class Store:
 
     def _create_database(self) -> None:
         """Under another name, because MLflow cannot open a store whose creation was cut short."""
-        from mlflow.store.db.utils import _initialize_tables
-        from sqlalchemy import NullPool, create_engine
+        from mlflow import MlflowClient
 
-        partial = self.root / ".mlflow.db.partial"
-        for leftover in self.root.glob(f"{partial.name}*"):
+        for leftover in self.root.glob(".mlflow-partial-*"):
             leftover.unlink()
-        _initialize_tables(create_engine(_sqlite_uri(partial), poolclass=NullPool))
+        partial = self.root / f".mlflow-partial-{uuid.uuid4().hex}"
+        MlflowClient(_sqlite_uri(partial)).search_experiments()
         partial.replace(self.database)
 
 

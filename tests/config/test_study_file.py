@@ -145,6 +145,28 @@ def test_rho_is_checked_at_the_top_of_its_range():
         load_search(study, Options())
 
 
+@pytest.mark.parametrize(
+    ("study", "message"),
+    [
+        (
+            {"fixed": {"defense.name": "none"}, "space": {"threat.eps": [0.1, 0.2]}},
+            "affects neither training nor the objective",
+        ),
+        ({"fixed": {"threat.eval_step_size": 0}, "space": {"train.lr": [1]}}, "overstated"),
+        (
+            {
+                "space": {"defense.name": ["at", "trades"], "defense.beta": [1, 6]},
+                "start": [{"defense.beta": 6}],
+            },
+            "give this starting point defense.name: trades",
+        ),
+    ],
+)
+def test_a_study_that_would_mislead_is_refused(study, message):
+    with pytest.raises(InputError, match=message):
+        load_search(study, Options())
+
+
 def test_later_layers_win():
     def rate(study=None, **overrides):
         options = Options(preset="cifar100", overrides=overrides)

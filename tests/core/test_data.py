@@ -89,6 +89,7 @@ def test_arrays_as_people_save_them(arrays):
     ("arrays", "cause"),
     [
         ({"x": (PIXELS / 255 - 0.5) / 0.25}, "not normalised"),
+        ({"x": PIXELS // 16}, "from 0 to 15"),
         ({"x": PIXELS.astype(float)}, "from 0 to 255"),
         ({"x": np.full((40, 8, 8), np.nan)}, "nan"),
         ({"x": PIXELS.reshape(40, -1)}, "has shape"),
@@ -132,6 +133,9 @@ def test_a_folder_with_mixed_sizes_or_a_broken_image():
     with pytest.raises(InputError, match=r"odd\.jpg is 50 × 20.*data\.image_size"):
         read("folder", root)
     assert read("folder", root, image_size=16).test.images.shape == (41, 16, 16, 3)
+    Image.new("RGBA", (32, 32)).save(root / "test/7/odd.jpg", "PNG")
+    with pytest.raises(InputError, match="transparent pixels"):
+        read("folder", root)
     (root / "test/7/odd.jpg").write_text("broken")
     with pytest.raises(InputError, match=r"cannot read .*odd\.jpg"):
         read("folder", root)

@@ -1,6 +1,8 @@
 import math
 import shutil
 import socket
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -33,13 +35,28 @@ def test_curves_arrive_by_task_and_scores_only_at_the_end(tmp_path):
     assert child.data.metrics[CURVE] == run.metrics["val/class_il/clean_faa"]
     assert parent.data.metrics[OBJECTIVE] == run.metrics[OBJECTIVE]
 
-    # An added seed that diverges takes the trial's mean away.
-    Bench(tmp_path)
-    diverged = run.model_copy(update={"seed": 1, "metrics": {}})
-    diverged.end("diverged", "not finite")
-    bench.folder.write_run(bench.folder.read_trial(0), diverged)
-    _, (parent,), children = sync(tmp_path)
-    assert len(children) == 2 and math.isnan(parent.data.metrics[OBJECTIVE])
+    extended = Bench(tmp_path)
+    assert math.isnan(sync(tmp_path)[1][0].data.metrics[OBJECTIVE])
+    mean = (run.metrics[OBJECTIVE] + extended.run(seed=1).metrics[OBJECTIVE]) / 2
+    assert sync(tmp_path)[1][0].data.metrics[OBJECTIVE] == pytest.approx(mean)
+
+
+def test_a_launch_that_proposed_nothing_leaves_no_second_experiment(tmp_path):
+    Bench(tmp_path, points=[])
+    sync(tmp_path)
+    Bench(tmp_path).run()
+    client, _, children = sync(tmp_path)
+    assert len(children) == 1
+    assert {experiment.name for experiment in client.search_experiments()} == {"Default", "small"}
+
+
+def test_a_shared_store_keeps_two_studies_of_one_name_apart(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared.db")
+    for root in (tmp_path / "mine", tmp_path / "theirs"):
+        Bench(root).run()
+        client, _, _ = sync(root)
+    names = [e.name for e in client.search_experiments() if e.name.startswith("small")]
+    assert [len(mlflow_runs(root, name)[2]) for name in names] == [1, 1]
 
 
 def test_the_mirror_survives_what_users_do_to_it(tmp_path):
@@ -58,12 +75,12 @@ def test_the_mirror_survives_what_users_do_to_it(tmp_path):
     assert len(children) == 2 and not root.exists()
     assert len(client.list_artifacts(children[0].info.run_id)) == 2
 
-    shutil.rmtree(moved / "small")
-    Bench(moved).run()
-    sync(moved)
-    names = [experiment.name for experiment in client.search_experiments()]
-    assert len(mlflow_runs(moved, "small")[2]) == 2
-    assert [len(mlflow_runs(moved, n)[2]) for n in names if n.startswith("small (")] == [1]
+    for deleted in (moved / "small", moved):
+        shutil.rmtree(deleted)
+        Bench(moved).run()
+        assert len(sync(moved)[2]) == 1
+    with closing(sqlite3.connect(moved / "mlflow.db")) as on_disk:
+        assert on_disk.execute("select count(*) from runs").fetchone() == (2,)
 
 
 def test_a_dead_server_costs_no_run_and_leaks_no_password(tmp_path, monkeypatch, caplog):

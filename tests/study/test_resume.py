@@ -7,8 +7,10 @@ import pytest
 import torch
 
 import arcl_tune
+from arcl_tune.core import hardware
 from arcl_tune.core.training import Training
 from arcl_tune.errors import InputError
+from arcl_tune.study.precision import settle_auto_precision
 from tests.study.helpers import STUDY, Bench
 
 
@@ -82,7 +84,6 @@ def test_a_failed_run_shows_its_cause_and_is_retried(tmp_path):
         ({"space": {"aflc.alpha": [3.5]}}, "space.aflc.alpha: {low: 0.0, high: 7.0} -> [3.5]"),
         ({"objective": "val/task_il/clean_faa"}, "objective: val/class_il/balanced_faa -> val/t"),
         ({"sampler": {"seed": 1}}, "sampler.seed: 0 -> 1"),
-        ({"seeds": [0, 2]}, "seeds: [0, 1] -> [0, 2]"),
     ],
 )
 def test_another_experiment_is_refused_and_nothing_is_touched(tmp_path, change, difference):
@@ -91,6 +92,27 @@ def test_another_experiment_is_refused_and_nothing_is_touched(tmp_path, change, 
     with pytest.raises(InputError) as refusal:
         arcl_tune.search(STUDY | change, root=tmp_path)
     assert difference in str(refusal.value) and contents(tmp_path) == before
+
+
+def test_only_a_seed_without_results_can_be_removed(tmp_path):
+    Bench(tmp_path).run(seed=0)
+    with pytest.raises(InputError, match=r"seeds: \[0, 1\] -> \[1\]"):
+        Bench(tmp_path, STUDY | {"seeds": [1]})
+    assert Bench(tmp_path, STUDY | {"seeds": [0]}).folder.snapshot().trials[0].means
+
+
+def test_fixing_a_default_that_followed_a_searched_value_is_a_change(tmp_path):
+    study = {"space": {"threat.eps": [0.1, 0.2]}, "objective": "val/class_il/clean_faa"}
+    Bench(tmp_path, study, points=[{"threat.eps": 0.2}])
+    with pytest.raises(InputError, match=r"train_step_size: 0\.05 -> 0\.025"):
+        Bench(tmp_path, study | {"fixed": {"threat.train_step_size": 0.025}}, points=[])
+
+
+def test_the_callers_thread_count_does_not_reach_a_run(tmp_path):
+    with hardware.cpu_threads(2):
+        threaded = Bench(tmp_path / "two").run()
+        assert torch.get_num_threads() == 2
+    assert [t.loss for t in threaded.tasks] == [t.loss for t in Bench(tmp_path).run().tasks]
 
 
 def test_budgets_resources_and_spelt_out_defaults_may_change(tmp_path):
@@ -116,8 +138,6 @@ def test_data_may_move_but_not_change(tmp_path):
 
 
 def test_auto_precision_is_settled_once_and_only_where_it_pays(tmp_path):
-    from arcl_tune.study.precision import settle_auto_precision
-
     assert Bench(tmp_path / "small").folder.read_study().auto_precision == "float32"
     resnet = STUDY | {"fixed": STUDY["fixed"] | {"backbone.name": "resnet18"}}
     folder = Bench(tmp_path, resnet).folder

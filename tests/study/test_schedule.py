@@ -15,23 +15,42 @@ def test_unfinished_runs_come_before_new_trials(tmp_path):
 
 
 def test_an_informed_proposal_waits_for_the_results_it_reads(tmp_path):
-    bench = Bench(tmp_path, STUDY | {"seeds": [0]}, points=[])
+    bench = Bench(tmp_path, STUDY | {"seeds": [0], "sampler": "tpe"}, points=[])
+    schedule = Schedule(bench.folder, slots=64)
+    assert [schedule.start_next() for _ in range(5)] == [(0, 0), (1, 0), (2, 0), (3, 0), None]
+    for number in (3, 2, 1, 0):
+        assert schedule.start_next() is None and not schedule.is_exhausted
+        bench.run(trial=number)
+        schedule.end(number, 0)
+    assert schedule.start_next() == (4, 0)
+
+
+def test_random_trials_fill_the_machine(tmp_path):
+    schedule = Schedule(Bench(tmp_path, STUDY | {"sampler": "random"}).folder, slots=64)
+    assert all(schedule.start_next() for _ in range(10)) and not schedule.start_next()
+
+
+def test_a_run_whose_worker_was_lost_is_handed_out_again(tmp_path):
+    bench = Bench(tmp_path, STUDY | {"trials": 1, "seeds": [0]})
     schedule = Schedule(bench.folder, slots=2)
-    assert [schedule.start_next() for _ in range(2)] == [(0, 0), (1, 0)]
-    bench.run(trial=1)
-    schedule.end(1, 0)
-    assert schedule.start_next() is None and not schedule.is_exhausted
-    bench.run(trial=0)
-    schedule.end(0, 0)
-    assert schedule.start_next() == (2, 0)
+    for _ in range(4):
+        assert schedule.start_next() == (0, 0) and not schedule.is_exhausted
+        schedule.end(0, 0)
+    assert schedule.is_exhausted and "kept dying" in bench.folder.snapshot().runs[0][1].error
 
 
-def test_a_study_in_which_every_run_fails_stops_early(tmp_path):
+def test_failures_stop_a_launch_before_they_spend_the_budget(tmp_path):
     bench = Bench(tmp_path, STUDY | {"trials": 100})
-    schedule = Schedule(bench.folder, slots=1)
-    while not schedule.is_exhausted:
-        schedule.end(*schedule.start_next())
-    assert [run.status for _, run in bench.folder.snapshot().runs] == ["failed"] * 4
+
+    def trials_after_a_failing_launch():
+        schedule = Schedule(bench.folder, slots=1)
+        while not schedule.is_exhausted:
+            schedule.end(*schedule.start_next())
+        return [trial.status for trial in bench.folder.snapshot().trials]
+
+    assert trials_after_a_failing_launch() == trials_after_a_failing_launch() == ["failed"] * 3
+    bench.run()
+    assert trials_after_a_failing_launch() == ["failed"] * 6
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,13 @@ import os
 import shlex
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 from pytest import approx
 
 import arcl_tune
@@ -21,7 +21,6 @@ from tests.study.helpers import (
     COMMAND,
     OBJECTIVE,
     SMALL,
-    STUDY,
     cli,
     mlflow_runs,
     wait_for,
@@ -189,12 +188,10 @@ def test_a_diverged_run_is_recorded_and_the_study_goes_on(capsys):
     assert by_size.index("buffer.size=10 ") < by_size.index("buffer.size=100")
 
 
-def test_a_request_that_cannot_be_met_is_refused(tmp_path):
-    file = write_study_file(tmp_path / "big.yaml", STUDY | {"resources": {"cpus": 9999}})
-    process = subprocess.run(
-        [*COMMAND, "search", file],
-        capture_output=True,
-        text=True,
-        env=os.environ | {"TMPDIR": str(tmp_path)},  # too long for Ray's sockets
-    )
-    assert process.returncode == 2 and "asks for 9999 CPU" in process.stderr
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a usable GPU")
+def test_a_gpu_that_torch_cannot_use_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # too long for Ray's sockets
+    Path("trainables.py").write_text("raise ImportError('the user has a module of this name')")
+    process = cli("search", write_study_file(tmp_path / "small.yaml"))
+    assert process.returncode == 2 and "resources: {gpus: 0}" in process.stderr

@@ -69,6 +69,8 @@ def _decode(path: Path, image_size: int | None) -> np.ndarray:
         with Image.open(path) as file:
             if file.mode.startswith(("I", "F")):
                 raise ValueError("it has more than 8 bits per channel")
+            if file.has_transparency_data and np.asarray(file.convert("RGBA"))[..., 3].min() < 255:
+                raise ValueError("it has transparent pixels; flatten it onto a background")
             image = ImageOps.exif_transpose(file).convert("RGB")
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read {path}: {error}") from None

@@ -77,7 +77,7 @@ def _to_uint8(name: str, images: np.ndarray) -> np.ndarray:
         raise ValueError(f"{name} holds {images.dtype}, not numbers")
     low, high = images.min(), images.max()
     is_integer = images.dtype.kind in "ui"
-    if not (low >= 0 and (1 < high <= 255 if is_integer else high <= 1)):
+    if not (low >= 0 and (16 < high <= 255 if is_integer else high <= 1)):
         raise ValueError(
             f"{name} holds {images.dtype} from {low:.4g} to {high:.4g}; expected integers that "
             "span 0 to 255 or floats in [0, 1], not normalised, since threat.eps is in pixel units"
