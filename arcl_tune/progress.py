@@ -36,6 +36,7 @@ class _Reporter:
             (trial.number, run.seed): run.finished_at for trial, run in snapshot.runs
         }
         self._training_since: tuple[float, float] | None = None
+        self._estimated_at = self._expected_end = 0.0
         self._printed_at = time.monotonic()
         self._task = bar.add_task("starting", total=snapshot.planned_runs)
         self._print(_opening(snapshot, folder.path))
@@ -63,8 +64,11 @@ class _Reporter:
         since, done_before = self._training_since
         if done <= done_before:
             return "ETA after the first epoch"
-        pace = (time.monotonic() - since) / (done - done_before)
-        return f"ETA {format_duration(pace * (snapshot.planned_runs - done))}"
+        if done != self._estimated_at:  # between two epochs' ends it only counts down
+            pace = (time.monotonic() - since) / (done - done_before)
+            self._estimated_at = done
+            self._expected_end = time.monotonic() + pace * (snapshot.planned_runs - done)
+        return f"ETA {format_duration(max(0, self._expected_end - time.monotonic()))}"
 
     def _print(self, line: str) -> None:
         self._bar.console.print(line, markup=False, emoji=False, highlight=False, soft_wrap=True)
