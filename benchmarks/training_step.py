@@ -4,7 +4,7 @@ Both take 32 stream and 32 replayed CIFAR-sized images through augmentation, PGD
 step on ResNet-18. Steps alternate, so that a busy machine slows both alike. Needs only the core's
 dependencies:
 
-    python -m benchmarks.training_step [--steps 7] [--threads 1] [--device cpu]
+    python -m benchmarks.training_step [--steps 15] [--threads 1] [--device cpu]
 """
 
 import argparse
@@ -88,7 +88,7 @@ def seconds(step: Callable[[], object], device: torch.device) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=7)
+    parser.add_argument("--steps", type=int, default=15)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", type=torch.device, default="cpu")
     options = parser.parse_args()

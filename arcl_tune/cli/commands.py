@@ -142,7 +142,7 @@ def ui(
         int | None, typer.Option(metavar="N", min=1, max=65535, help="Default: from 5000 up.")
     ] = None,
 ) -> None:
-    """Bring MLflow level with the studies, and serve its interface on this machine."""
+    """Serve MLflow's interface on this machine. Missing runs are mirrored first."""
     from arcl_tune.tracking.ui import open_interface
 
     open_interface(study, root, port, announce=lambda line: print(line, flush=True))
@@ -150,7 +150,7 @@ def ui(
 
 @app.command()
 def init(directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
-    """Copy the shipped study files to DIR/search_spaces, keeping any that are there."""
+    """Copy the shipped study files to DIR/search_spaces. None is overwritten."""
     for path, is_new in arcl_tune.init(directory).items():
         print(f"{'wrote' if is_new else 'kept '} {path}")
 

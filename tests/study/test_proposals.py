@@ -55,6 +55,13 @@ def test_twelve_trials_close_in_on_a_planted_optimum(sampler, objective):
     assert late_distance(sampler) < 0.75 * late_distance("random")
 
 
+def test_a_best_value_on_the_edge_keeps_the_search_near_it():
+    points = search({"space": RATE}, 12, lambda params: (100 * params["train.lr"], 0))
+    late = [point["train.lr"] for point in points[6:]]
+    assert min(late) > 0.7 and len(set(late)) == 6
+    assert all(rate == float(f"{rate:.4g}") for rate in late)
+
+
 def test_a_diverging_region_is_avoided():
     def cliff(params):
         return "diverged" if params["train.lr"] > 0.4 else (50 + params["train.lr"], 0)
