@@ -6,6 +6,8 @@ import torch
 # Ray is only ever started by the product, which guards it. MLflow is also imported directly.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# Two runs at a time on any machine, so that a search lasts long enough to be interrupted.
+os.environ["LOKY_MAX_CPU_COUNT"] = "2"
 torch.set_num_threads(1)
 
 
