@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 from rich.console import Console
@@ -23,18 +23,12 @@ def format_duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
-def runs_done(snapshot: Snapshot) -> float:
-    return sum(1 if run.is_settled else run.progress for _, run in snapshot.runs)
-
-
 class _Reporter:
     def __init__(self, folder: StudyFolder, bar: Progress) -> None:
         self._folder, self._bar = folder, bar
         snapshot = folder.snapshot()
-        self._runs_at_launch = [run for _, run in snapshot.runs]
-        self._ended: dict[tuple[int, int], datetime | None] = {
-            (trial.number, run.seed): run.finished_at for trial, run in snapshot.runs
-        }
+        self._at_launch = {trial.run_key(run.seed): run for trial, run in snapshot.runs}
+        self._ended = {key: run.finished_at for key, run in self._at_launch.items()}
         self._training_since: tuple[float, float] | None = None
         self._estimated_at = self._expected_end = 0.0
         self._printed_at = time.monotonic()
@@ -43,14 +37,15 @@ class _Reporter:
 
     def update(self) -> None:
         snapshot = self._folder.snapshot()
-        done = runs_done(snapshot)
-        settled = sum(run.is_settled for _, run in snapshot.runs)
-        summary = f"{settled}/{snapshot.planned_runs} runs, {self._estimate(snapshot, done)}"
+        done = snapshot.runs_done
+        estimate = self._estimate(snapshot, done)
+        summary = f"{snapshot.settled_runs}/{snapshot.planned_runs} runs, {estimate}"
         self._bar.update(self._task, completed=done, description=summary)
         suffix = "" if self._bar.console.is_terminal else f"  [{summary}]"
         for trial, run in snapshot.runs:
-            if run.finished_at and self._ended.get((trial.number, run.seed)) != run.finished_at:
-                self._ended[trial.number, run.seed] = run.finished_at
+            key = trial.run_key(run.seed)
+            if run.finished_at and self._ended.get(key) != run.finished_at:
+                self._ended[key] = run.finished_at
                 self._print(_outcome(trial, run, snapshot.study.spec.objectives) + suffix)
         if suffix and time.monotonic() - self._printed_at > QUIET_LOG_SECONDS:
             self._print(f"{done / snapshot.planned_runs:.0%} done{suffix}")
@@ -58,7 +53,10 @@ class _Reporter:
     def _estimate(self, snapshot: Snapshot, done: float) -> str:
         """The clock starts with the first run, so Ray's start-up does not count as slowness."""
         if self._training_since is None:
-            if [r for _, r in snapshot.runs if r.started_at and r not in self._runs_at_launch]:
+            if any(
+                run.started_at and run != self._at_launch.get(trial.run_key(run.seed))
+                for trial, run in snapshot.runs
+            ):
                 self._training_since = (time.monotonic(), done)
             return "starting"
         since, done_before = self._training_since
@@ -79,7 +77,7 @@ def _opening(snapshot: Snapshot, path: Path) -> str:
     if snapshot.is_complete:
         return f"Nothing is left to train in {path}; for a fresh start, choose another --name."
     plan = f"{snapshot.study.trial_count} trial(s) × {len(snapshot.study.spec.seeds)} seed(s)"
-    if done := runs_done(snapshot):
+    if done := snapshot.runs_done:
         return f"Resuming {plan} in {path}, from {int(100 * done / snapshot.planned_runs)}%"
     return f"Training {plan} in {path}"
 

@@ -1,4 +1,4 @@
-"""Train one run. torch is imported on the worker only; the driver has no use for it."""
+"""Train one run. torch is imported on the worker, so that the driver starts without it."""
 
 from pathlib import Path
 from typing import Any

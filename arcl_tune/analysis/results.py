@@ -41,8 +41,7 @@ class Results:
         return pd.DataFrame(
             {"trial": trial.record.number, "status": trial.status}
             | trial.record.params
-            | trial.means
-            | {f"{name}_std": spread for name, spread in trial.spreads.items()}
+            | trial.statistics
             for trial in self.ranked + unranked
         )
 

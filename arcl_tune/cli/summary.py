@@ -8,9 +8,9 @@ from rich.table import Table
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.results import Results
-from arcl_tune.config.keys import format_value
+from arcl_tune.config.keys import format_point
 from arcl_tune.config.metrics import NAMES, SCENARIOS
-from arcl_tune.progress import format_duration, runs_done
+from arcl_tune.progress import format_duration
 from arcl_tune.study.snapshot import Trial
 
 BEST_SHOWN = 5
@@ -38,7 +38,7 @@ def _state(results: Results) -> list[str]:
     counts = ", ".join(f"{count} {status}" for status, count in sorted(results.counts.items()))
     state = "complete"
     if not results.is_complete:
-        share = runs_done(snapshot) / snapshot.planned_runs
+        share = snapshot.runs_done / snapshot.planned_runs
         state = f"{'running' if results.is_running else 'stopped'} at {int(100 * share)}%"
     compute = format_duration(sum(run.seconds for _, run in snapshot.runs))
     lines = [f"{spec.name}: {state}. Runs: {counts}. Training time: {compute}."]
@@ -83,7 +83,7 @@ def _trial_table(trials: Sequence[Trial], objectives: list[str]) -> Table:
         heading = metric.removeprefix(f"{prefix}/").removeprefix("val/")
         table.add_column("\n".join(heading.rsplit("_", 1)), justify="right", overflow="fold")
     for trial in trials:
-        point = "\n".join(f"{key}={format_value(v)}" for key, v in trial.record.params.items())
+        point = format_point(trial.record.params, separator="\n")
         table.add_row(str(trial.record.number), point, *(_cell(trial, name) for name in metrics))
     return table
 

@@ -96,8 +96,8 @@ def format_value(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def format_point(params: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={format_value(value)}" for key, value in params.items())
+def format_point(params: Mapping[str, Any], separator: str = ", ") -> str:
+    return separator.join(f"{key}={format_value(value)}" for key, value in params.items())
 
 
 KEYS = _collect_keys()

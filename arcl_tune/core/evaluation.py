@@ -1,5 +1,7 @@
 """Clean and PGD-20 accuracy on each task seen so far, class-IL and task-IL."""
 
+from collections import Counter
+
 import torch
 from torch import Tensor
 
@@ -29,13 +31,13 @@ def evaluate(
     matrix_rows: dict[str, list[float]] = {}
     for task in tasks:
         rows = images.rows_of(task)
-        counts: dict[str, int] = {}
+        counts = Counter[str]()
         for part in in_batches(rows, batch_size):
             batch = images.batch(part)
             noise = pgd.uniform_noise(batch.images, generator)
             for scenario, allowed in (("class_il", seen), ("task_il", task)):
                 for kind, count in count_correct(model, batch, allowed, pgd, noise).items():
-                    counts[f"{scenario}/{kind}"] = counts.get(f"{scenario}/{kind}", 0) + count
+                    counts[f"{scenario}/{kind}"] += count
         for name, count in counts.items():
             matrix_rows.setdefault(name, []).append(100 * count / len(rows))
     return matrix_rows

@@ -19,6 +19,8 @@ from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.folder import StudyFolder
 
+# Every Ray head probes the cloud providers' metadata addresses unless this file is in HOME.
+NO_PROBE_FILE = "ray_bootstrap_config.yaml"
 CAUSE_FILE = "cause.txt"
 REFUSED = 2
 _LONGEST_TEMP_ROOT = 29  # bytes; Ray's socket paths start here and may hold 107
@@ -61,8 +63,7 @@ def run_on_local_ray(folder: StudyFolder, benchmark: Benchmark, versions: dict[s
 
 def private_environment(home: Path) -> dict[str, str]:
     """Loopback only, token authentication, no usage report and no cloud-metadata probe."""
-    # Every Ray head probes the cloud providers' metadata addresses unless this file is in HOME.
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    (home / NO_PROBE_FILE).write_text("{}\n")
     # Ours first, because a user may well have a module named `trainables`.
     import_paths = [str(Path(__file__).parents[2]), *sys.path]
     inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}

@@ -1,8 +1,7 @@
 """The next point to try, from an Optuna study that is rebuilt from the records each time."""
 
-import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,11 @@ from arcl_tune.config.keys import KEYS, Values
 from arcl_tune.config.metrics import lower_is_better
 from arcl_tune.config.space import Choices, Dimension, Range
 from arcl_tune.config.spec import StudySpec
+from arcl_tune.study.neighbours import points_around, shortened
 from arcl_tune.study.snapshot import Trial
 
 _ATTEMPTS = 4
 _FEWEST_TO_MODEL = 2
-_NUDGE = 0.25  # the share of the way to a random value that a repeated one is moved
 # NSGA-II ignores trials without this mark. With all of them in one generation it breeds from the
 # best of the whole history, which is its steady-state form.
 _ONE_GENERATION = {"NSGAIISampler:generation": 0}
@@ -57,7 +56,7 @@ def propose(spec: StudySpec, trials: Sequence[Trial], known: int) -> Values:
             if (params := _ask(spec, study, given)) not in tried:
                 return params
     # Samplers repeat themselves in small spaces, and a GP on the edge of a range.
-    nearby = _around(spec, params, spec.sampling_order, {}, generator)
+    nearby = points_around(spec, params, spec.sampling_order, {}, generator)
     return next(point for point in nearby if point not in tried)
 
 
@@ -133,47 +132,9 @@ def _ask(spec: StudySpec, study: optuna.Study, given: Values) -> Values:
 def _suggest(trial: optuna.Trial, key: str, dimension: Dimension) -> Any:
     match _distribution(key, dimension):
         case FloatDistribution(low=low, high=high, log=log):
-            return _shortened(trial.suggest_float(key, low, high, log=log), dimension)
+            return shortened(trial.suggest_float(key, low, high, log=log), dimension)
         case IntDistribution(low=low, high=high, log=log):
             index = trial.suggest_int(key, low, high, log=log)
         case _:
             index = trial.suggest_categorical(key, range(int(dimension.size)))
     return index if _by_value(dimension) else dimension.value_at(index)
-
-
-def _shortened(value: float, dimension: Dimension) -> float:
-    """Four digits, so that a table shows the very value that was trained."""
-    short = float(f"{value:.4g}")
-    return short if short in dimension else value
-
-
-def _around(
-    spec: StudySpec, centre: Values, keys: list[str], params: Values, generator: np.random.Generator
-) -> Iterator[Values]:
-    """Points near `centre`, widening to the whole of a finite space."""
-    if not keys:
-        yield params
-        return
-    key, *rest = keys
-    if not spec.reads(key, params):
-        yield from _around(spec, centre, rest, params, generator)
-        return
-    dimension = spec.space[key]
-    for value in _neighbours(dimension, centre.get(key, dimension.extremes[0]), generator):
-        yield from _around(spec, centre, rest, params | {key: value}, generator)
-
-
-def _neighbours(dimension: Dimension, value: Any, generator: np.random.Generator) -> Iterator[Any]:
-    if math.isfinite(dimension.size):
-        size, index = int(dimension.size), dimension.index_of(value)
-        for distance in range(size):
-            near = {index - distance, index + distance}
-            yield from (dimension.value_at(i) for i in sorted(near) if 0 <= i < size)
-        return
-    assert isinstance(dimension, Range)
-    there, back = (math.log, math.exp) if dimension.log else (float, float)
-    for _ in range(_ATTEMPTS):
-        target = generator.uniform(there(dimension.low), there(dimension.high))
-        moved = back(there(value) + _NUDGE * (target - there(value)))
-        yield _shortened(moved, dimension)
-    yield moved  # a range too narrow for four digits

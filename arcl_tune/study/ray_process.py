@@ -15,14 +15,14 @@ import psutil
 from arcl_tune.errors import InputError
 from arcl_tune.study.files import locked
 from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.local_ray import CAUSE_FILE, REFUSED
+from arcl_tune.study.local_ray import CAUSE_FILE, NO_PROBE_FILE, REFUSED
 
 _SPARE_OBJECT_STORE_BYTES = 256 * 2**20
 
 
 def main() -> None:
     scratch = Path.cwd()
-    if scratch != Path.home().resolve() or not (scratch / "ray_bootstrap_config.yaml").exists():
+    if scratch != Path.home().resolve() or not (scratch / NO_PROBE_FILE).exists():
         sys.exit("This module is started by 'arcl-tune search'.")
     try:
         study_path, benchmark, versions = pickle.load(sys.stdin.buffer)

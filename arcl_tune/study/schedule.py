@@ -24,8 +24,7 @@ class Schedule:
         self._lost_workers: Counter[tuple[int, int]] = Counter()
         self._failed_in_a_row: set[int] = set()
         # In a study that works, a trial that fails again must not stop every later launch.
-        works = any(run.is_settled for _, run in snapshot.runs)
-        self._first_counted = len(self._trials) if works else 0
+        self._first_counted = len(self._trials) if snapshot.settled_runs else 0
         # A proposal ignores the results of up to this many trials before it, which keep the other
         # slots busy, and waits for all the earlier ones. So timing cannot change what is proposed.
         self._overlap = math.ceil((slots - 1) / len(self._study.spec.seeds))

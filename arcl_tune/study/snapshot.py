@@ -28,6 +28,11 @@ class Trial:
         """Sample standard deviations over the seeds; empty with a single seed."""
         return {name: stdev(v) for name, v in self._by_metric().items() if len(v) > 1}
 
+    @property
+    def statistics(self) -> dict[str, float]:
+        """The means, and the spreads as METRIC_std."""
+        return self.means | {f"{name}_std": spread for name, spread in self.spreads.items()}
+
     def _by_metric(self) -> dict[str, list[float]]:
         names = self.runs[0].metrics if self.status == "finished" else ()
         return {name: [run.metrics[name] for run in self.runs] for name in names}
@@ -47,5 +52,14 @@ class Snapshot:
         return self.study.trial_count * len(self.study.spec.seeds)
 
     @property
+    def settled_runs(self) -> int:
+        return sum(run.is_settled for _, run in self.runs)
+
+    @property
+    def runs_done(self) -> float:
+        """Counts a run that is under way by its progress."""
+        return sum(1 if run.is_settled else run.progress for _, run in self.runs)
+
+    @property
     def is_complete(self) -> bool:
-        return sum(run.is_settled for _, run in self.runs) == self.planned_runs
+        return self.settled_runs == self.planned_runs

@@ -67,7 +67,6 @@ def trial_entry(study: StudyRecord, trial: Trial, is_live: bool) -> Entry:
     started = [run for run in trial.runs if run.started_at]
     ends = [_milliseconds(run.finished_at) for run in trial.runs if run.finished_at]
     ended_at = max(ends) if trial.status != "unfinished" else None
-    values = trial.means | {f"{name}_std": spread for name, spread in trial.spreads.items()}
     point = format_point(record.params)
     return Entry(
         key=record.fingerprint,
@@ -82,7 +81,7 @@ def trial_entry(study: StudyRecord, trial: Trial, is_live: bool) -> Entry:
             "seeds": ",".join(str(run.seed) for run in trial.runs),
             "status": trial.status,
         },
-        means=values,
+        means=trial.statistics,
     )
 
 
