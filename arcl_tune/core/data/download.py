@@ -2,11 +2,11 @@
 
 import contextlib
 import http.client
-import os
 import sys
 import tempfile
 from pathlib import Path
 
+from arcl_tune.core.data.cache import cache_root
 from arcl_tune.errors import InputError
 
 _TORCHVISION_CLASSES = {
@@ -19,7 +19,7 @@ _TORCHVISION_CLASSES = {
 
 def cached_folder(name: str) -> Path:
     """The dataset's folder, which appears only once a download is whole."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "arcl-tune"
+    cache = cache_root()
     folder = cache / name
     if folder.is_dir():
         return folder

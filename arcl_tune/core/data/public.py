@@ -1,14 +1,13 @@
 """Readers for the public datasets, in the files that their authors distribute."""
 
 import gzip
-import pickle
 import zlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from arcl_tune.core.data.arrays import Dataset, ImageSet, numbered_classes
+from arcl_tune.core.data.pickles import PICKLE_FAULTS, load_pickled_arrays
 from arcl_tune.errors import InputError
 
 IDX_FOLDERS = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST"}
@@ -65,28 +64,15 @@ def read_cifar(name: str, root: Path) -> Dataset:
         for file in files:
             path = _first_file([root / folder / file, root / file], name, root, f"{folder}/{file}")
             try:
-                with path.open("rb") as stream:
-                    batch = _ArrayUnpickler(stream, encoding="bytes").load()
+                batch = load_pickled_arrays(path)
                 labels.append(np.asarray(batch[label_key], dtype=np.int64))
                 images.append(batch[b"data"].reshape(len(labels[-1]), 3, 32, 32))
-            except (pickle.UnpicklingError, EOFError, KeyError, ValueError) as error:
+            except PICKLE_FAULTS as error:
                 raise InputError(f"{path} is not a whole {name} batch: {error}") from None
         channels_last = np.concatenate(images).transpose(0, 2, 3, 1)
         return ImageSet(np.ascontiguousarray(channels_last), np.concatenate(labels))
 
     return Dataset(image_set(train_files), image_set([test_file]), numbered_classes(classes))
-
-
-class _ArrayUnpickler(pickle.Unpickler):
-    """CIFAR ships as pickles; this one builds arrays and can run nothing else."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        builds_arrays = name in ("_reconstruct", "_frombuffer", "ndarray", "dtype")
-        if (module, name) == ("_codecs", "encode") or (
-            module.split(".")[0] == "numpy" and builds_arrays
-        ):
-            return super().find_class(module.replace("numpy.core", "numpy._core"), name)
-        raise pickle.UnpicklingError(f"it refers to {module}.{name}")
 
 
 def _first_file(paths: list[Path], name: str, root: Path, expected: str) -> Path:
