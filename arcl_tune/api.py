@@ -12,10 +12,10 @@ from arcl_tune.config import scalars
 from arcl_tune.config.nodes import from_python
 from arcl_tune.config.resolve import fingerprint
 from arcl_tune.config.study_file import Options, StudySource, load_search, load_train
-from arcl_tune.core.data.benchmark import load_benchmark
 from arcl_tune.errors import InputError
 from arcl_tune.progress import showing_progress
 from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.inputs import load_inputs
 from arcl_tune.study.local_ray import run_on_local_ray
 from arcl_tune.study.precision import settle_auto_precision
 from arcl_tune.study.provenance import code_versions
@@ -49,13 +49,13 @@ def search(
     spec = load_search(file, Options(preset, overrides, trials, seeds, name))
     folder = StudyFolder(Path(root) / spec.name)
     refuse_changes(folder, spec)
-    benchmark = load_benchmark(spec.data, spec.split)
+    inputs = load_inputs(spec)
     with folder.claimed():
-        open_study(folder, spec, benchmark)
+        open_study(folder, spec, inputs)
         has_work = not folder.snapshot().is_complete
         with _observed(folder, progress):
             if has_work:
-                run_on_local_ray(folder, benchmark, code_versions())
+                run_on_local_ray(folder, inputs.benchmark, code_versions())
     return status(folder.path)
 
 
@@ -77,10 +77,10 @@ def train(
     spec = load_train(
         file, Options(preset, overrides, seeds=seeds, name=name, split=split, cpus=cpus)
     )
-    benchmark = load_benchmark(spec.data, spec.split)
+    inputs = load_inputs(spec)
     (seed,) = spec.seeds
     if not spec.name:
-        identity = fingerprint(spec.resolve({}), benchmark.digest)
+        identity = fingerprint(spec.resolve({}), inputs.benchmark.digest, inputs.digests)
         spec = spec.model_copy(update={"name": f"train-{identity}-seed{seed}"})
 
     from arcl_tune.core.hardware import has_fast_bfloat16
@@ -89,12 +89,13 @@ def train(
     target = _choose_device(device)
     folder = StudyFolder(Path(root) / spec.name)
     with folder.claimed():
-        study = open_study(folder, spec, benchmark)
+        study = open_study(folder, spec, inputs)
         settle_auto_precision(folder, lambda: has_fast_bfloat16(target))
         with _observed(folder, progress):
             if not folder.read_trials():
                 folder.write_trial(study.new_trial(0, {}))
-            Runner(folder, folder.read_trial(0), seed).execute(benchmark, target, code_versions())
+            runner = Runner(folder, folder.read_trial(0), seed)
+            runner.execute(inputs.benchmark, target, code_versions())
     return status(folder.path)
 
 

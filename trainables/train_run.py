@@ -8,6 +8,7 @@ from ray import tune
 
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.local_ray import return_to_callers_folders
 from arcl_tune.study.records import RunRecord
 
 
@@ -18,6 +19,7 @@ def train_run(
 
     from arcl_tune.study.runner import Runner
 
+    return_to_callers_folders()
     folder = StudyFolder(study_path)
     runner = Runner(folder, folder.read_trial(config["trial"]), config["seed"])
     device = torch.device(assigned_device())

@@ -24,6 +24,7 @@ def to_row(trial: TrialRecord, run: RunRecord) -> Row:
         "params": trial.params,
         "metrics": run.metrics,
         "matrices": run.matrices,
+        "class_order": run.class_order,
         "buffer": buffer_tallies(run),
         "settings": run.settings,
         "environments": run.environments,
@@ -31,7 +32,7 @@ def to_row(trial: TrialRecord, run: RunRecord) -> Row:
 
 
 def buffer_tallies(run: RunRecord) -> dict[str, list[list[int]]]:
-    """Counts by task and class."""
+    """Counts by task, and by class in the run's order."""
     return {
         "offered": [task.offered for task in run.tasks],
         "admitted": [task.admitted for task in run.tasks],

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import arcl_tune
+from arcl_tune.config.presets import PRESETS
 from arcl_tune.errors import InputError
 
 app = typer.Typer(
@@ -20,7 +21,7 @@ app = typer.Typer(
 
 Preset = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="quick, cifar10 or cifar100; replaces the file's."),
+    typer.Option(metavar="NAME", help=f"{', '.join(PRESETS)}; replaces the file's."),
 ]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Fix a setting; repeatable.")

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from arcl_tune.config.keys import KEYS, to_settings
+from pydantic import ValidationError
+
+from arcl_tune.config.keys import to_settings
 from arcl_tune.config.metrics import needs_task_sequence
 from arcl_tune.config.nodes import Node
 from arcl_tune.config.resolve import layer
@@ -19,11 +21,15 @@ def check_every_key_is_read(spec: StudySpec, given: Mapping[str, Node]) -> None:
 
 
 def check_combinations(spec: StudySpec, given: Mapping[str, Node], root: Node) -> None:
-    numeric = [key for key in spec.space if KEYS[key].is_numeric]
+    numeric = [key for key, dimension in spec.space.items() if dimension.is_numeric]
     for branch in spec.branches():
         raised = [branch | {key: spec.space[key].extremes[1]} for key in numeric]
         for params in (branch, *raised):
-            for keys, reason in conflicts(to_settings(spec.resolve(params))):
+            try:
+                settings = to_settings(spec.resolve(params))
+            except ValidationError as error:  # a rule of a plug-in's own
+                raise root.error("; ".join(problem["msg"] for problem in error.errors())) from None
+            for keys, reason in conflicts(settings):
                 raise next((given[key] for key in keys if key in given), root).error(reason)
 
 

@@ -1,7 +1,7 @@
 """The settings as dotted keys, derived from the typed sections."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -9,38 +9,47 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from arcl_tune.config import scalars
-from arcl_tune.config.settings import Section, Settings
+from arcl_tune.config import plugins, scalars
+from arcl_tune.config.defenses import DEFENSES
+from arcl_tune.config.learners import LEARNERS
+from arcl_tune.config.nodes import Node
+from arcl_tune.config.section import Text
+from arcl_tune.config.settings import Settings, variant_model
+from arcl_tune.errors import InputError, suggest
 
 Values = dict[str, Any]
 """Settings by dotted key, as plain JSON values."""
+
+VARIANTS: dict[str, Iterable[str]] = {"learner": LEARNERS, "defense": DEFENSES}
 
 _READERS: dict[Any, Any] = {
     float: scalars.to_float,
     int: scalars.to_int,
     bool: scalars.to_bool,
+    str: str,
     Path: scalars.to_existing_path,
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Key:
     type: Any
-    info: FieldInfo
-    choices: list[str] = field(default_factory=list)
-    # The learners or defenses that have this setting; empty in sections without variants.
-    owners: list[str] = field(default_factory=list)
+    text: Text | None = None
+    bounds: tuple[Any, ...] = ()
 
     @property
     def is_numeric(self) -> bool:
         return self.type in (int, float)
 
+    def read(self, node: Node) -> Any:
+        return (node.joined() if self.text and self.text.is_list else node).scalar(self.parse)
+
     def parse(self, text: str) -> Any:
-        if self.choices:
-            return scalars.to_choice(text, self.choices)
+        if self.text:
+            return _to_text(text, self.text)
         value = _READERS[self.type](text)
-        if self.info.metadata:
-            bounded: Any = Annotated[self.type, *self.info.metadata]
+        if self.bounds:
+            bounded: Any = Annotated[self.type, *self.bounds]
             try:
                 TypeAdapter(bounded).validate_python(value)
             except ValidationError as error:
@@ -50,29 +59,45 @@ class Key:
         return value
 
 
-def _members(annotation: Any) -> tuple[Any, ...]:
-    return get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+def _to_text(text: str, kind: Text) -> str:
+    for word in kind.words:
+        if text.lower() == word.lower():
+            return word
+    if kind.read is None or (kind.read is plugins.to_reference and not plugins.is_plugin(text)):
+        raise ValueError(f"unknown value {text!r}; {suggest(text, kind.words)}")
+    try:
+        return kind.read(text)
+    except ValueError as problem:
+        if kind.read is plugins.to_reference:
+            raise
+        raise ValueError(f"{problem}; or give {' or '.join(kind.words)}") from None
 
 
-def variants(section: str) -> dict[str, type[Section]]:
-    """The settings class of each learner or defense, by name; empty for other sections."""
-    info = Settings.model_fields[section]
-    if not info.discriminator:
-        return {}
-    return {model.model_fields["name"].default: model for model in _members(info.annotation)}
+def _to_key(name: str, info: FieldInfo) -> Key:
+    kind: Any = info.annotation
+    if isinstance(kind, UnionType):
+        kind = get_args(kind)[0]
+    if get_origin(kind) is Literal and all(isinstance(word, str) for word in get_args(kind)):
+        return Key(str, Text(get_args(kind)))
+    if kind not in _READERS:
+        raise InputError(f"{name} must be a float, int, bool, str, Path or Literal of words")
+    text = next((mark for mark in info.metadata if isinstance(mark, Text)), None)
+    return Key(kind, text, tuple(info.metadata))
 
 
-def _collect_keys() -> dict[str, Key]:
-    keys: dict[str, Key] = {}
+def collect_keys(own_learners: Iterable[str] = ()) -> dict[str, Key]:
+    """Every setting, with those of the given plug-in learners."""
+    keys = {}
     for section, section_info in Settings.model_fields.items():
-        for model in _members(section_info.annotation):
+        names = [*VARIANTS.get(section, ()), *(own_learners if section == "learner" else ())]
+        models: list[Any] = [variant_model(section, name) for name in names]
+        for model in models or [section_info.annotation]:
             for name, info in model.model_fields.items():
-                key = keys.setdefault(f"{section}.{name}", Key(_members(info.annotation)[0], info))
-                if get_origin(info.annotation) is Literal:
-                    key.choices += [c for c in get_args(info.annotation) if c not in key.choices]
-                if section_info.discriminator:
-                    key.owners.append(model.model_fields["name"].default)
-    return keys
+                keys[f"{section}.{name}"] = _to_key(f"{section}.{name}", info)
+    return keys | {
+        "learner.name": Key(str, Text(tuple(LEARNERS), plugins.to_reference)),
+        "defense.name": Key(str, Text(tuple(DEFENSES))),
+    }
 
 
 def to_values(settings: Settings) -> Values:
@@ -100,5 +125,5 @@ def format_point(params: Mapping[str, Any], separator: str = ", ") -> str:
     return separator.join(f"{key}={format_value(value)}" for key, value in params.items())
 
 
-KEYS = _collect_keys()
+KEYS = collect_keys()
 DEFAULTS = to_values(Settings())

@@ -38,6 +38,21 @@ class Node:
             raise self.error("the list is empty")
         return [replace(item, key=self.key) for item in self.content]
 
+    def joined(self) -> "Node":
+        """A list of single values as one text, with commas between them."""
+        if not isinstance(self.content, list):
+            return self
+        return replace(self, content=",".join(item.scalar(str) for item in self.items()))
+
+    def find(self, key: str) -> list["Node"]:
+        """What is given for one dotted key, whatever else is beside it."""
+        if not isinstance(self.content, dict):
+            return []
+        section, _, name = key.partition(".")
+        fields = self.fields()
+        nested = fields[section].find(name) if name and section in fields else []
+        return nested + ([fields[key]] if key in fields else [])
+
     def fields(self, allowed: Collection[str] | None = None) -> dict[str, "Node"]:
         if self.content == "":
             return {}

@@ -55,3 +55,22 @@ def to_existing_path(text: str) -> str:
     if not path.exists():
         raise ValueError(f"{path} does not exist")
     return str(path)
+
+
+def to_names(text: str) -> str:
+    names = _split_list(text)
+    if len(names) < 2:
+        raise ValueError(f"{text!r} is not a list of classes")
+    return ",".join(names)
+
+
+def to_shares(text: str) -> str:
+    shares = sorted(map(to_float, _split_list(text)))
+    if not 0 < shares[0] <= shares[-1] < 1:
+        raise ValueError("list shares of a task's epochs, between 0 and 1, such as [35/50, 45/50]")
+    return ",".join(map(str, shares))
+
+
+def _split_list(text: str) -> list[str]:
+    """After --set, a list comes as text, with or without its brackets and quotes."""
+    return [item.strip().strip("'\"") for item in text.strip("[]").split(",")]

@@ -1,15 +1,23 @@
 """The typed settings of one run. Each part of the core takes only its own section."""
 
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, Field, SerializeAsAny, ValidationInfo, field_validator
+
+from arcl_tune.config import scalars
+from arcl_tune.config.datasets import DATASETS, dataset_facts
+from arcl_tune.config.defenses import DEFENSES, DefenseSettings
+from arcl_tune.config.learners import ErSettings, LearnerSettings, learner_model
+from arcl_tune.config.plugins import to_reference
+from arcl_tune.config.section import Section, Share, Text, Weight
 
 Split = Literal["val", "test"]
 Precision = Literal["float32", "bfloat16"]
 Augmentation = Literal["none", "crop", "crop_flip"]
 
 EVALUATION_STEPS = 20
+BACKBONES = ("small_cnn", "resnet18", "resnet50", "efficientnet_b2")
 
 
 def _in_pixel_units(size: float) -> float:
@@ -21,70 +29,28 @@ def _in_pixel_units(size: float) -> float:
 PixelDistance = Annotated[float, Field(ge=0), AfterValidator(_in_pixel_units)]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
 class DataSettings(Section):
-    name: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "npz", "folder"] = (
-        "digits"
-    )
+    name: Annotated[str, Text(tuple(DATASETS), to_reference)] = "digits"
     path: Path | None = None
     tasks: int = Field(5, ge=1)
+    class_order: Annotated[str, Text(("label", "seed"), scalars.to_names, is_list=True)] = "label"
     val_fraction: float = Field(0.1, gt=0, lt=1)
     train_per_class: int | None = Field(None, ge=1)
     eval_per_class: int | None = Field(None, ge=1)
     image_size: int | None = Field(None, ge=4, le=1024)
     augment: Augmentation = Field(
-        default_factory=lambda data: "crop_flip" if data["name"].startswith("cifar") else "none"
+        default_factory=lambda d: "crop_flip" if dataset_facts(d["name"]).is_augmented else "none"
     )
 
 
 class BackboneSettings(Section):
-    name: Literal["small_cnn", "resnet18"] = "small_cnn"
+    name: Annotated[str, Text(BACKBONES, to_reference)] = "small_cnn"
+    weights: Annotated[str, Text(("none", "torchvision"), scalars.to_existing_path)] = "none"
 
     @property
     def gains_from_bfloat16(self) -> bool:
-        """The small network spends more on casts than it saves on arithmetic."""
-        return self.name != "small_cnn"
-
-
-class LearnerSettings(Section):
-    name: str
-    has_memory: ClassVar[bool] = True
-    is_sequential: ClassVar[bool] = True
-
-
-class SgdSettings(LearnerSettings):
-    name: Literal["sgd"] = "sgd"
-    has_memory = False
-
-
-class JointSettings(LearnerSettings):
-    name: Literal["joint"] = "joint"
-    has_memory = False
-    is_sequential = False
-
-
-class ErSettings(LearnerSettings):
-    name: Literal["er"] = "er"
-    reduction: Literal["mean", "sum"] = "mean"
-
-
-class NoDefenseSettings(Section):
-    name: Literal["none"] = "none"
-
-
-class AtSettings(Section):
-    name: Literal["at"] = "at"
-
-
-class TradesSettings(Section):
-    name: Literal["trades"] = "trades"
-    beta: float = Field(6.0, ge=0)
-
-
-DefenseSettings = NoDefenseSettings | AtSettings | TradesSettings
+        """The small network spends more on casts than it saves, and a plug-in is unknown."""
+        return self.name in BACKBONES and self.name != "small_cnn"
 
 
 class ThreatSettings(Section):
@@ -110,34 +76,72 @@ class RaerSettings(Section):
 
 class LiderSettings(Section):
     enabled: bool = False
-    w_target: float = Field(0.3, ge=0)
-    w_zero: float = Field(0.1, ge=0)
+    w_target: Weight = 0.3
+    w_zero: Weight = 0.1
     targets: Literal["learned", "frozen", "constant"] = "learned"
-    constant_target: float = Field(0.1, ge=0, le=1)
+    constant_target: Share = 0.1
+    examples: Literal["buffer", "stream"] = "buffer"
+    inputs: Literal["clean", "adversarial"] = "clean"
+
+
+class StableSgdSettings(Section):
+    enabled: bool = False
+    lr_decay: float = Field(0.8, gt=0, le=1)
+    dropout: float = Field(0.5, ge=0, lt=1)
+
+
+class EwcSettings(Section):
+    enabled: bool = False
+    weight: Weight = 10.0
+    decay: Share = 1.0
+
+
+class LaplaceSettings(Section):
+    enabled: bool = False
+    weight: Weight = 1.0
 
 
 class BufferSettings(Section):
-    size: int = Field(200, ge=1, le=10_000_000)
+    size: int = Field(200, ge=0, le=10_000_000)
     replay_from: Literal["live", "task_start"] = "live"
+    poison: Share = 0.0
 
 
 class TrainSettings(Section):
     epochs: int = Field(50, ge=1, le=100_000)
     lr: float = Field(0.1, gt=0, le=1e30)
+    lr_drops: Annotated[str, Text(("none",), scalars.to_shares, is_list=True)] = "none"
+    lr_drop_factor: float = Field(0.1, gt=0, le=1)
     batch_size: int = Field(32, ge=1, le=1_000_000)
+    drop_last: bool = False
     momentum: float = Field(0.0, ge=0, lt=1)
-    weight_decay: float = Field(0.0, ge=0, le=1e30)
+    weight_decay: Weight = 0.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
+def variant_model(section: str, name: str) -> type[Section]:
+    """The settings class of the learner or the defense of this name."""
+    return learner_model(name) if section == "learner" else DEFENSES[name]
 
 
 class Settings(Section):
     data: DataSettings = DataSettings()
     backbone: BackboneSettings = BackboneSettings()
-    learner: SgdSettings | JointSettings | ErSettings = Field(ErSettings(), discriminator="name")
-    defense: DefenseSettings = Field(AtSettings(), discriminator="name")
+    learner: SerializeAsAny[LearnerSettings] = ErSettings(name="er")
+    defense: SerializeAsAny[DefenseSettings] = DefenseSettings(name="at")
     threat: ThreatSettings = ThreatSettings()
     aflc: AflcSettings = AflcSettings()
     raer: RaerSettings = RaerSettings()
     lider: LiderSettings = LiderSettings()
+    ssgd: StableSgdSettings = StableSgdSettings()
+    ewc: EwcSettings = EwcSettings()
+    laplace: LaplaceSettings = LaplaceSettings()
     buffer: BufferSettings = BufferSettings()
     train: TrainSettings = TrainSettings()
+
+    @field_validator("learner", "defense", mode="before")
+    @classmethod
+    def _as_named(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return variant_model(str(info.field_name), given["name"]).model_validate(given)

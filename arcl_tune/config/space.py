@@ -3,18 +3,22 @@
 import math
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, ClassVar
 
 from arcl_tune.config import scalars
 from arcl_tune.config.keys import Key, format_value
 from arcl_tune.config.nodes import Node
-from arcl_tune.config.settings import Section
+from arcl_tune.config.section import Section
 
 MAX_VALUES = 100_000_000
 
 
 class Choices(Section):
     choices: list[Any]
+
+    @property
+    def is_numeric(self) -> bool:
+        return type(self.choices[0]) in (int, float)
 
     @property
     def extremes(self) -> tuple[Any, Any]:
@@ -44,6 +48,7 @@ class Range(Section):
     high: int | float
     step: int | float | None = None
     log: bool = False
+    is_numeric: ClassVar[bool] = True
 
     @property
     def extremes(self) -> tuple[float, float]:
@@ -89,7 +94,7 @@ def read_dimension(node: Node, key: Key) -> Dimension:
 
 
 def _read_choices(node: Node, key: Key) -> Choices:
-    values = [item.scalar(key.parse) for item in node.items()]
+    values = [key.read(item) for item in node.items()]
     refuse_repeats(node, values)
     return Choices(choices=sorted(values))
 

@@ -8,7 +8,8 @@ from typing import Literal
 from arcl_tune.config.keys import Values
 from arcl_tune.config.resolve import layer, resolve
 from arcl_tune.config.rules import SWITCHES, missing_switch
-from arcl_tune.config.settings import DataSettings, Section, Split
+from arcl_tune.config.section import Section
+from arcl_tune.config.settings import DataSettings, Split
 from arcl_tune.config.space import Dimension
 
 SamplerName = Literal["tpe", "gp", "random", "nsga2"]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from arcl_tune.config import checks, scalars
-from arcl_tune.config.keys import KEYS, Values, format_value
+from arcl_tune.config.keys import KEYS, Key, Values, collect_keys, format_value
 from arcl_tune.config.metrics import metric_names
 from arcl_tune.config.nodes import Node, from_python
 from arcl_tune.config.presets import DEFAULT_PRESET, PRESETS
@@ -100,18 +100,20 @@ def _build(
     if kind == "search" and split != "val":
         raise field("split").error("a search never reads the test split; use split: val")
 
-    fixed = field("fixed").dotted(KEYS) | from_python(options.overrides, "--set").dotted(KEYS)
-    searched = field("space").dotted(KEYS)
+    overrides = from_python(options.overrides, "--set")
+    keys = _keys_of(field("fixed"), overrides, field("space"))
+    fixed = field("fixed").dotted(keys) | overrides.dotted(keys)
+    searched = field("space").dotted(keys)
     for key in fixed:
         if key in searched:
             raise fixed[key].error(f"is searched at {searched[key].origin}, so it cannot be set")
-    space = {key: read_dimension(node, KEYS[key]) for key, node in searched.items()}
+    space = {key: read_dimension(node, keys[key]) for key, node in searched.items()}
     spec = StudySpec(
         kind=kind,
         name=name,
         preset=preset,
         split=split,
-        fixed={key: node.scalar(KEYS[key].parse) for key, node in fixed.items()},
+        fixed={key: keys[key].read(node) for key, node in fixed.items()},
         space=space,
         start=[],
         objectives=[],
@@ -125,12 +127,24 @@ def _build(
     )
     checks.check_every_key_is_read(spec, fixed | searched)
     checks.check_combinations(spec, fixed | searched, root)
-    start = _read_start(fields["start"], spec) if "start" in fields else []
+    start = _read_start(fields["start"], spec, keys) if "start" in fields else []
     objectives = _read_objectives(field("objective", _default_objective(spec)), split)
     spec = spec.model_copy(update={"start": start, "objectives": objectives})
     checks.check_trials_are_comparable(spec, searched)
     checks.check_objectives_are_defined(spec, field("objective"))
     return spec
+
+
+def _keys_of(*parts: Node) -> dict[str, Key]:
+    """The learners are read first, because a plug-in brings settings of its own."""
+
+    def to_learner(text: str) -> str:
+        name: str = KEYS["learner.name"].parse(text)
+        collect_keys([name])
+        return name
+
+    nodes = [item for part in parts for node in part.find("learner.name") for item in node.items()]
+    return collect_keys([node.scalar(to_learner) for node in nodes])
 
 
 def _to_name(text: str) -> str:
@@ -208,11 +222,11 @@ def _read_objectives(node: Node, split: str) -> list[str]:
     return objectives
 
 
-def _read_start(node: Node, spec: StudySpec) -> list[Values]:
+def _read_start(node: Node, spec: StudySpec, keys: Mapping[str, Key]) -> list[Values]:
     points: list[Values] = []
     for item in [] if node.content in ("", []) else node.items():
-        nodes = item.dotted(KEYS)
-        point = {key: _read_start_value(child, key, spec.space) for key, child in nodes.items()}
+        nodes = item.dotted(keys)
+        point = {key: _read_start_value(nodes[key], key, keys, spec.space) for key in nodes}
         for key in point:
             for branch in spec.branches():
                 if need := missing_switch(key, layer(spec.preset, spec.fixed | branch | point)):
@@ -223,10 +237,12 @@ def _read_start(node: Node, spec: StudySpec) -> list[Values]:
     return points
 
 
-def _read_start_value(node: Node, key: str, space: Mapping[str, Dimension]) -> Any:
+def _read_start_value(
+    node: Node, key: str, keys: Mapping[str, Key], space: Mapping[str, Dimension]
+) -> Any:
     if key not in space:
         raise node.error(f"is not searched; a starting point takes {', '.join(space)}")
-    value, dimension = node.scalar(KEYS[key].parse), space[key]
+    value, dimension = keys[key].read(node), space[key]
     if value not in dimension:
         raise node.error(f"{format_value(value)} is outside the space {dimension}")
     return dimension.value_at(dimension.index_of(value)) if dimension.size < float("inf") else value

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from torch.nn import functional
 LogitsOf = Callable[[Tensor], Tensor]
 Objective = Callable[[Tensor], Tensor]
 """Logits to one value per example, which the attack raises."""
+StepRule = Callable[[Tensor, Tensor], Tensor]
+"""The usual step and the logits before it, to the step that is taken."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,12 @@ class Pgd:
     steps: int
 
     def __call__(
-        self, model: LogitsOf, images: Tensor, noise: Tensor, objective: Objective
+        self,
+        model: LogitsOf,
+        images: Tensor,
+        noise: Tensor,
+        objective: Objective,
+        rule: StepRule = lambda step, logits: step,
     ) -> Attacked:
         lower, upper = (images - self.eps).clamp_(min=0), (images + self.eps).clamp_(max=1)
         iterate = (images + noise).clamp_(lower, upper)
@@ -35,8 +43,8 @@ class Pgd:
                 logits = model(iterate.requires_grad_())
                 (gradient,) = torch.autograd.grad(objective(logits).sum(), iterate)
                 history.append(logits.detach())
-                iterate = iterate.detach().add(gradient.sign_(), alpha=self.step_size)
-                iterate.clamp_(lower, upper)
+                step = rule(gradient.sign_().mul_(self.step_size), history[-1])
+                iterate = (iterate.detach() + step).clamp_(lower, upper)
         return Attacked(iterate, torch.stack(history))
 
     def uniform_noise(self, images: Tensor, generator: torch.Generator) -> Tensor:
@@ -49,13 +57,19 @@ def cross_entropy_ascent(labels: Tensor) -> Objective:
     Both have the same gradient signs, but on a confident model cross-entropy's gradient rounds to
     zero, and the model would pass for robust.
     """
-    column = labels[:, None]
+    if labels.ndim == 2:  # a mixed image has no one true class
+        return lambda logits: functional.cross_entropy(logits, labels, reduction="none")
+    return partial(_lead_of_rivals, torch.logsumexp, labels[:, None])
 
-    def log_odds(logits: Tensor) -> Tensor:
-        others = logits.scatter(1, column, torch.finfo(logits.dtype).min)
-        return others.logsumexp(dim=1) - logits.gather(1, column)[:, 0]
 
-    return log_odds
+def margin_ascent(labels: Tensor) -> Objective:
+    """The best wrong score less the true one."""
+    return partial(_lead_of_rivals, torch.amax, labels[:, None])
+
+
+def _lead_of_rivals(pool: Callable[..., Tensor], column: Tensor, logits: Tensor) -> Tensor:
+    others = logits.scatter(1, column, torch.finfo(logits.dtype).min)
+    return pool(others, dim=1) - logits.gather(1, column)[:, 0]
 
 
 def kl_divergence(reference_logits: Tensor, logits: Tensor) -> Tensor:

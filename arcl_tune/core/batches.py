@@ -1,5 +1,6 @@
 """Images held on the device as uint8, and augmented by the batch."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,20 +35,29 @@ class DeviceImages:
     def __init__(self, source: ImageSet, device: torch.device, augmentation: Augmentation) -> None:
         self.host_labels = source.labels
         self.pixels_per_image = source.images.shape[1] * source.images.shape[2]
-        self._images = torch.tensor(source.images, device=device)
-        self._labels = torch.tensor(source.labels, device=device)
+        self.device = device
+        with warnings.catch_warnings():
+            # Nothing writes to them, so on a CPU all runs of a node read one shared copy.
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            self._images = torch.from_numpy(source.images).to(device)
         self._augmentation = augmentation
 
     def rows_of(self, classes: range) -> np.ndarray:
         labels = self.host_labels
         return np.flatnonzero((labels >= classes.start) & (labels < classes.stop))
 
-    def batch(self, rows: np.ndarray, augment_with: torch.Generator | None = None) -> Batch:
-        index = torch.from_numpy(rows).to(self._images.device, non_blocking=True)
-        pixels = self._images[index]
+    def batch(
+        self,
+        rows: np.ndarray,
+        augment_with: torch.Generator | None = None,
+        labels: np.ndarray | None = None,
+    ) -> Batch:
+        """`labels` replace the true ones, as a poisoned buffer's do."""
+        labels = self.host_labels[rows] if labels is None else labels
+        pixels = self._images[on_device_of(self._images, rows)]
         if augment_with is not None and self._augmentation != "none":
             pixels = crop_and_flip(pixels, self._augmentation == "crop_flip", augment_with)
-        return Batch(pixels.permute(0, 3, 1, 2).float() / 255, self._labels[index], rows)
+        return Batch(pixels.permute(0, 3, 1, 2).float() / 255, on_device_of(pixels, labels), rows)
 
 
 def crop_and_flip(pixels: Tensor, flip: bool, generator: torch.Generator) -> Tensor:
@@ -70,3 +80,11 @@ def crop_and_flip(pixels: Tensor, flip: bool, generator: torch.Generator) -> Ten
 
 def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def on_device_of(tensor: Tensor, values: np.ndarray) -> Tensor:
+    return torch.from_numpy(values).to(tensor.device, non_blocking=True)
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()

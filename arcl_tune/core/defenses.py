@@ -1,17 +1,30 @@
-"""Defenses: how adversarial examples are made, and the loss that is taken on them."""
+"""Defenses: how adversarial examples are made, and the loss that is taken on them.
 
-from collections.abc import Callable
+`offset` is what a softmax subtracts from the logits: AFLC's v, or a learner's mask. `labels` are
+class numbers, or rows of probabilities for mixed images.
+"""
+
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from arcl_tune.config.settings import AtSettings, NoDefenseSettings, TradesSettings
+from arcl_tune.config.defenses import (
+    DefenseSettings,
+    FatSettings,
+    LbgatSettings,
+    ScoreSettings,
+    TradesSettings,
+)
 from arcl_tune.core.attack import Attacked, LogitsOf, Pgd, cross_entropy_ascent, kl_divergence
+from arcl_tune.core.batches import Batch, one_hot
+from arcl_tune.core.network import Network
 
 _cross_entropy = partial(functional.cross_entropy, reduction="none")
+_SMALL_NOISE = 0.001
 
 
 @dataclass(frozen=True)
@@ -20,54 +33,140 @@ class Adversary:
     model: LogitsOf
     generator: torch.Generator
 
+    def small_noise(self, images: Tensor) -> Tensor:
+        return torch.empty_like(images).normal_(std=_SMALL_NOISE, generator=self.generator)
+
+    def uniform_noise(self, images: Tensor) -> Tensor:
+        return self.pgd.uniform_noise(images, self.generator)
+
     def raise_cross_entropy(self, images: Tensor, labels: Tensor) -> Attacked:
-        noise = self.pgd.uniform_noise(images, self.generator)
+        noise = self.uniform_noise(images)
         return self.pgd(self.model, images, noise, cross_entropy_ascent(labels))
 
     def raise_divergence(self, images: Tensor) -> Attacked:
-        noise = torch.empty_like(images).normal_(std=0.001, generator=self.generator)
+        noise = self.small_noise(images)
         return self.pgd(self.model, images, noise, partial(kl_divergence, self.model(images)))
 
 
-@dataclass(frozen=True)
-class Defended:
-    losses: Tensor  # one per example
-    attacked: Attacked | None
+class Defense:
+    """None: CE(h(x), y)."""
+
+    classifies_adversarial: ClassVar[bool] = False  # whether the label's loss is taken on x̃
+    attacks_in_eval_mode: ClassVar[bool] = True
+    needs_guide: ClassVar[bool] = False
+
+    def __init__(self, settings: DefenseSettings, network: Network, guide: Network | None) -> None:
+        self.settings, self.network, self.guide = settings, network, guide
+
+    def attack(self, adversary: Adversary, batch: Batch, offset: Tensor) -> Attacked | None:
+        """Here `offset` is what the loss subtracts beyond what the adversary's model does."""
+        return None
+
+    def losses(self, logits: Tensor, batch: Batch, adversarial: Tensor, offset: Tensor) -> Tensor:
+        """One per example. `logits` are of x̃ if `classifies_adversarial`, and otherwise of x."""
+        return _cross_entropy(logits - offset, batch.labels)
 
 
-def undefended(
-    settings: NoDefenseSettings,
-    model: LogitsOf,
-    adversary: Adversary,
-    images: Tensor,
-    labels: Tensor,
-) -> Defended:
-    return Defended(_cross_entropy(model(images), labels), None)
-
-
-def adversarial_training(
-    settings: AtSettings, model: LogitsOf, adversary: Adversary, images: Tensor, labels: Tensor
-) -> Defended:
+class AdversarialTraining(Defense):
     """Madry et al.: CE(h(x̃), y)."""
-    attacked = adversary.raise_cross_entropy(images, labels)
-    return Defended(_cross_entropy(model(attacked.images), labels), attacked)
+
+    classifies_adversarial = True
+
+    def attack(self, adversary: Adversary, batch: Batch, offset: Tensor) -> Attacked:
+        return adversary.raise_cross_entropy(batch.images, batch.labels)
 
 
-def trades(
-    settings: TradesSettings, model: LogitsOf, adversary: Adversary, images: Tensor, labels: Tensor
-) -> Defended:
-    """Zhang et al.: CE(h(x), y) + β KL(f(x) ‖ f(x̃))."""
-    attacked = adversary.raise_divergence(images)
-    losses = trades_losses(model(images), model(attacked.images), labels, settings.beta)
-    return Defended(losses, attacked)
+class Fat(AdversarialTraining):
+    """Zhang et al. 2020: the attack on an example stops once it is misclassified."""
+
+    settings: FatSettings
+
+    def attack(self, adversary: Adversary, batch: Batch, offset: Tensor) -> Attacked:
+        labels = batch.labels if batch.labels.ndim == 1 else batch.labels.argmax(dim=1)
+        mistakes = torch.zeros_like(labels)
+
+        def friendly(step: Tensor, logits: Tensor) -> Tensor:
+            # On raw logits, a new class under AFLC looks wrong at once and is never attacked.
+            mistakes.add_((logits - offset).argmax(dim=1) != labels)
+            moving = mistakes <= self.settings.extra_steps
+            return (step + adversary.small_noise(step)) * moving[:, None, None, None]
+
+        noise, objective = adversary.uniform_noise(batch.images), cross_entropy_ascent(batch.labels)
+        return adversary.pgd(adversary.model, batch.images, noise, objective, friendly)
+
+
+class Trades(Defense):
+    """Zhang et al. 2019: CE(h(x), y) + β KL(f(x) ‖ f(x̃))."""
+
+    settings: TradesSettings
+
+    def attack(self, adversary: Adversary, batch: Batch, offset: Tensor) -> Attacked:
+        return adversary.raise_divergence(batch.images)
+
+    def losses(self, logits: Tensor, batch: Batch, adversarial: Tensor, offset: Tensor) -> Tensor:
+        attacked = self.network(adversarial) - offset
+        return trades_losses(logits - offset, attacked, batch.labels, self.settings.beta)
 
 
 def trades_losses(clean: Tensor, adversarial: Tensor, labels: Tensor, beta: float) -> Tensor:
     return _cross_entropy(clean, labels) + beta * kl_divergence(clean, adversarial)
 
 
-DEFENSES: dict[str, Callable[..., Defended]] = {
-    "none": undefended,
-    "at": adversarial_training,
-    "trades": trades,
+class Lbgat(Defense):
+    """Cui et al., in Mi et al.'s form: CE(h(x̃), y) + γ MSE(h(x̃), h_guide(x))."""
+
+    settings: LbgatSettings
+    guide: Network
+    classifies_adversarial = True
+    needs_guide = True
+
+    def attack(self, adversary: Adversary, batch: Batch, offset: Tensor) -> Attacked:
+        return adversary.raise_divergence(batch.images)
+
+    def losses(self, logits: Tensor, batch: Batch, adversarial: Tensor, offset: Tensor) -> Tensor:
+        guidance = self.guide(batch.images)
+        distance = (logits - guidance.detach()).square().mean(dim=1)
+        losses = _cross_entropy(logits - offset, batch.labels) + self.settings.w_guide * distance
+        guide_losses = _cross_entropy(guidance - offset, batch.labels)
+        return losses + (guide_losses - guide_losses.detach())  # trains the guide, and adds 0
+
+
+class Score(Defense):
+    """Pang et al.: ‖f(x) − y‖² + β max(0, ‖f(x̃) − f(x)‖² − g)."""
+
+    settings: ScoreSettings
+    attacks_in_eval_mode = False
+
+    def attack(self, adversary: Adversary, batch: Batch, offset: Tensor) -> Attacked:
+        with torch.no_grad():
+            clean = adversary.model(batch.images).softmax(dim=1)
+        noise = adversary.uniform_noise(batch.images)
+        return adversary.pgd(adversary.model, batch.images, noise, partial(_squared_gap, clean))
+
+    def losses(self, logits: Tensor, batch: Batch, adversarial: Tensor, offset: Tensor) -> Tensor:
+        attacked = self.network(adversarial) - offset
+        return score_losses(logits - offset, attacked, batch.labels, self.settings)
+
+
+def score_losses(
+    clean: Tensor, adversarial: Tensor, labels: Tensor, settings: ScoreSettings
+) -> Tensor:
+    classes, smoothing = clean.shape[1], settings.label_smoothing
+    truth = (one_hot(labels, classes) if labels.ndim == 1 else labels).to(clean.dtype)
+    smoothed = truth * (1 - smoothing) + (1 - truth) * smoothing / (classes - 1)
+    excess = _squared_gap(clean.softmax(dim=1), adversarial) - settings.tolerance
+    return _squared_gap(smoothed, clean) + settings.beta * excess.relu()
+
+
+def _squared_gap(probabilities: Tensor, logits: Tensor) -> Tensor:
+    return (logits.softmax(dim=1) - probabilities).square().sum(dim=1)
+
+
+DEFENSES: dict[str, type[Defense]] = {
+    "none": Defense,
+    "at": AdversarialTraining,
+    "trades": Trades,
+    "fat": Fat,
+    "lbgat": Lbgat,
+    "score": Score,
 }

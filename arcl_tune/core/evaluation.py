@@ -1,12 +1,14 @@
 """Clean and PGD-20 accuracy on each task seen so far, class-IL and task-IL."""
 
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from arcl_tune.config.settings import EVALUATION_STEPS, ThreatSettings
-from arcl_tune.core.attack import LogitsOf, Pgd, cross_entropy_ascent
+from arcl_tune.core.attack import LogitsOf, Objective, Pgd, cross_entropy_ascent
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches
 
 # By pixels, not images: an attack on ResNet-18 holds about 2 KB of activations for each.
@@ -17,8 +19,16 @@ class Diverged(ArithmeticError):
     """Training produced numbers that are not finite."""
 
 
+@dataclass(frozen=True)
+class Classifier:
+    """What a learner deploys, and what PGD raises against it; each objective is an attack."""
+
+    scores: LogitsOf
+    objectives: tuple[Callable[[Tensor], Objective], ...] = (cross_entropy_ascent,)
+
+
 def evaluate(
-    model: LogitsOf,
+    model: Classifier,
     images: DeviceImages,
     tasks: list[range],
     threat: ThreatSettings,
@@ -45,22 +55,23 @@ def evaluate(
 
 @torch.no_grad()
 def count_correct(
-    model: LogitsOf, batch: Batch, allowed: range, pgd: Pgd, noise: Tensor
+    model: Classifier, batch: Batch, allowed: range, pgd: Pgd, noise: Tensor
 ) -> dict[str, int]:
-    """Robust means correct on the clean image and at every iterate of the attack."""
+    """Robust means correct on the clean image and at every iterate of every attack."""
 
     def deployed(images: Tensor) -> Tensor:
-        return model(images)[:, allowed.start : allowed.stop]
+        return model.scores(images)[:, allowed.start : allowed.stop]
 
     labels = batch.labels - allowed.start
     logits = deployed(batch.images)
     if not logits.isfinite().all():
         raise Diverged("the logits are not finite")
     correct = logits.argmax(dim=1) == labels
-    if not correct.any():
-        return {"clean": 0, "robust": 0}
-    labels = labels[correct]
-    attacked = pgd(deployed, batch.images[correct], noise[correct], cross_entropy_ascent(labels))
-    iterates = torch.cat([attacked.logits, deployed(attacked.images)[None]])
-    survived = (iterates.argmax(dim=2) == labels).all(dim=0)
-    return {"clean": len(labels), "robust": int(survived.sum())}
+    robust = correct.clone()
+    for objective in model.objectives:
+        if robust.any():
+            left = labels[robust]
+            attacked = pgd(deployed, batch.images[robust], noise[robust], objective(left))
+            iterates = torch.cat([attacked.logits, deployed(attacked.images)[None]])
+            robust[robust.clone()] = (iterates.argmax(dim=2) == left).all(dim=0)
+    return {"clean": int(correct.sum()), "robust": int(robust.sum())}

@@ -3,11 +3,13 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 
-from arcl_tune.core.backbones.base import Backbone, ConvNorm
+from arcl_tune.core.backbones.base import Backbone
 
 
 class Network(nn.Module):
@@ -23,13 +25,13 @@ class Network(nn.Module):
     def __init__(
         self,
         backbone: Backbone,
-        classes: int,
+        head: nn.Module,
         statistics: tuple[Sequence[float], Sequence[float]],
         dtype: torch.dtype = torch.float32,
     ) -> None:
         super().__init__()
         self.backbone = backbone
-        self.head = nn.Linear(backbone.feature_count, classes)
+        self.head = head
         self.compute_dtype = dtype
         for name, values in zip(("mean", "std"), statistics, strict=True):
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1))
@@ -38,13 +40,15 @@ class Network(nn.Module):
         return (images - self.mean) / self.std
 
     def forward(self, images: Tensor) -> Tensor:
-        features, _ = self._encode(self.normalise(images))
-        return self.head(features.float())
+        return self.head(self.features(images))
+
+    def features(self, images: Tensor) -> Tensor:
+        return self._encode(self.normalise(images))[0].float()
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:
         """LiDER's F_0, F_1, ... This pass leaves BatchNorm's running statistics alone."""
         normalised = self.normalise(images)
-        with self._running_statistics_held():
+        with self.running_statistics_held():
             return [normalised, *self._encode(normalised)[1]]
 
     def _encode(self, normalised: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -54,12 +58,9 @@ class Network(nn.Module):
             return self.backbone(normalised)
 
     @contextmanager
-    def _running_statistics_held(self) -> Iterator[None]:
-        norms = [
-            module
-            for module in self.modules()
-            if isinstance(module, nn.BatchNorm2d) and module.track_running_stats
-        ]
+    def running_statistics_held(self) -> Iterator[None]:
+        """BatchNorm uses each batch's statistics, and remembers none."""
+        norms = [m for m in self.modules() if isinstance(m, _NormBase) and m.track_running_stats]
         for norm in norms:
             norm.track_running_stats = False
         try:
@@ -67,6 +68,16 @@ class Network(nn.Module):
         finally:
             for norm in norms:
                 norm.track_running_stats = True
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Eval mode in float32, for what is measured and not trained."""
+        was_training, dtype = self.training, self.compute_dtype
+        self.eval().compute_dtype = torch.float32
+        try:
+            yield
+        finally:
+            self.train(was_training).compute_dtype = dtype
 
 
 class FrozenNetwork:
@@ -78,19 +89,24 @@ class FrozenNetwork:
     def __init__(self, network: Network, dtype: torch.dtype) -> None:
         self._network = network
         self._dtype = dtype
-        self._head = copy.deepcopy(network.head).requires_grad_(False)
+        self._head = copy.deepcopy(network.head).requires_grad_(False).eval()
         self._backbone = copy.deepcopy(network.backbone)
-        self._folds: list[tuple[ConvNorm, nn.Conv2d]] = []
-        for name, module in network.backbone.named_modules():
-            if isinstance(module, ConvNorm):
-                conv = self._backbone.get_submodule(f"{name}.conv")
-                assert isinstance(conv, nn.Conv2d)
-                conv.bias = nn.Parameter(torch.empty_like(module.norm.bias))
-                self._backbone.set_submodule(name, conv)
-                self._folds.append((module, conv))
+        self._folds: list[tuple[Any, Any, Any]] = []
+        layer = network.backbone.get_submodule
+        for conv_name, norm_name in network.backbone.foldable_pairs():
+            conv, norm = layer(conv_name), layer(norm_name)
+            folded = self._backbone.get_submodule(conv_name)
+            folded.bias = nn.Parameter(torch.empty_like(norm.get_parameter("bias")))
+            self._backbone.set_submodule(norm_name, nn.Identity())
+            self._folds.append((conv, norm, folded))
         self._backbone.to(dtype).requires_grad_(False).eval()
-        self._copies = _same_named(network.head, self._head)
-        self._copies += _same_named(network.backbone, self._backbone)
+        folded_weights = {id(folded.weight) for _, _, folded in self._folds}
+        self._copies = [
+            (source, target)
+            for pair in ((network.head, self._head), (network.backbone, self._backbone))
+            for source, target in _same_named(*pair)
+            if id(target) not in folded_weights
+        ]
         self.refresh()
 
     @torch.no_grad()
@@ -98,14 +114,18 @@ class FrozenNetwork:
         """Catch up with the network's present weights."""
         for source, target in self._copies:
             target.copy_(source)
-        for layer, conv in self._folds:
-            layer.fold_into(conv)
+        for conv, norm, folded in self._folds:
+            scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
+            folded.weight.copy_(conv.weight * scale[:, None, None, None])
+            folded.bias.copy_(norm.bias - norm.running_mean * scale)
+
+    def features(self, images: Tensor) -> Tensor:
+        return self._backbone(self._network.normalise(images).to(self._dtype))[0].float()
 
     def __call__(self, images: Tensor) -> Tensor:
-        features, _ = self._backbone(self._network.normalise(images).to(self._dtype))
-        return self._head(features.float())
+        return self._head(self.features(images))
 
 
 def _same_named(source: nn.Module, target: nn.Module) -> list[tuple[Tensor, Tensor]]:
-    sources, targets = source.state_dict(), target.state_dict()
+    sources, targets = source.state_dict(keep_vars=True), target.state_dict(keep_vars=True)
     return [(sources[name], targets[name]) for name in targets if name in sources]

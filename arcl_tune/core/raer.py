@@ -2,16 +2,12 @@
 
 from torch import Tensor
 
-from arcl_tune.config.settings import RaerSettings
 
-
-def admits(settings: RaerSettings, attack_logits: Tensor, labels: Tensor, v: Tensor) -> Tensor:
+def admits(rho: int, attack_logits: Tensor, labels: Tensor) -> Tensor:
     """Whether each example was misclassified at fewer than ρ of its attack's iterates.
 
-    AFLC pushes the raw logits of current classes down, so judged on those, nearly every new
-    example would look hard and its class would never reach the buffer.
+    The logits should be those that the loss reads. AFLC and a learner's mask leave the raw logits
+    of current classes low, so judged on those, a new class would never reach the buffer.
     """
-    if settings.logits == "calibrated":
-        attack_logits = attack_logits - v
     difficulty = (attack_logits.argmax(dim=2) != labels).sum(dim=0)
-    return difficulty < settings.rho
+    return difficulty < rho

@@ -1,13 +1,12 @@
 """The supervised loss that learners call: defense × AFLC × RAER."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from arcl_tune.config.settings import Settings
-from arcl_tune.core import raer
+from arcl_tune.core import aflc, raer
 from arcl_tune.core.attack import Pgd
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.defenses import DEFENSES, Adversary
@@ -16,41 +15,99 @@ from arcl_tune.core.streams import Streams
 
 
 @dataclass(frozen=True)
-class Supervised:
-    losses: Tensor  # one per example
+class Perturbed:
+    images: Tensor  # the clean ones, where there is no defense
     admitted: Tensor | None  # RAER's verdict on the candidates; None admits them all
 
 
+@dataclass(frozen=True)
+class Supervised:
+    losses: Tensor  # one per example
+    logits: Tensor  # raw, of the images that the defense classifies: x̃, or x for TRADES and SCORE
+    admitted: Tensor | None
+
+
 class Supervisor:
-    def __init__(self, settings: Settings, network: Network, streams: Streams) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        network: Network,
+        guide: Network | None,
+        classes: int,
+        streams: Streams,
+    ) -> None:
         threat = settings.threat
         self._pgd = Pgd(threat.eps, threat.train_step_size, threat.train_steps)
-        self._defend = partial(DEFENSES[settings.defense.name], settings.defense)
-        self._attacks = settings.defense.name != "none" or settings.raer.enabled
-        self._calibrates_attack = settings.aflc.in_attack
-        self._raer = settings.raer
+        self._defense = DEFENSES[settings.defense.name](settings.defense, network, guide)
+        self._attacks = settings.defense.name != "none"
+        self._aflc, self._raer = settings.aflc, settings.raer
         self._network = network
         self._frozen = FrozenNetwork(network, network.compute_dtype)
         self._streams = streams
-        self.v = torch.zeros_like(network.head.bias)  # AFLC's calibration, fixed within a task
+        self.v = network.mean.new_zeros(classes)  # AFLC's calibration, fixed within a task
 
-    def __call__(self, batch: Batch, candidates: int = 0) -> Supervised:
-        """The first `candidates` examples of the batch are about to be offered to the buffer."""
-        if self._attacks:
+    @property
+    def admits_all(self) -> bool:
+        return not self._raer.enabled or self._raer.rho > self._pgd.steps
+
+    def __call__(
+        self, batch: Batch, candidates: int = 0, among: Tensor | None = None
+    ) -> Supervised:
+        """The first `candidates` examples of the batch are about to be offered to the buffer.
+
+        `among` says for each class whether it takes part in the softmax. AFLC replaces that mask.
+        """
+        mask = None if among is None or self._aflc.enabled else aflc.MASK * ~among
+        perturbed = self.perturb(batch, candidates, mask=mask)
+        takes_adversarial = self._defense.classifies_adversarial
+        logits = self._network(perturbed.images if takes_adversarial else batch.images)
+        offset = self.v if mask is None else mask
+        losses = self._defense.losses(logits, batch, perturbed.images, offset)
+        return Supervised(losses, logits, perturbed.admitted)
+
+    def logits(self, batch: Batch) -> Tensor:
+        """Those that a supervised loss on this batch would report, for storing and matching."""
+        takes_adversarial = self._defense.classifies_adversarial
+        return self._network(self.perturb(batch).images if takes_adversarial else batch.images)
+
+    def perturb(
+        self,
+        batch: Batch,
+        candidates: int = 0,
+        *,
+        classes: int | None = None,
+        mask: Tensor | None = None,
+        stream: str = "attack",
+    ) -> Perturbed:
+        """The defense's attack on the first `classes` outputs. Only its verdicts read `mask`."""
+        screens = self._raer.enabled and candidates > 0
+        if not (self._attacks or screens):
+            return Perturbed(batch.images, None)
+        v = self.v[:classes]
+        in_attack = v if self._aflc.in_attack else torch.zeros_like(v)
+        offset = (v if mask is None else mask) - in_attack
+        adversary = self._adversary(classes, in_attack, stream)
+        attacked = self._defense.attack(adversary, batch, offset)
+        images = attacked.images if attacked else batch.images
+        if not screens:
+            return Perturbed(images, None)
+        labels = batch.labels[:candidates]
+        attacked = attacked or adversary.raise_cross_entropy(batch.images[:candidates], labels)
+        offset = -in_attack if self._raer.logits == "raw" else offset
+        judged = attacked.logits[:, :candidates] - offset
+        return Perturbed(images, raer.admits(self._raer.rho, judged, labels))
+
+    def _adversary(self, classes: int | None, offset: Tensor, stream: str) -> Adversary:
+        in_eval_mode = self._defense.attacks_in_eval_mode
+        if in_eval_mode:
             self._frozen.refresh()
-        adversary = Adversary(self._pgd, self._attacked_logits, self._streams.device("attack"))
-        defended = self._defend(self._trained_logits, adversary, batch.images, batch.labels)
-        if not (self._raer.enabled and candidates):
-            return Supervised(defended.losses, None)
-        images, labels = batch.images[:candidates], batch.labels[:candidates]
-        attacked = defended.attacked or adversary.raise_cross_entropy(images, labels)
-        logits = attacked.logits[:, :candidates]
-        raw = logits + self.v if self._calibrates_attack else logits
-        return Supervised(defended.losses, raer.admits(self._raer, raw, labels, self.v))
 
-    def _trained_logits(self, images: Tensor) -> Tensor:
-        return self._network(images) - self.v
+        def model(images: Tensor) -> Tensor:
+            logits = self._frozen(images) if in_eval_mode else self._on_batch_statistics(images)
+            return logits[:, :classes] - offset if classes or self._aflc.in_attack else logits
 
-    def _attacked_logits(self, images: Tensor) -> Tensor:
-        logits = self._frozen(images)
-        return logits - self.v if self._calibrates_attack else logits
+        return Adversary(self._pgd, model, self._streams.device(stream))
+
+    def _on_batch_statistics(self, images: Tensor) -> Tensor:
+        with self._network.running_statistics_held():
+            return self._network(images)

@@ -17,3 +17,7 @@ class Task:
     @property
     def seen(self) -> int:
         return self.current.stop
+
+    @property
+    def future(self) -> int:
+        return self.classes - self.seen

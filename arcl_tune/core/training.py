@@ -4,19 +4,22 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from arcl_tune.config.settings import Settings
 from arcl_tune.core import aflc, hardware
-from arcl_tune.core.backbones import BACKBONES
+from arcl_tune.core.backbones import build_backbone
 from arcl_tune.core.backbones.base import ImageShape
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches
+from arcl_tune.core.context import Context
 from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.core.defenses import DEFENSES
 from arcl_tune.core.evaluation import Diverged, evaluate
-from arcl_tune.core.learners import LEARNERS
-from arcl_tune.core.lider import Lider, initial_targets, layer_estimates
+from arcl_tune.core.learners import learner_class
 from arcl_tune.core.memory import Memory
-from arcl_tune.core.network import FrozenNetwork, Network
+from arcl_tune.core.network import Network
+from arcl_tune.core.rates import scheduled_rate
+from arcl_tune.core.regularisers import REGULARISERS
 from arcl_tune.core.streams import Streams
 from arcl_tune.core.supervision import Supervisor
 from arcl_tune.core.task import Task
@@ -38,22 +41,39 @@ class Training:
         if settings.train.precision == "auto":
             raise ValueError("resolve train.precision to float32 or bfloat16 before training")
         self.settings = settings
+        self.benchmark = benchmark = benchmark.in_order(settings.data.class_order, seed)
         self.results: list[TaskResult] = []
         self.epoch = 0  # within the present task
         self._seed, self._device = seed, device
-        self._streams = Streams(seed, device)
+        self._streams = streams = Streams(seed, device)
         self._train = DeviceImages(benchmark.train, device, settings.data.augment)
         self._scored = DeviceImages(benchmark.scored, device, "none")
-        self.network = self._build_network(benchmark)
-        self.supervisor = Supervisor(settings, self.network, self._streams)
-        self.memory = Memory(settings.buffer, self._train, benchmark.classes, self._streams)
-        self._learner = LEARNERS[settings.learner.name](
-            settings.learner, self.supervisor, self.memory, settings.train.batch_size
-        )
         width, classes = benchmark.classes_per_task, benchmark.classes
         self._tasks = [Task(range(c, c + width), classes) for c in range(0, classes, width)]
-        self._schedule = self._learner.schedule(self._tasks)
-        self.lider = self._build_lider() if settings.lider.enabled else None
+        learner = learner_class(settings.learner.name)
+        self._schedule = learner.schedule(self._tasks)
+
+        self._networks = self._build_networks()
+        self.network, guide = self._networks["network"], self._networks.get("guide")
+        self.supervisor = Supervisor(settings, self.network, guide, classes, streams)
+        self.memory = Memory(settings.buffer, self._train, self._tasks[0], streams)
+        self._run = Context(
+            task=self._schedule[0],
+            network=self.network,
+            supervise=self.supervisor,
+            memory=self.memory,
+            images=self._train,
+            streams=streams,
+            batch_size=settings.train.batch_size,
+            restart_network=self._restart_network,
+        )
+        with streams.as_torch_default("learner weights"):
+            self.learner = learner(settings.learner, self._run).to(device)
+        self.regularisers = {
+            name: regulariser(section, self._run)
+            for name, regulariser in REGULARISERS.items()
+            if (section := getattr(settings, name)).enabled
+        }
         self._optimiser = self._build_optimiser()
 
     @property
@@ -66,12 +86,12 @@ class Training:
 
     def advance(self) -> TaskResult | None:
         """Train one epoch. After a task's last, evaluate and return the result."""
-        task = self._schedule[len(self.results)]
+        task = self._run.task = self._schedule[len(self.results)]
         self._streams.move_to(len(self.results), self.epoch)
         with hardware.true_float32(), self._streams.as_torch_default("dropout"):
             if self.epoch == 0:
                 self._begin(task)
-            loss = self._train_epoch(task)
+            loss = self._train_epoch()
             self.epoch += 1
             if self.epoch < self.settings.train.epochs:
                 return None
@@ -80,32 +100,42 @@ class Training:
         return self.results[-1]
 
     def step(self, stream: Batch) -> Tensor:
-        step = self._learner.step(stream)
+        step = self.learner.step(stream)
         loss = step.loss
-        if self.lider and (exemplars := self.memory.draw(self.settings.train.batch_size, "lider")):
-            maps = self.network.feature_maps(exemplars.images)
-            loss = loss + self.lider(layer_estimates(maps, self._streams.device("lider estimate")))
+        for regulariser in self.regularisers.values():
+            if (penalty := regulariser.penalty(stream)) is not None:
+                loss = loss + penalty
         loss.backward()
         self._optimiser.step()
         self._optimiser.zero_grad()
-        self._learner.remember(stream, step)
+        self.learner.remember(stream, step)
         return loss.detach()
 
     def _begin(self, task: Task) -> None:
+        if not self.results:
+            self._begin_network()
         self._optimiser = self._build_optimiser()
         self.memory.begin_task()
+        self.learner.begin_task()
         if self.settings.aflc.enabled:
-            stream = self.memory.per_class(self._train.rows_of(task.current))
+            stream = self.memory.per_class(self._run.task_rows)
             capacity = self.memory.buffer.capacity
             v = aflc.calibration(self.settings.aflc, task, stream, self.memory.held, capacity)
             self.supervisor.v.copy_(torch.from_numpy(v))
 
-    def _train_epoch(self, task: Task) -> float:
-        order = self._streams.host("data order").permutation(self._train.rows_of(task.current))
-        losses = [
-            self.step(self._train.batch(rows, self._streams.device("augmentation")))
-            for rows in in_batches(order, self.settings.train.batch_size)
-        ]
+    def _train_epoch(self) -> float:
+        train = self.settings.train
+        rate = scheduled_rate(self.settings, len(self.results) + 1, self.epoch)
+        for group in self._optimiser.param_groups:
+            group["lr"] = rate * self.learner.rate_factor(self.epoch)
+        rows, labels = self.learner.examples()
+        parts = in_batches(
+            self._streams.host("data order").permutation(len(rows)), train.batch_size
+        )
+        if train.drop_last and len(parts[-1]) < len(parts[0]):
+            parts.pop()
+        augmentation = self._streams.device("augmentation")
+        losses = [self.step(self._train.batch(rows[p], augmentation, labels[p])) for p in parts]
         loss = torch.stack(losses).mean()
         if not all(tensor.isfinite().all() for tensor in (loss, *self.network.parameters())):
             position = f"task {len(self.results) + 1}, epoch {self.epoch + 1}"
@@ -113,10 +143,12 @@ class Training:
         return float(loss)
 
     def _conclude(self, task: Task, loss: float) -> TaskResult:
+        for method in (self.learner, *self.regularisers.values()):
+            method.end_task()
         streams = Streams(self._seed, self._device)
         streams.move_to(task.seen, epoch=0)
         accuracies = evaluate(
-            FrozenNetwork(self.network, torch.float32),
+            self.learner.classifier(),
             self._scored,
             [seen.current for seen in self._tasks if seen.seen <= task.seen],
             self.settings.threat,
@@ -125,33 +157,43 @@ class Training:
         tallies = (self.memory.offered, self.memory.admitted, self.memory.held)
         return TaskResult(accuracies, loss, *(tally.tolist() for tally in tallies))
 
-    def _build_network(self, benchmark: Benchmark) -> Network:
-        shape = ImageShape(*benchmark.train.images.shape[1:])
-        dtype = getattr(torch, self.settings.train.precision)
-        with self._streams.as_torch_default("weights"):
-            backbone = BACKBONES[self.settings.backbone.name](shape)
-            network = Network(backbone, benchmark.classes, benchmark.channel_statistics(), dtype)
-        return network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def _build_networks(self) -> dict[str, Network]:
+        """The guide starts from the same weights, so LBGAT draws on no stream of its own."""
+        names = ["network"] + ["guide"] * DEFENSES[self.settings.defense.name].needs_guide
+        statistics = self.benchmark.channel_statistics()
+        return {name: self._build_network(statistics) for name in names}
 
-    def _build_lider(self) -> Lider:
-        parts = in_batches(
-            self._train.rows_of(self._tasks[0].current), self.settings.train.batch_size
-        )
-        batches = (self._train.batch(rows).images for rows in parts)
-        with hardware.true_float32():
-            targets = initial_targets(self.network, batches, self._streams.device("lider targets"))
-        return Lider(self.settings.lider, targets)
+    def _build_network(self, statistics: tuple[list[float], list[float]]) -> Network:
+        settings, shape = self.settings, ImageShape(*self.benchmark.train.images.shape[1:])
+        dropout = settings.ssgd.dropout if settings.ssgd.enabled else 0
+        build_head = learner_class(settings.learner.name).build_head
+        with Streams(self._seed, self._device).as_torch_default("weights"):
+            backbone = build_backbone(settings.backbone, shape, dropout)
+            head = build_head(backbone.feature_count, self.benchmark.classes)
+        dtype = getattr(torch, settings.train.precision)
+        return Network(backbone, head, statistics, dtype).to(self._device)
+
+    def _restart_network(self) -> None:
+        for name, fresh in self._build_networks().items():
+            self._networks[name].load_state_dict(fresh.state_dict())
+        self._begin_network()
+
+    def _begin_network(self) -> None:
+        for regulariser in self.regularisers.values():
+            regulariser.begin_network()
 
     def _build_optimiser(self) -> torch.optim.Optimizer:
         train = self.settings.train
-        groups = [{"params": self.network.parameters(), "weight_decay": train.weight_decay}]
-        if self.lider:
-            groups.append({"params": self.lider.parameters()})
+        decayed = nn.ModuleList([*self._networks.values(), self.learner])
+        groups: list[dict[str, Any]] = [
+            {"params": list(decayed.parameters()), "weight_decay": train.weight_decay},
+            {"params": list(nn.ModuleDict(self.regularisers).parameters())},
+        ]
         return torch.optim.SGD(groups, lr=train.lr, momentum=train.momentum)
 
     def _stateful_parts(self) -> dict[str, Any]:
-        parts = {"network": self.network, "optimiser": self._optimiser, "memory": self.memory}
-        return parts | ({"lider": self.lider} if self.lider else {})
+        parts = {"optimiser": self._optimiser, "memory": self.memory, "learner": self.learner}
+        return {**self._networks, **parts, **self.regularisers}
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only, so that it loads with `weights_only=True`."""
@@ -160,6 +202,12 @@ class Training:
             "results": [asdict(result) for result in self.results],
             "epoch": self.epoch,
         }
+
+    def final_state(self) -> dict[str, Any]:
+        """Without what only further training reads, which can be many times the network's size."""
+        state = self.state_dict()
+        kept = ("network", "memory", "calibration", "lider", "results")
+        return {name: state[name] for name in kept if name in state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._stateful_parts().items():

@@ -27,6 +27,9 @@ class StudyFolder:
     def run_folder(self, trial: TrialRecord, seed: int) -> Path:
         return self.path / "runs" / trial.run_key(seed)
 
+    def weights_file(self, digest: str) -> Path:
+        return self.path / "weights" / f"{digest}.pt"
+
     def read_study(self) -> StudyRecord:
         if not self.study_file.is_file():
             beside = [f.parent for root in (self.path, self.path.parent) for f in studies_in(root)]

@@ -25,6 +25,7 @@ CAUSE_FILE = "cause.txt"
 REFUSED = 2
 _LONGEST_TEMP_ROOT = 29  # bytes; Ray's socket paths start here and may hold 107
 _STOP_SECONDS = 15
+_CALLERS_HOME, _CALLERS_DIRECTORY = "ARCL_TUNE_CALLERS_HOME", "ARCL_TUNE_CALLERS_DIRECTORY"
 
 
 def run_on_local_ray(folder: StudyFolder, benchmark: Benchmark, versions: dict[str, str]) -> None:
@@ -69,6 +70,8 @@ def private_environment(home: Path) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     return inherited | {
         "HOME": str(home),
+        _CALLERS_HOME: str(Path.home()),
+        _CALLERS_DIRECTORY: str(Path.cwd()),
         "PYTHONUSERBASE": site.getuserbase(),
         "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in import_paths),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux
@@ -76,6 +79,13 @@ def private_environment(home: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     }
+
+
+def return_to_callers_folders() -> None:
+    """On a worker, so that a plug-in finds the files and caches that it finds under `train`."""
+    if _CALLERS_HOME in os.environ:
+        os.environ["HOME"] = os.environ[_CALLERS_HOME]
+        os.chdir(os.environ[_CALLERS_DIRECTORY])
 
 
 def _stop(child: subprocess.Popen[bytes]) -> None:

@@ -14,9 +14,9 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from arcl_tune.config.keys import KEYS, Values
+from arcl_tune.config.keys import Values
 from arcl_tune.config.metrics import lower_is_better
-from arcl_tune.config.space import Choices, Dimension, Range
+from arcl_tune.config.space import Dimension, Range
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.neighbours import points_around, shortened
 from arcl_tune.study.snapshot import Trial
@@ -91,14 +91,14 @@ def _sampler(spec: StudySpec, informed: bool, seed: int, known: int) -> optuna.s
     return samplers.TPESampler(seed=seed, n_startup_trials=0, multivariate=True, group=True)
 
 
-def _distribution(key: str, dimension: Dimension) -> BaseDistribution:
+def _distribution(dimension: Dimension) -> BaseDistribution:
     """Lists and stepped ranges are searched by position, which keeps the order of numbers."""
-    if isinstance(dimension, Choices) and not KEYS[key].is_numeric:
-        return CategoricalDistribution(range(len(dimension.choices)))
+    if not dimension.is_numeric:
+        return CategoricalDistribution(range(int(dimension.size)))
     if not _by_value(dimension):
         return IntDistribution(0, int(dimension.size) - 1)
     assert isinstance(dimension, Range)
-    if KEYS[key].type is int:
+    if isinstance(dimension.low, int):
         return IntDistribution(int(dimension.low), int(dimension.high), log=True)
     return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
 
@@ -115,7 +115,7 @@ def _frozen_trial(
         state=TrialState.COMPLETE if scores else TrialState.RUNNING,
         values=scores,
         params={k: v if _by_value(space[k]) else space[k].index_of(v) for k, v in params.items()},
-        distributions={key: _distribution(key, space[key]) for key in params},
+        distributions={key: _distribution(space[key]) for key in params},
         system_attrs=dict(_ONE_GENERATION),
     )
 
@@ -130,7 +130,7 @@ def _ask(spec: StudySpec, study: optuna.Study, given: Values) -> Values:
 
 
 def _suggest(trial: optuna.Trial, key: str, dimension: Dimension) -> Any:
-    match _distribution(key, dimension):
+    match _distribution(dimension):
         case FloatDistribution(low=low, high=high, log=log):
             return shortened(trial.suggest_float(key, low, high, log=log), dimension)
         case IntDistribution(low=low, high=high, log=log):

@@ -1,7 +1,7 @@
 """The JSON records that a study folder holds."""
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
@@ -13,6 +13,7 @@ from arcl_tune.config.spec import StudySpec
 FORMAT = 1
 
 Status = Literal["finished", "diverged", "failed", "unfinished"]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]*$")]  # it becomes part of a path
 
 
 def now() -> datetime:
@@ -30,12 +31,13 @@ class StudyRecord(Record):
     trial_count: int  # what the spec asks for, or as many as its space holds
     branch_settings: list[Values]  # resolved, so that a changed default cannot go unnoticed
     data_digest: str
+    digests: dict[str, Digest] = {}  # of each plug-in's code and each source of weights
     class_names: list[str]
     auto_precision: Precision | None = None
 
     def new_trial(self, number: int, params: Values) -> "TrialRecord":
         settings = self.spec.resolve(params)
-        identity = fingerprint(settings, self.data_digest)
+        identity = fingerprint(settings, self.data_digest, self.digests)
         return TrialRecord(number=number, params=params, settings=settings, fingerprint=identity)
 
 
@@ -43,7 +45,7 @@ class TrialRecord(Record):
     number: int
     params: Values
     settings: Values
-    fingerprint: str = Field(pattern=r"^[0-9a-f]*$")  # it becomes part of a path
+    fingerprint: Digest
 
     def run_key(self, seed: int) -> str:
         return f"{self.fingerprint}-seed{seed}"
@@ -62,6 +64,7 @@ class RunRecord(Record):
     seed: int
     split: Split
     settings: Values  # with the precision that `auto` stood for
+    class_order: list[str] = []  # the classes' names as the run met them
     status: Status = "unfinished"
     started_at: datetime | None = None
     finished_at: datetime | None = None

@@ -13,11 +13,15 @@ from typing import Any
 import torch
 
 from arcl_tune.config.keys import to_settings
+from arcl_tune.config.plugins import code_digest
+from arcl_tune.config.resolve import plugins_of, weights_source
+from arcl_tune.config.settings import Settings
 from arcl_tune.core import hardware
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.metrics import summarise
 from arcl_tune.core.training import Training
+from arcl_tune.errors import StudyError
 from arcl_tune.study.files import replacing
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import RunRecord, TaskRecord, TrialRecord, now
@@ -50,11 +54,11 @@ class Runner:
             threads = max(1, int(self._study.spec.resources.cpus))
             self._begin({"device": hardware.describe(device), "threads": str(threads), **versions})
             with hardware.cpu_threads(threads):
-                training = Training(to_settings(run.settings), benchmark, run.seed, device)
+                training = Training(self._settings(), benchmark, run.seed, device)
+                run.class_order = training.benchmark.class_names
                 self._restore(training)
                 self._train(training, on_task_end)
-            state = training.state_dict()
-            self._save("final.pt", {key: state[key] for key in state if key != "optimiser"})
+            self._save("final.pt", training.final_state())
             run.metrics = summarise(run.matrices, run.split)
             run.end("finished")
         except Diverged as divergence:
@@ -75,6 +79,15 @@ class Runner:
             run.settings["train.precision"] = self._study.auto_precision
         if run.environments[-1:] != [environment]:
             run.environments.append(environment)
+
+    def _settings(self) -> Settings:
+        values, digests = dict(self._run.settings), self._study.digests
+        for name in plugins_of(values):
+            if code_digest(name) != digests[name]:
+                raise StudyError(f"the code of {name} has changed since the study was launched")
+        if source := weights_source(values):
+            values["backbone.weights"] = str(self._folder.weights_file(digests[source]))
+        return to_settings(values)
 
     def _restore(self, training: Training) -> None:
         if self._checkpoint.exists():

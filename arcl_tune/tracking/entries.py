@@ -45,7 +45,7 @@ def run_entry(study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool) -
     tags["mlflow.source.git.commit"] = run.environments[-1]["commit"]
     artifacts = {
         "matrices.json": run.matrices,
-        "buffer.json": {"classes": study.class_names, **buffer_tallies(run)},
+        "buffer.json": {"classes": run.class_order or study.class_names, **buffer_tallies(run)},
     }
     return Entry(
         key=trial.record.run_key(run.seed),

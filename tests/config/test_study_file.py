@@ -101,7 +101,7 @@ def test_a_file_as_people_save_it_is_the_clean_file(content):
             "false",
             "7: space.aflc.alpha: no run would read this setting; set aflc.enabled: t",
         ),
-        ("buffer.size: [10, 50]", "learner.name: [er, sgd]", "aflc needs a replay buffer"),
+        ("buffer.size: [10, 50]", "learner.name: [er, sgd]", "sgd cannot take aflc, because it"),
         ("buffer.size: [10, 50]", "threat.eps: [0.1, 0.2]", "could not be ranked"),
         ("[10, 50]", "[10, 10.0]", "10 is listed twice"),
         ("[10, 50]", "[]", "the list is empty"),
@@ -208,6 +208,7 @@ def test_the_default_objective_follows_the_defense():
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_shipped_file_loads_on_every_preset(preset):
-    specs = [load_search(f, Options(preset=preset)) for f in SHIPPED_STUDY_FILES.glob("*.yaml")]
+    options = Options(preset=preset, overrides={} if preset == "quick" else {"data.path": "."})
+    specs = [load_search(file, options) for file in SHIPPED_STUDY_FILES.glob("*.yaml")]
     assert len(specs) == 6
     assert all(spec.trials <= spec.point_count and len(spec.seeds) > 1 for spec in specs)

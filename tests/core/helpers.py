@@ -1,3 +1,4 @@
+import io
 from dataclasses import asdict
 from functools import cache
 
@@ -38,6 +39,25 @@ def finish(training):
 
 def trained(values, seed=0, device=CPU):
     return finish(start(values, seed, device))
+
+
+def restored(values, training):
+    """A new run, carried to where `training` stands through a checkpoint file."""
+    checkpoint = io.BytesIO()
+    torch.save(training.state_dict(), checkpoint)
+    checkpoint.seek(0)
+    resumed = start(values)
+    resumed.load_state_dict(torch.load(checkpoint, weights_only=True))
+    return resumed
+
+
+def in_task(values, number):
+    """A run one epoch into a task, which counts from 1, and a batch of that task."""
+    training = start(values)
+    while len(training.results) < number - 1 or not training.epoch:
+        training.advance()
+    run = training.learner.run
+    return training, run.images.batch(run.task_rows[::3])
 
 
 def class_il(training):

@@ -11,7 +11,7 @@ from arcl_tune.core.attack import Pgd, cross_entropy_ascent, kl_divergence
 from arcl_tune.core.batches import DeviceImages
 from arcl_tune.core.data.arrays import ImageSet
 from arcl_tune.core.defenses import Adversary
-from arcl_tune.core.evaluation import evaluate
+from arcl_tune.core.evaluation import Classifier, evaluate
 from arcl_tune.core.network import FrozenNetwork
 from tests.core.helpers import CPU, TINY_RESNET, start, trained
 
@@ -58,7 +58,7 @@ def test_evaluation_matches_the_exact_robust_accuracy_of_a_linear_model(confiden
         ImageSet(pixels.astype(np.uint8).reshape(-1, 4, 4, 1), labels), CPU, "none"
     )
     tasks = [range(2), range(2, 4)]
-    rows = evaluate(model, images, tasks, ThreatSettings(eps=eps), seeded())
+    rows = evaluate(Classifier(model), images, tasks, ThreatSettings(eps=eps), seeded())
     for j, task in enumerate(tasks):
         assert rows["task_il/clean"][j] == approx(exact(task, task, 0))
         assert rows["class_il/clean"][j] == approx(exact(task, range(4), 0))
@@ -67,7 +67,7 @@ def test_evaluation_matches_the_exact_robust_accuracy_of_a_linear_model(confiden
         # Among several rivals, untargeted PGD is not exact.
         assert floor - 1e-9 <= rows["class_il/robust"][j] < (floor + rows["class_il/clean"][j]) / 2
         assert floor < rows["class_il/clean"][j] - 10
-    first_only = evaluate(model, images, tasks[:1], ThreatSettings(eps=eps), seeded())
+    first_only = evaluate(Classifier(model), images, tasks[:1], ThreatSettings(eps=eps), seeded())
     assert first_only["class_il/clean"] == rows["task_il/clean"][:1]  # unseen classes cannot win
 
 

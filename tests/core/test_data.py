@@ -211,3 +211,42 @@ def test_a_download_is_cached_only_when_whole(served_folder, monkeypatch):
     assert np.array_equal(read("cifar100").train.images, PIXELS)
     archive.unlink()
     assert np.array_equal(read("cifar100").test.labels, LABELS)
+
+
+def ordered(order, seed=0, labels=LABELS):
+    settings = DataSettings(name="npz", path=write_npz(y=labels), class_order=order)
+    return load_benchmark(settings, "test").in_order(order, seed)
+
+
+@pytest.mark.parametrize(
+    ("order", "labels", "first"),
+    [
+        ("3,1,2,4,5,6,7,8,10,9", LABELS + 1, "3"),
+        ("c,a,b,d,e,f,g,h,j,i", np.array(list("abcdefghij"))[LABELS], "c"),
+        ("2,0,1,3,4,5,6,7,9,8", np.array(list("abcdefghij"))[LABELS], "c"),
+    ],
+)
+def test_a_given_class_order_moves_each_class_with_its_images(order, labels, first):
+    benchmark = ordered(order, labels=labels)
+    assert benchmark.class_names[0] == first
+    for part in (benchmark.train, benchmark.scored):
+        assert part.labels[:10].tolist() == [1, 2, 0, 3, 4, 5, 6, 7, 9, 8]
+        assert [benchmark.class_names[label] for label in part.labels] == list(labels.astype(str))
+
+
+def test_a_seeded_class_order_follows_the_seed():
+    first, again, other = (ordered("seed", seed).class_names for seed in (0, 0, 1))
+    assert first == again != other and sorted(first) == ordered("label").class_names != first
+
+
+@pytest.mark.parametrize(
+    ("order", "cause"),
+    [
+        ("1,2,3,4,5,6,7,8,9,10", "unknown: 10"),
+        ("0,1,2,3,4,5,6,7,8,8", "listed twice: 8"),
+        ("0,1,2,3,4,5,6,7", "missing: 8, 9"),
+    ],
+)
+def test_a_class_order_lists_every_class_once(order, cause):
+    with pytest.raises(InputError, match=cause):
+        ordered(order)

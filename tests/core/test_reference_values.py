@@ -5,10 +5,17 @@ import pytest
 import torch
 from pytest import approx
 
+from arcl_tune.config.defenses import ScoreSettings
+from arcl_tune.config.learners import FlairSettings
 from arcl_tune.config.settings import AflcSettings, LiderSettings
 from arcl_tune.core import aflc, metrics
-from arcl_tune.core.defenses import trades_losses
-from arcl_tune.core.lider import Lider, layer_estimates
+from arcl_tune.core.defenses import score_losses, trades_losses
+from arcl_tune.core.learners import flair
+from arcl_tune.core.learners.aser import knn_shapley
+from arcl_tune.core.learners.herded import herding
+from arcl_tune.core.learners.xder import contrastive_loss
+from arcl_tune.core.learners.xder_rpc import simplex
+from arcl_tune.core.regularisers.lider import layer_estimates, lider_loss
 from arcl_tune.core.task import Task
 from tests.core.helpers import wave
 
@@ -96,8 +103,64 @@ def test_lider_estimates_losses_and_gradients(layout):
     assert estimates.detach().numpy() == approx(np.array(expected), abs=1e-4)
 
     targets = torch.tensor([0.3, 0.05, -0.1])
-    to_target = Lider(LiderSettings(w_target=1, w_zero=0), targets)(estimates)
-    to_zero = Lider(LiderSettings(w_target=0, w_zero=1), targets)(estimates)
+    to_target = lider_loss(LiderSettings(w_target=1, w_zero=0), estimates, targets)
+    to_zero = lider_loss(LiderSettings(w_target=0, w_zero=1), estimates, targets)
     assert (to_zero.item(), to_target.item()) == approx((0.220926083, 0.133601034), abs=1e-4)
     norms = [gradient.norm().item() for gradient in torch.autograd.grad(to_zero, maps)]
     assert norms == approx([0.0305086289, 0.0239513974, 0.0261628136, 0.0117911393], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("smoothing", "tolerance", "expected"),
+    [(0.1, 0, 1.02099898), (0, 0, 1.21224532), (0.1, 0.3, 0.86630571)],
+)
+def test_score_loss(smoothing, tolerance, expected):
+    """From P2333/SCORE."""
+    settings = ScoreSettings(name="score", beta=4, label_smoothing=smoothing, tolerance=tolerance)
+    clean, adversarial = wave((3, 4), 0.9, 0.05), wave((3, 4), 1.1, 0.03)
+    loss = score_losses(clean, adversarial, torch.tensor([0, 2, 3]), settings).mean()
+    assert loss.item() == approx(expected, abs=1e-5)
+
+
+def test_knn_shapley_values():
+    """From RaptorMai/online-continual-learning."""
+    distances = torch.cdist(wave((3, 4), 0.8, 0.09, scale=1), wave((7, 4), 1.7, 0.04, scale=1))
+    same_label = torch.arange(3)[:, None] == torch.arange(7) % 3
+    expected = [
+        [0.1666667, 0.0, -0.1666667, 0.1666667, -0.1666667, -0.1666667, 0.1666667],
+        [-0.0238095, 0.1428571, -0.0238095, -0.0238095, 0.3095238, -0.0238095, -0.0238095],
+        [-0.1166667, -0.1166667, 0.1666667, -0.0333333, -0.1166667, 0.2166667, 0.0],
+    ]
+    assert knn_shapley(distances, same_label, 3).numpy() == approx(np.array(expected), abs=1e-5)
+
+
+def test_herding_order():
+    """From aimagelab/LiDER."""
+    assert herding(wave((12, 5), 0.6, 0.021, 0.5, 1), 8) == [10, 4, 7, 6, 8, 1, 3, 0]
+
+
+def test_the_regular_polytope():
+    """From aimagelab/mammoth."""
+    expected = [
+        [0.962250449, -0.19245009, -0.19245009, -0.577350269],
+        [-0.19245009, 0.962250449, -0.19245009, -0.577350269],
+        [-0.19245009, -0.19245009, 0.962250449, -0.577350269],
+    ]
+    assert simplex(4).numpy() == approx(np.array(expected), abs=1e-5)
+
+
+def test_xder_contrastive_loss():
+    """From aimagelab/mammoth."""
+    one_head = wave((4, 2, 3), 0.5, 0.07, scale=1).reshape(1, 8, 3)
+    labels = torch.tensor([0, 1, 0, 2]).repeat_interleave(2)
+    assert contrastive_loss(one_head, labels, 5).item() == approx(1.99011978, abs=1e-5)
+
+
+def test_flair_loss():
+    """From HongsinLee/FLAIR."""
+    task, settings = Task(range(4, 6), 6), FlairSettings(name="flair")
+    new = wave((3, 6), 1.1, 0.03), wave((3, 6), 0.9, 0.05)
+    old = wave((3, 6), 1.4, 0.02), wave((3, 6), 0.7, 0.06)
+    loss = flair.learning_loss(task, new[0], torch.tensor([1, 4, 5]))
+    loss += flair.distillation_loss(settings, task, new, old)
+    assert loss.item() == approx(1.85015316, abs=1e-5)

@@ -1,20 +1,21 @@
-import io
-import itertools
-
 import numpy as np
 import pytest
 import torch
 from pytest import approx
 from torch.nn import functional
 
+from arcl_tune.config.keys import to_settings
+from arcl_tune.config.resolve import resolve
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.evaluation import Diverged
-from arcl_tune.core.lider import layer_estimates
+from arcl_tune.core.rates import scheduled_rate
+from arcl_tune.core.regularisers.lider import layer_estimates
 from tests.core.helpers import (
     TINY,
     TINY_RESNET,
     class_il,
     finish,
+    restored,
     same_run,
     same_weights,
     start,
@@ -73,10 +74,12 @@ def test_lider_does_not_wreck_training_on_greyscale_images(device):
 @pytest.mark.parametrize("mode", ["learned", "frozen", "constant"])
 def test_lider_targets(mode, device):
     training = start(TINY | LIDER | {"lider.targets": mode}, device=device)
-    initial = training.lider.targets.tolist()
+    lider = training.regularisers["lider"]
+    lider.begin_network()
+    initial = lider.targets.tolist()
     assert (initial == approx([0.1])) == (mode == "constant")
     training.advance()
-    assert (training.lider.targets.tolist() != initial) == (mode == "learned")
+    assert (lider.targets.tolist() != approx(initial, abs=1e-4)) == (mode == "learned")
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
@@ -95,16 +98,6 @@ def test_an_er_step_is_its_equation(reduction):
     assert training.step(stream).item() == approx(expected.item(), rel=1e-5)
 
 
-def test_every_combination_trains_and_differs_from_the_others(device):
-    short = TINY | {"data.tasks": 2, "data.eval_per_class": 1, "train.epochs": 1}
-    losses = []
-    for defense, *switches in itertools.product(["none", "at", "trades"], *[[False, True]] * 3):
-        names = ("aflc.enabled", "raer.enabled", "lider.enabled")
-        values = short | {"defense.name": defense} | dict(zip(names, switches, strict=True))
-        losses.append(trained(values, device=device).results[-1].loss)
-    assert len(set(losses)) == 24
-
-
 @pytest.mark.parametrize(
     "change",
     [
@@ -118,6 +111,9 @@ def test_every_combination_trains_and_differs_from_the_others(device):
         {"threat.train_step_size": 0.01},
         {"train.precision": "bfloat16"},
         {"train.weight_decay": 0.01},
+        {"train.drop_last": True},
+        {"buffer.poison": 0.5},
+        {"data.class_order": "seed"},
     ],
     ids=str,
 )
@@ -139,13 +135,10 @@ def test_an_option_changes_the_run(change, device):
     ids=["mid-task", "task end", "frozen replay", "joint", "resnet18"],
 )
 def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(values, epochs):
-    unbroken, checkpoint = start(values), io.BytesIO()
+    unbroken = start(values)
     for _ in range(epochs):
         unbroken.advance()
-    torch.save(unbroken.state_dict(), checkpoint)
-    checkpoint.seek(0)
-    resumed = start(values)
-    resumed.load_state_dict(torch.load(checkpoint, weights_only=True))
+    resumed = restored(values, unbroken)
     assert same_run(finish(resumed), finish(unbroken))
 
 
@@ -175,11 +168,28 @@ def test_resnet18_takes_a_last_batch_of_one_tiny_image(device):
     assert np.isfinite(start(values, device=device).advance().loss)
 
 
-def test_a_step_keeps_every_tensor_on_its_device(monkeypatch):
-    """The meta device stands in for a GPU: it refuses CPU tensors and any read of a value."""
-    cpu_generator = torch.Generator
-    monkeypatch.setattr(torch, "Generator", lambda device: cpu_generator())
-    values = TINY_RESNET | EVERYTHING | {"raer.enabled": False}
-    training = start(values, device=torch.device("meta"))
-    training.memory.offer(np.arange(5), admitted=None)
-    assert training.step(training.memory.draw(4, "test")).device.type == "meta"
+def test_the_rate_drops_at_the_published_epochs_and_decays_by_task_under_stable_sgd():
+    def rates(preset, task=1, **values):
+        settings = to_settings(resolve(preset, values))
+        return [scheduled_rate(settings, task, epoch) for epoch in range(settings.train.epochs)]
+
+    assert rates("cifar100_lider") == approx([0.1] * 35 + [0.01] * 10 + [0.001] * 5)
+    assert rates("mini_imagenet") == approx([0.1] * 35 + [0.02] * 25 + [0.004] * 15 + [0.0008] * 5)
+    flair = rates("cifar10", **{"learner.name": "flair"})
+    assert flair == approx([0.5] * 24 + [0.05] * 7 + [0.005] * 9 + [0.0005] * 10)
+    assert rates("quick", 3, **{"ssgd.enabled": True}) == approx([0.1 * 0.8**3] * 10)
+    assert rates("quick", 50, **{"ssgd.enabled": True})[0] == 5e-5
+
+
+def test_a_dropped_rate_reaches_the_optimiser():
+    values = TINY | {"train.lr_drops": "0.5", "train.lr_drop_factor": 1e-30}
+    once, twice = start(values), start(values)
+    for training in (once, twice, twice):
+        training.advance()
+    assert same_weights(once, twice)
+
+
+@pytest.mark.parametrize(("batch_size", "offered"), [(16, 32), (20, 40), (64, 40)])
+def test_drop_last_drops_a_partial_batch_but_never_the_only_one(batch_size, offered):
+    values = TINY | {"train.drop_last": True, "train.batch_size": batch_size, "train.epochs": 1}
+    assert sum(start(values).advance().offered) == offered

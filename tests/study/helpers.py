@@ -6,8 +6,8 @@ import time
 import torch
 
 from arcl_tune.config.study_file import Options, load_search
-from arcl_tune.core.data.benchmark import load_benchmark
 from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.inputs import load_inputs
 from arcl_tune.study.precision import settle_auto_precision
 from arcl_tune.study.resume import open_study
 from arcl_tune.study.runner import Runner
@@ -61,9 +61,10 @@ class Bench:
     def __init__(self, root, study=STUDY, points=({"aflc.alpha": 3.5},)):
         spec = load_search(study, Options())
         self.folder = StudyFolder(root / spec.name)
-        self.benchmark = load_benchmark(spec.data, spec.split)
+        inputs = load_inputs(spec)
+        self.benchmark = inputs.benchmark
         with self.folder.claimed():
-            record = open_study(self.folder, spec, self.benchmark)
+            record = open_study(self.folder, spec, inputs)
             settle_auto_precision(self.folder, lambda: True)
             for number, params in enumerate(points):
                 self.folder.write_trial(record.new_trial(number, params))

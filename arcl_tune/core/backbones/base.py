@@ -1,8 +1,9 @@
-"""What every backbone offers, and the layer that attacks can fold."""
+"""What every backbone offers."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -20,27 +21,31 @@ class Backbone(nn.Module):
         """The N × feature_count features, and the maps that LiDER compares, before activation."""
         raise NotImplementedError
 
+    @property
+    def layers(self) -> nn.Module:
+        """The module whose names a file of weights uses."""
+        return self
 
-class ConvNorm(nn.Module):
-    """A convolution and its BatchNorm, which in eval mode equal a single convolution."""
+    def dropout_sites(self) -> list[nn.Module]:
+        """The layers that stable SGD follows with dropout."""
+        return []
 
-    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
-        super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
-        self.norm = nn.BatchNorm2d(outputs)
+    def foldable_pairs(self) -> Iterator[tuple[str, str]]:
+        """The names of each convolution and the BatchNorm that alone reads its output."""
+        for (first, conv), (second, norm) in pairwise(self.named_modules()):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                yield first, second
 
+
+class BatchNorm(nn.BatchNorm2d):
     def forward(self, maps: Tensor) -> Tensor:
-        maps, norm = self.conv(maps), self.norm
-        if maps.numel() == norm.num_features:  # one 1 × 1 map has no batch variance
+        if maps.numel() == self.num_features:  # one 1 × 1 map has no batch variance
             return functional.batch_norm(
-                maps, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps
+                maps, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
             )
-        return norm(maps)
+        return super().forward(maps)
 
-    def fold_into(self, target: nn.Conv2d) -> None:
-        norm = self.norm
-        assert norm.running_mean is not None and norm.running_var is not None
-        assert target.bias is not None
-        scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-        target.weight.copy_(self.conv.weight * scale[:, None, None, None])
-        target.bias.copy_(norm.bias - norm.running_mean * scale)
+
+def as_rgb(images: Tensor) -> Tensor:
+    """ImageNet's networks, and so their weights, take three channels."""
+    return images.expand(-1, 3, -1, -1)

@@ -22,3 +22,6 @@ class SmallCnn(Backbone):
         second = self.second(first.relu())
         flat = second.relu().permute(0, 2, 3, 1).flatten(1)  # no copy in channels-last
         return self.hidden(flat).relu(), [first, second]
+
+    def dropout_sites(self) -> list[nn.Module]:
+        return [self.first, self.second]

@@ -6,14 +6,27 @@ from functools import cached_property
 
 import numpy as np
 
+from arcl_tune.config.plugins import is_plugin
 from arcl_tune.config.rules import uneven_tasks
 from arcl_tune.config.settings import DataSettings, Split
 from arcl_tune.core.data import public
 from arcl_tune.core.data.arrays import Dataset, ImageSet
+from arcl_tune.core.data.class_order import class_sequence
+from arcl_tune.core.data.cub import read_cub
 from arcl_tune.core.data.download import cached_folder
 from arcl_tune.core.data.folder import read_folder
+from arcl_tune.core.data.mini_imagenet import read_mini_imagenet
 from arcl_tune.core.data.npz import read_npz
+from arcl_tune.core.data.plugged import read_plugin
+from arcl_tune.core.data.tiny_imagenet import read_tiny_imagenet
 from arcl_tune.errors import InputError
+
+_IMAGE_FILE_READERS = {
+    "folder": read_folder,
+    "tiny_imagenet": read_tiny_imagenet,
+    "mini_imagenet": read_mini_imagenet,
+    "cub200": read_cub,
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,13 @@ class Benchmark:
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
 
+    def in_order(self, order: str, seed: int) -> "Benchmark":
+        """Relabelled, so that tasks take the classes in the order of `data.class_order`."""
+        sequence = class_sequence(order, self.class_names, seed)
+        label_of = np.argsort(sequence)
+        train, scored = (ImageSet(p.images, label_of[p.labels]) for p in (self.train, self.scored))
+        return Benchmark(train, scored, [self.class_names[old] for old in sequence], self.tasks)
+
     def channel_statistics(self) -> tuple[list[float], list[float]]:
         """Mean and standard deviation of the training pixels, on the scale of [0, 1]."""
         levels = np.arange(256) / 255
@@ -57,9 +77,12 @@ def load_benchmark(data: DataSettings, split: Split) -> Benchmark:
     dataset = read_dataset(data)
     classes = len(dataset.class_names)
     if classes < 2:
-        raise InputError(f"{data.path}: a classifier needs at least 2 classes, not {classes}")
+        raise InputError(
+            f"{data.path or data.name}: a classifier needs at least 2 classes, not {classes}"
+        )
     if problem := uneven_tasks(classes, data.tasks):
         raise InputError(f"data.tasks: {problem}")
+    class_sequence(data.class_order, dataset.class_names, seed=0)  # refuses a bad list early
 
     train, scored = dataset.train, dataset.test
     train_rows = _shuffled_classes(train, classes)
@@ -88,11 +111,13 @@ def load_benchmark(data: DataSettings, split: Split) -> Benchmark:
 def read_dataset(data: DataSettings) -> Dataset:
     if data.name == "digits":
         return public.read_digits()
+    if is_plugin(data.name):
+        return read_plugin(data.name, data.path)
     path = data.path or cached_folder(data.name)
     if data.name == "npz":
         return read_npz(path)
-    if data.name == "folder":
-        return read_folder(path, data.image_size)
+    if data.name in _IMAGE_FILE_READERS:
+        return _IMAGE_FILE_READERS[data.name](path, data.image_size)
     if data.name in public.IDX_FOLDERS:
         return public.read_idx_dataset(data.name, path)
     return public.read_cifar(data.name, path)

@@ -9,7 +9,7 @@ import numpy as np
 from arcl_tune.core.data.arrays import Dataset, ImageSet, in_class_order
 from arcl_tune.errors import InputError
 
-_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
+ARRAYS = ("x_train", "y_train", "x_test", "y_test")
 
 
 def read_npz(path: Path) -> Dataset:
@@ -17,14 +17,14 @@ def read_npz(path: Path) -> Dataset:
         raise InputError(f"{path} is not a whole .npz file; save it with numpy.savez")
     try:
         with np.load(path, allow_pickle=False) as archive:
-            if missing := [name for name in _ARRAYS if name not in archive]:
+            if missing := [name for name in ARRAYS if name not in archive]:
                 raise ValueError(f"no {', '.join(missing)}; it holds {', '.join(archive)}")
-            return _to_dataset({name: archive[name] for name in _ARRAYS})
+            return to_dataset({name: archive[name] for name in ARRAYS})
     except (ValueError, OSError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _to_dataset(arrays: dict[str, np.ndarray]) -> Dataset:
+def to_dataset(arrays: dict[str, np.ndarray]) -> Dataset:
     names = {part: _label_names(f"y_{part}", arrays[f"y_{part}"]) for part in ("train", "test")}
     class_names = in_class_order(set(names["train"]))
     if strays := set(names["test"]) - set(class_names):

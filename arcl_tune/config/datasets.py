@@ -1,0 +1,37 @@
+"""What is known of each dataset before it is read."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DatasetFacts:
+    classes: int | None = None
+    is_augmented: bool = False
+    layout: str = ""  # what data.path names, for data that is never downloaded
+    is_image_files: bool = False  # which can be decoded to any size
+
+
+def _photographs(layout: str) -> DatasetFacts:
+    return DatasetFacts(is_augmented=True, layout=layout, is_image_files=True)
+
+
+DATASETS = {
+    "digits": DatasetFacts(10),
+    "mnist": DatasetFacts(10),
+    "fashion_mnist": DatasetFacts(10),
+    "cifar10": DatasetFacts(10, is_augmented=True),
+    "cifar100": DatasetFacts(100, is_augmented=True),
+    "tiny_imagenet": _photographs("the folder tiny-imagenet-200, with wnids.txt, train/ and val/"),
+    "mini_imagenet": _photographs(
+        "a folder with images/, train.csv, val.csv and test.csv, or with mini-imagenet-cache-*.pkl"
+    ),
+    "cub200": _photographs("the folder CUB_200_2011, with images/, images.txt and the other lists"),
+    "npz": DatasetFacts(layout="a file with x_train, y_train, x_test and y_test"),
+    "folder": DatasetFacts(
+        layout="a folder with train/CLASS/* and test/CLASS/*", is_image_files=True
+    ),
+}
+
+
+def dataset_facts(name: str) -> DatasetFacts:
+    return DATASETS.get(name, DatasetFacts())

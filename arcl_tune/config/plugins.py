@@ -1,0 +1,77 @@
+"""A user's own code, named as module:callable."""
+
+import ast
+import contextlib
+import hashlib
+import importlib
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from arcl_tune.errors import InputError
+
+_REFERENCE = re.compile(r"\w+(\.\w+)*:\w+")
+
+
+def is_plugin(name: str) -> bool:
+    return ":" in name
+
+
+def to_reference(text: str) -> str:
+    if not _REFERENCE.fullmatch(text) or text.partition(":")[0].endswith(".py"):
+        raise ValueError(f"{text!r} is not module:callable; for Net in models.py, write models:Net")
+    if text.startswith("__main__:"):
+        raise ValueError("a worker cannot import __main__; move the code to a module of its own")
+    code_digest(text)
+    return text
+
+
+def load(reference: str) -> Callable[..., Any]:
+    module_name, _, name = reference.partition(":")
+    if module_name not in sys.modules:
+        # Last, so that a stray file cannot replace a library here or on Ray's workers.
+        if (directory := str(Path.cwd())) not in sys.path:
+            sys.path.append(directory)
+        importlib.invalidate_caches()
+        with calling(f"importing {module_name} (from {directory}, or else installed)"):
+            importlib.import_module(module_name)
+    module = sys.modules[module_name]
+    if not callable(found := getattr(module, name, None)):
+        raise InputError(f"{module!r} has no function or class {name}")
+    return found
+
+
+@contextlib.contextmanager
+def calling(action: str) -> Iterator[None]:
+    """A fault in a plug-in is bad input, and what it prints must not mix with results."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        libraries = ("<", sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
+        theirs = [frame for frame in frames if not frame.filename.startswith(libraries)]
+        place = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
+        raise InputError(f"{action} failed{place}: {type(error).__name__}: {error}") from error
+
+
+def code_digest(reference: str) -> str:
+    """Of the named module and the one that defines the callable, without comments and layout."""
+    return _digest_when_first_seen(load(reference), reference.partition(":")[0])
+
+
+@cache
+def _digest_when_first_seen(found: Any, module_name: str) -> str:
+    """A process goes on running the code that it imported, whatever happens to the file."""
+    modules, digest = (sys.modules[module_name], inspect.getmodule(found)), hashlib.sha256()
+    for file in dict.fromkeys(getattr(module, "__file__", None) for module in modules):
+        if file and file.endswith(".py"):
+            digest.update(ast.unparse(ast.parse(Path(file).read_bytes())).encode())
+    return digest.hexdigest()[:16]

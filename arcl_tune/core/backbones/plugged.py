@@ -1,0 +1,48 @@
+"""A user's own network as a backbone."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from arcl_tune.config import plugins
+from arcl_tune.core.backbones.base import Backbone, ImageShape
+from arcl_tune.errors import InputError
+
+
+class PluggedBackbone(Backbone):
+    def __init__(self, reference: str, shape: ImageShape) -> None:
+        super().__init__()
+        with plugins.calling(f"building the backbone {reference}({shape})"):
+            self.module: nn.Module = plugins.load(reference)(shape)
+        if not isinstance(self.module, nn.Module):
+            raise InputError(f"{reference} must return a torch.nn.Module, not {self.module!r:.60}")
+        probe = torch.zeros(2, shape.channels, shape.height, shape.width)
+        # A network that the user left in eval mode would otherwise stay so.
+        with plugins.calling(f"running {reference} on {tuple(probe.shape)}"), torch.no_grad():
+            features, maps = self.eval()(probe)
+        self.train()
+        if not _is_batch(features, dimensions=2) or not all(_is_batch(m, 4) for m in maps):
+            raise InputError(
+                f"the forward of {reference} must return N × D features, or a pair of these and "
+                "a list of N × C × H × W feature maps"
+            )
+        self.feature_count = features.shape[1]
+
+    def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        # Batches are channels-last in memory, on which the usual `x.view(len(x), -1)` fails.
+        output = self.module(images.clone(memory_format=torch.contiguous_format))
+        features, maps = output if isinstance(output, tuple | list) else (output, ())
+        return features, list(maps)
+
+    @property
+    def layers(self) -> nn.Module:
+        return self.module
+
+    def foldable_pairs(self) -> Iterator[tuple[str, str]]:
+        """None: the order of its layers says nothing of how they are wired."""
+        return iter(())
+
+
+def _is_batch(output: object, dimensions: int) -> bool:
+    return isinstance(output, Tensor) and output.ndim == dimensions and len(output) == 2

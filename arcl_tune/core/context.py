@@ -1,0 +1,46 @@
+"""What learners and regularisers work with."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from torch import nn
+
+from arcl_tune.config.section import Section
+from arcl_tune.core.batches import Batch, DeviceImages, in_batches
+from arcl_tune.core.memory import Memory
+from arcl_tune.core.network import Network
+from arcl_tune.core.streams import Streams
+from arcl_tune.core.supervision import Supervisor
+from arcl_tune.core.task import Task
+
+
+@dataclass
+class Context:
+    task: Task  # the one being trained
+    network: Network
+    supervise: Supervisor
+    memory: Memory
+    images: DeviceImages  # the whole training set
+    streams: Streams
+    batch_size: int
+    restart_network: Callable[[], None]
+
+    @property
+    def task_rows(self) -> np.ndarray:
+        return self.images.rows_of(self.task.current)
+
+    def plain_batches(self, rows: np.ndarray) -> Iterator[Batch]:
+        return (self.images.batch(part) for part in in_batches(rows, self.batch_size))
+
+
+class Method(nn.Module):
+    """A module, so that its buffers and submodules follow the device and are checkpointed."""
+
+    def __init__(self, settings: Section, run: Context) -> None:
+        super().__init__()
+        self.settings = settings
+        self.run = run
+
+    def end_task(self) -> None:
+        """Called after a task's last epoch, before its evaluation."""

@@ -1,0 +1,45 @@
+"""What iCaRL and FLAIR share: herded exemplars among the task's data, and the previous network."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from arcl_tune.config.learners import LearnerSettings
+from arcl_tune.core.context import Context
+from arcl_tune.core.learners.balanced import BalancedLearner
+from arcl_tune.core.network import FrozenNetwork
+
+
+class HerdedLearner(BalancedLearner):
+    def __init__(self, settings: LearnerSettings, run: Context) -> None:
+        super().__init__(settings, run)
+        self.previous = copy.deepcopy(run.network).requires_grad_(False).eval()
+
+    def examples(self) -> tuple[np.ndarray, np.ndarray]:
+        (rows, labels), buffer = super().examples(), self.run.memory.buffer
+        return np.concatenate([rows, buffer.rows]), np.concatenate([labels, buffer.labels])
+
+    def end_task(self) -> None:
+        self.previous.load_state_dict(self.run.network.state_dict())
+        self.shrink_past_classes()
+        frozen = FrozenNetwork(self.run.network, torch.float32)
+        for rows in self.candidates():
+            if count := min(self.share, len(rows)):
+                self.run.memory.append(rows[herding(self.features(frozen, rows), count)])
+
+    def features(self, network: FrozenNetwork, rows: np.ndarray) -> Tensor:
+        return torch.cat([network.features(batch.images) for batch in self.run.plain_batches(rows)])
+
+
+def herding(features: Tensor, count: int) -> list[int]:
+    """Each pick brings the mean of those picked closest to the mean of all."""
+    mean, total = features.mean(dim=0), torch.zeros_like(features[0])
+    order: list[int] = []
+    for number in range(1, count + 1):
+        distances = (mean - (total + features) / number).norm(dim=1)
+        distances[order] = torch.inf
+        order.append(int(distances.argmin()))
+        total += features[order[-1]]
+    return order

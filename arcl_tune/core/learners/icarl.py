@@ -1,0 +1,44 @@
+"""iCaRL (Rebuffi et al.): sigmoid distillation, herding, and prediction by the nearest mean."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from arcl_tune.config.learners import IcarlSettings
+from arcl_tune.core.attack import cross_entropy_ascent, margin_ascent
+from arcl_tune.core.batches import Batch, one_hot
+from arcl_tune.core.evaluation import Classifier
+from arcl_tune.core.learners.base import Step
+from arcl_tune.core.learners.herded import HerdedLearner
+from arcl_tune.core.network import FrozenNetwork
+
+_NEVER = -1e30  # the score of a class without exemplars; finite, so that attacks have a gradient
+
+
+class Icarl(HerdedLearner):
+    settings: IcarlSettings
+
+    def step(self, stream: Batch) -> Step:
+        run, task = self.run, self.run.task
+        perturbed = run.supervise.perturb(stream, len(stream), classes=task.seen)
+        targets = one_hot(stream.labels, task.seen)
+        if task.past:
+            targets[:, : task.past] = self.previous(perturbed.images)[:, : task.past].sigmoid()
+        logits = run.network(perturbed.images)[:, : task.seen]
+        loss = functional.binary_cross_entropy_with_logits(logits, targets)
+        norm = torch.stack([weight.square().sum() for weight in run.network.parameters()]).sum()
+        return Step(loss + self.settings.w_norm * norm, perturbed.admitted)
+
+    def classifier(self) -> Classifier:
+        """−‖φ − μ‖², less the term ‖φ‖² that all classes share."""
+        network, buffer = FrozenNetwork(self.run.network, torch.float32), self.run.memory.buffer
+        width = self.run.network.backbone.feature_count
+        means = self.run.network.mean.new_zeros(self.run.task.classes, width)
+        biases = means.new_full([len(means)], _NEVER)
+        for label in np.unique(buffer.labels):
+            means[label] = self.features(network, buffer.rows[buffer.labels == label]).mean(dim=0)
+            biases[label] = -means[label].square().sum()
+        return Classifier(
+            lambda images: functional.linear(network.features(images), 2 * means, biases),
+            objectives=(cross_entropy_ascent, margin_ascent),
+        )

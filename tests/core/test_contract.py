@@ -1,0 +1,178 @@
+"""What holds for every learner, with every defense and component."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from arcl_tune.config.defenses import DEFENSES
+from arcl_tune.config.learners import LEARNERS
+from arcl_tune.config.rules import ACROSS_TASKS, ON_THE_BUFFER, refusal
+from arcl_tune.config.study_file import Options, load_train
+from arcl_tune.core import evaluation
+from arcl_tune.errors import InputError
+from tests.core.helpers import TINY_RESNET, finish, restored, same_run, same_weights, start, trained
+
+CAPACITY = 13
+SHORT = {
+    "data.tasks": 2,
+    "data.train_per_class": 4,
+    "data.eval_per_class": 1,
+    "train.epochs": 1,
+    "train.batch_size": 10,
+}
+WITH_MEMORY = [name for name, model in LEARNERS.items() if model.has_memory]
+
+
+def given(learner, defense, components=()):
+    values = SHORT | {"learner.name": learner, "defense.name": defense}
+    values |= {f"{component}.enabled": True for component in components}
+    if LEARNERS[learner].has_memory:
+        values["buffer.size"] = CAPACITY
+    if "raer" in components:
+        values["raer.rho"] = 2
+    if defense != "none" or "raer" in components:
+        values["threat.train_steps"] = 2
+    return values
+
+
+def taken_by(learner, parts):
+    return [part for part in parts if not refusal(LEARNERS[learner], part)]
+
+
+def subsets(items):
+    return [part for size in range(len(items) + 1) for part in itertools.combinations(items, size)]
+
+
+@pytest.fixture
+def one_step_evaluation(monkeypatch):
+    """PGD-20 would take most of the time of these hundreds of runs."""
+    monkeypatch.setattr(evaluation, "EVALUATION_STEPS", 1)
+
+
+@pytest.mark.usefixtures("one_step_evaluation")
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_every_combination_trains_to_a_result_of_its_own_or_is_refused(learner, device):
+    extras = [(rival,) for rival in ACROSS_TASKS]
+    cells = [*itertools.product(DEFENSES, subsets(ON_THE_BUFFER)), *(("at", e) for e in extras)]
+    outcomes = {}
+    for defense, components in cells:
+        values = given(learner, defense, components)
+        reasons = list(
+            filter(None, (refusal(LEARNERS[learner], p) for p in (*components, defense)))
+        )
+        if reasons:
+            values = {key: values[key] for key in values if key.endswith(("name", "enabled"))}
+            with pytest.raises(InputError, match=f"{learner} cannot take .* because {reasons[0]}"):
+                load_train({"fixed": values}, Options())
+            continue
+        training = trained(load_train({"fixed": values}, Options()).fixed, device=device)
+        assert all(sum(result.buffer) <= CAPACITY for result in training.results)
+        if "raer" in components and "lider" in components and not any(training.results[0].buffer):
+            continue  # so short a run may find no example easy, which leaves LiDER no exemplar
+        weights = torch.cat([weight.flatten() for weight in training.network.parameters()])
+        rows = training.memory.buffer.rows
+        outcomes[defense, components] = weights.detach().cpu().numpy().tobytes(), rows.tobytes()
+    twins = [(a, b) for a, b in itertools.combinations(outcomes, 2) if outcomes[a] == outcomes[b]]
+    assert len(outcomes) > 1
+    assert twins == []
+
+
+@pytest.mark.usefixtures("one_step_evaluation")
+@pytest.mark.parametrize(
+    ("learner", "defense"),
+    [*zip(LEARNERS, itertools.cycle(["at", "fat"])), *(("derpp", name) for name in DEFENSES)],
+)
+def test_a_run_resumed_after_every_epoch_equals_an_unbroken_one(learner, defense):
+    values = given(learner, defense, taken_by(learner, ON_THE_BUFFER + ACROSS_TASKS))
+    values |= {"data.tasks": 5, "train.epochs": 2, "train.batch_size": 5, "train.momentum": 0.5}
+    values |= {"data.augment": "crop_flip", "buffer.poison": 0.3, "train.lr_drops": "0.5"}
+    values |= {"raer.rho": 3 if learner in ("xder", "gss", "aser") else 2, "ewc.weight": 1}
+    resumed = start(values)
+    while not resumed.finished:
+        resumed.advance()
+        resumed = restored(values, resumed)
+    unbroken = trained(values)
+    assert same_run(resumed, unbroken)
+    assert np.array_equal(resumed.memory.buffer.rows, unbroken.memory.buffer.rows)
+
+
+@pytest.mark.usefixtures("one_step_evaluation")
+@pytest.mark.parametrize("learner", WITH_MEMORY)
+def test_the_buffer_fills_up_and_never_beyond_its_capacity(learner, device):
+    values = given(learner, "at") | {"data.tasks": 5, "data.train_per_class": 9, "train.epochs": 2}
+    training = start(values, device=device)
+    while not training.finished:
+        result = training.advance()
+        buffer = training.memory.buffer
+        assert len(buffer) <= CAPACITY
+        assert np.array_equal(buffer.labels, training.benchmark.train.labels[buffer.rows])
+        if result:
+            seen = 2 * len(training.results)
+            whole_shares = CAPACITY // seen * seen if learner in ("icarl", "flair") else CAPACITY
+            assert len(buffer) == sum(result.buffer[:seen]) == whole_shares
+
+
+@pytest.mark.usefixtures("one_step_evaluation")
+@pytest.mark.parametrize("learner", WITH_MEMORY)
+def test_a_neutral_component_changes_nothing(learner):
+    base = given(learner, "at") | {"data.augment": "crop_flip"}
+    neutral = {"lider.w_target": 0, "lider.w_zero": 0, "lider.inputs": "adversarial"}
+    neutral |= {"raer.rho": 3, "ewc.weight": 0, "laplace.weight": 0}
+    neutral |= {"ssgd.lr_decay": 1, "ssgd.dropout": 0}
+    switches = taken_by(learner, ("raer", "lider", *ACROSS_TASKS))
+    assert same_run(trained(base), trained(given(learner, "at", switches) | base | neutral))
+
+
+@pytest.mark.parametrize("learner", [name for name in WITH_MEMORY if taken_by(name, ["raer"])])
+def test_rho_0_keeps_the_buffer_empty(learner, device):
+    training = trained(given(learner, "at", ["raer"]) | {"raer.rho": 0}, device=device)
+    assert [(sum(r.offered), sum(r.admitted), sum(r.buffer)) for r in training.results] == [
+        (20, 0, 0)
+    ] * 2
+
+
+@pytest.mark.usefixtures("one_step_evaluation")
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_each_of_a_learners_own_settings_changes_its_run(learner):
+    base = given(learner, "at") | {"data.tasks": 5, "data.train_per_class": 8, "train.epochs": 2}
+    base |= {"train.batch_size": 4, "buffer.size": 30, "threat.train_steps": 1}
+    plain = trained(base)
+    other = {"reduction": "sum", "gradient_samples": 1, "neighbours": 1, "per_class": 2.5}
+    for name, value in plain.settings.learner:
+        if name != "name":
+            changed = other.get(name) or (not value if isinstance(value, bool) else value / 100)
+            assert not same_weights(plain, trained(base | {f"learner.{name}": changed})), name
+
+
+@pytest.mark.parametrize(
+    ("learner", "defense"),
+    [
+        *((name, "at") for name in LEARNERS if name not in ("gss", "aser")),
+        *(("er", name) for name in DEFENSES),
+    ],
+)
+def test_a_step_never_waits_for_the_device(learner, defense, monkeypatch):
+    """The meta device stands in for a GPU: it refuses CPU tensors and any read of a value."""
+    cpu_generator, meta = torch.Generator, torch.device("meta")
+    monkeypatch.setattr(torch, "Generator", lambda device: cpu_generator())
+    values = given(learner, defense, taken_by(learner, ("aflc", "lider", "ssgd", "ewc")))
+    values |= {"data.tasks": 5, "data.augment": "crop_flip", "threat.train_steps": 1}
+    training = start(values, device=meta)
+    run = training.learner.run
+    run.memory.offer(run.task_rows[:5], None, logits=torch.zeros(5, 10, device=meta))
+    run.task = type(run.task)(range(2, 4), 10)
+    assert training.step(run.images.batch(run.task_rows)).device == meta
+
+
+@pytest.mark.usefixtures("one_step_evaluation")
+@pytest.mark.parametrize(
+    ("learner", "defense"), [("xder", "score"), ("gss", "none"), ("icarl", "fat")]
+)
+def test_batch_norm_in_bfloat16(learner, defense, device):
+    values = TINY_RESNET | {"learner.name": learner, "defense.name": defense, "buffer.size": 10}
+    values |= {"train.precision": "bfloat16", "train.batch_size": 9, "data.train_per_class": 1}
+    training = finish(start(values, device=device))
+    assert np.isfinite(training.results[-1].loss) and sum(training.results[-1].buffer) == 10
+    assert training.network.training and training.network.compute_dtype == torch.bfloat16

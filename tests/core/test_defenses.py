@@ -1,0 +1,74 @@
+"""FAT, LBGAT and SCORE, beyond their reference values."""
+
+import copy
+
+import pytest
+import torch
+from pytest import approx
+from torch.nn import functional
+
+from arcl_tune.config.defenses import FatSettings
+from arcl_tune.core.attack import Pgd
+from arcl_tune.core.batches import Batch
+from arcl_tune.core.defenses import Adversary, Fat
+from tests.core.helpers import TINY, TINY_RESNET, in_task, start, trained
+
+
+@pytest.mark.parametrize(
+    ("extra_steps", "offset", "first_ends_at"), [(0, 0, 0.49), (2, 0, 0.45), (0, -0.06, 0.43)]
+)
+def test_fat_stops_each_example_where_it_is_first_misclassified(extra_steps, offset, first_ends_at):
+    """Class 1 wins where the mean pixel exceeds 0.5 + offset, and each step lowers it by 0.02."""
+
+    def model(images):
+        brightness = images.mean(dim=(1, 2, 3))
+        return torch.stack([torch.full_like(brightness, 0.5), brightness], dim=1)
+
+    images = torch.tensor([0.55, 0.95, 0.3]).view(3, 1, 1, 1).repeat(1, 1, 200, 200)
+    adversary = Adversary(Pgd(0.25, 0.02, 10), model, torch.Generator().manual_seed(0))
+    object.__setattr__(adversary, "uniform_noise", torch.zeros_like)
+    fat = Fat(FatSettings(name="fat", extra_steps=extra_steps), None, None)
+    batch = Batch(images, torch.ones(3, dtype=torch.long), range(3))
+    attacked = fat.attack(adversary, batch, torch.tensor([0, offset]))
+    expected = [first_ends_at, 0.75, 0.3 - 0.02 * extra_steps]
+    assert attacked.images.mean(dim=(1, 2, 3)).tolist() == approx(expected, abs=1e-3)
+    assert (attacked.logits.argmax(dim=2) == 0).sum(dim=0).tolist() == [7, 0, 10]  # RAER's k
+
+
+def test_lbgats_guide_is_an_undefended_er_network():
+    guide = trained(TINY | {"defense.name": "lbgat", "threat.train_steps": 1}).state_dict()["guide"]
+    undefended = trained(TINY | {"defense.name": "none"}).network.state_dict()
+    assert all(torch.allclose(guide[name], undefended[name], atol=1e-6) for name in guide)
+
+
+def test_the_lbgat_loss_calibrates_the_softmax_but_not_the_distance_to_the_guide():
+    values = {"defense.name": "lbgat", "defense.w_guide": 3, "threat.eps": 0, "aflc.enabled": True}
+    training, batch = in_task(TINY | values, 2)
+    guide = copy.deepcopy(training.network)
+    guide.load_state_dict(training.state_dict()["guide"])
+    with torch.no_grad():
+        training.network.head.bias += torch.arange(10)
+    logits = training.network(batch.images)
+    expected = functional.cross_entropy(logits - training.supervisor.v, batch.labels)
+    expected += 3 * functional.mse_loss(logits, guide(batch.images))
+    assert training.supervisor(batch).losses.mean().item() == approx(expected.item(), rel=1e-5)
+
+
+def test_scores_attack_uses_batch_statistics_and_leaves_no_trace():
+    training = start(TINY_RESNET | {"defense.name": "score", "threat.train_steps": 3})
+    network, batch = training.network, training.learner.run.images.batch(torch.arange(8).numpy())
+    before = copy.deepcopy(network.state_dict())
+    attacked = training.supervisor.perturb(batch).images
+    assert all(torch.equal(value, before[name]) for name, value in network.state_dict().items())
+    assert all(weight.grad is None for weight in network.parameters())
+
+    def gap(images):
+        return (network(images).softmax(1) - network(batch.images).softmax(1)).square().sum()
+
+    noise = (attacked - batch.images).roll(1, dims=0)
+    assert gap(attacked) > 1.5 * gap((batch.images + noise).clamp(0, 1))
+    for norm in network.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.running_mean += 5
+    training.learner.run.streams.move_to(0, 0)
+    assert torch.equal(training.supervisor.perturb(batch).images, attacked)
