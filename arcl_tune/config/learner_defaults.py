@@ -51,7 +51,7 @@ _QUICK = _CIFAR10 | {
     "xder": _CIFAR100["xder"],
     "aser": _lr(0.1),
     "gdumb": _GDUMB | {"train.epochs": 64},
-    "flair": _FLAIR | _lr(0.5),
+    "flair": _FLAIR,  # its published 0.5 kills most ReLUs of a network without BatchNorm
 }
 
 _BY_PRESET = {

@@ -210,5 +210,56 @@ def test_the_default_objective_follows_the_defense():
 def test_every_shipped_file_loads_on_every_preset(preset):
     options = Options(preset=preset, overrides={} if preset == "quick" else {"data.path": "."})
     specs = [load_search(file, options) for file in SHIPPED_STUDY_FILES.glob("*.yaml")]
-    assert len(specs) == 6
+    assert len(specs) == 7
     assert all(spec.trials <= spec.point_count and len(spec.seeds) > 1 for spec in specs)
+
+
+@pytest.mark.parametrize(
+    "written", ["[35/50, 45/50]", "[0.9, 0.7]", "0.7, 0.9", "'[0.7,0.9]'", "\n    - 0.7\n    - .9"]
+)
+def test_a_list_as_people_write_it(written):
+    spec = load(edited("train.lr: 0.001", f"train.lr_drops: {written}"))
+    assert spec.fixed["train.lr_drops"] == "0.7,0.9"
+
+
+def test_lists_can_be_searched_and_switch_their_factor_on():
+    space = {"train.lr_drops": ["none", [0.5], [0.5, 0.8]], "train.lr_drop_factor": [0.1, 0.5]}
+    assert load_search({"space": space}, Options()).point_count == 1 + 2 + 2
+
+
+@pytest.mark.parametrize(
+    ("fixed", "message"),
+    [
+        ({"train.lr_drops": [35, 45]}, "such as [35/50, 45/50]"),
+        ({"data.class_order": "random"}, "or give label or seed"),
+        ({"data.name": "cub200"}, "needs data.path, set to the folder CUB_200_2011"),
+        ({"learner.name": "icarl", "buffer.size": 9}, "must be at least 10, not 9"),
+        ({"learner.name": "der", "buffer.poison": 0.1}, "a learner.name other than der"),
+        ({"learner.name": "der", "learner.w_labels": 1}, "learner.name: derpp or xder or xder_rpc"),
+        ({"learner.name": "gdumb", "train.lr_drops": 0.5}, "a learner.name other than gdumb"),
+        ({"buffer.size": 0}, "learner er needs a buffer.size of at least 1"),
+        ({"learner.name": "flair", "buffer.size": 0, "raer.enabled": True}, "raer needs a buffer"),
+        ({"buffer.poison": 0.1, "data.tasks": 10}, "these tasks have one class"),
+        ({"ewc.enabled": True, "data.tasks": 1}, "ewc protects past tasks"),
+        (
+            {"defense.name": "none", "lider.enabled": True, "lider.inputs": "adversarial"},
+            "a defense.name other than none",
+        ),
+    ],
+)
+def test_settings_without_a_meaning_are_refused(fixed, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_train({"fixed": fixed}, Options())
+
+
+def test_each_learner_of_a_search_has_its_own_defaults_and_only_its_own_settings():
+    space = {"learner.name": ["er", "derpp", "icarl"], "buffer.size": [200, 5120]}
+    spec = load_search({"preset": "cifar10", "space": space}, Options())
+
+    def own(name, size):
+        values = spec.resolve({"learner.name": name, "buffer.size": size})
+        return [v for k, v in values.items() if k == "train.lr" or k.startswith("learner.w_")]
+
+    assert own("er", 200) == own("er", 5120) == [0.1]
+    assert (own("derpp", 200), own("derpp", 5120)) == ([0.1, 0.5, 0.03], [0.1, 1, 0.03])
+    assert (own("icarl", 200), own("icarl", 5120)) == ([1e-5, 0.1], [1e-5, 0.03])

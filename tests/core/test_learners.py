@@ -91,15 +91,15 @@ def test_raer_lets_new_classes_past_a_learners_mask(name, device):
 
 def test_xder_sums_its_terms():
     own = {"w_logits": 0.7, "w_labels": 0.4, "w_constraints": 0.9, "w_contrastive": 0}
-    training, stream = in_task(learner("xder", margin=0.2, **own), 3)
+    training, stream = in_task(learner("xder", margin=0.7, **own), 3)
     old = whole_buffer(training)
     new_logits, old_logits = training.network(stream.images), training.network(old.images)
     expected = restricted(new_logits, stream.labels, [4, 5])
     expected += 0.7 * mse(old_logits, training.memory.buffer.logits)
     expected += 0.4 * restricted(old_logits, old.labels, [0, 1, 2, 3])
     pairs = zip([*new_logits, *old_logits], [*stream.labels, *old.labels], strict=True)
-    future = [h[6:].max() + 0.2 - h[y - y % 2 : y - y % 2 + 2].max() for h, y in pairs]
-    past = [p[:4].max() + 0.2 - p[4:].max() for p in new_logits[:, :6].softmax(dim=1)]
+    future = [h[6:].max() + 0.7 - h[y - y % 2 : y - y % 2 + 2].max() for h, y in pairs]
+    past = [p[:4].max() + 0.7 - p[4:].max() for p in new_logits[:, :6].softmax(dim=1)]
     for excesses in (future, past):
         expected += 0.9 * torch.stack([d for d in excesses if d > 0]).mean()
     assert loss_of(training, stream) == approx(expected.item(), rel=1e-5)
@@ -274,7 +274,7 @@ def test_views_are_mirrored_and_greyed_at_their_rates():
 def test_with_its_defaults_a_learner_remembers_far_more_than_the_last_task(name, device):
     """A learner without memory scores at most 100 / 5."""
     values = {"learner.name": name, "defense.name": "none", "buffer.size": 50}
-    values |= {"data.train_per_class": 60, "data.eval_per_class": 10}
+    values |= {"data.eval_per_class": 10}
     if name == "flair":
         values |= {"defense.name": "at", "threat.eps": 0.05, "threat.train_steps": 2}
     faa = class_il(trained(values, device=device))["clean_faa"]

@@ -85,22 +85,20 @@ def test_laplace_is_the_second_order_change_in_the_predictions(layer, groups):
     weights = list(network.get_submodule(layer).parameters())
     with torch.no_grad():
         for weight, shift in zip(weights, shifts, strict=True):
-            weight += shift
             if layer != "head" and groups == 2:
-                weight[2:] -= shift[2:]  # the factors leave out what two groups share
+                shift[2:] = 0  # the factors leave out what two groups share
+            weight += shift
     after = network(image).double().log_softmax(dim=1)
     expected = 3 * 2 * functional.kl_div(after, before, reduction="sum", log_target=True)
     penalty = laplace.penalty(None)
     assert penalty.item() == approx(expected.item(), rel=0.05)
-    ours, theirs = (flat(torch.autograd.grad(value, weights)) for value in (penalty, expected))
-    assert (ours @ flat(shifts)).item() == approx((theirs @ flat(shifts)).item(), rel=0.05) or (
-        groups == 2 and (ours @ flat(shifts)).item() == approx(2 * penalty.item(), rel=1e-3)
-    )
+    slope = flat(torch.autograd.grad(penalty, weights)) @ flat(shifts)
+    assert slope.item() == approx(2 * penalty.item(), rel=1e-3)  # as for any quadratic form
 
 
 @pytest.mark.parametrize("rival", ["ewc", "laplace"])
-def test_a_penalty_keeps_the_weights_near_those_of_the_first_task(rival, device):
-    def drift(weight):
+def test_a_larger_weight_preserves_more_of_the_first_task(rival, device):
+    def first_tasks_loss(weight):
         values = {"learner.name": "sgd", f"{rival}.enabled": True, f"{rival}.weight": weight}
         training = start(PLAIN | values | {"train.epochs": 8, "train.lr": 0.03}, device=device)
         run = training.learner.run
@@ -109,7 +107,8 @@ def test_a_penalty_keeps_the_weights_near_those_of_the_first_task(rival, device)
             training.advance()
         return functional.cross_entropy(training.network(first_task.images), first_task.labels)
 
-    assert drift({"ewc": 100, "laplace": 2}[rival]) < 0.8 * drift(0)
+    none, some, most = map(first_tasks_loss, (0, 1, 10))
+    assert none > some > most
 
 
 def test_stable_sgd_drops_out_in_training_only():

@@ -1,0 +1,151 @@
+"""A user's own code, starting from the manual's example."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import arcl_tune
+from arcl_tune.errors import InputError
+from tests.study.helpers import SMALL, Bench, cli
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
+EXAMPLE, STUDY_FILE = (
+    re.search(f"```{kind}\n(.*?)```", MANUAL, re.S)[1] for kind in ("python", "yaml")
+)
+MORE = """
+class Maps(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(1, 4, 3), nn.Conv2d(4, 4, 3)
+
+    def forward(self, images):
+        first = self.first(images)
+        second = self.second(first.relu())
+        return second.view(len(images), -1), [first, second]
+
+def unpooled(shape):
+    return nn.Conv2d(1, 4, 3)
+
+def raises(*arguments):
+    raise KeyError("oops")
+
+class Unfinished(Learner):
+    pass
+
+class Faulty(Learner):
+    def step(self, stream):
+        return Step(self.run.supervise(stream).loss)
+"""
+QUICK = SMALL | {"defense.name": "none", "train.epochs": 1}
+
+
+@pytest.fixture(autouse=True)
+def write(monkeypatch):
+    """Writes mine.py, and forgets it as a new process would."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(code):
+        Path("mine.py").write_text(code)
+        sys.modules.pop("mine", None)
+
+    write(EXAMPLE + MORE)
+    yield write
+    sys.modules.pop("mine", None)
+
+
+def train(values, **options):
+    return arcl_tune.train(overrides=QUICK | values, progress=False, **options)
+
+
+def test_the_manuals_example_runs_on_rays_workers(write):
+    needs_the_callers_folders = f"""
+    from pathlib import Path
+    assert Path("mine.yaml").exists() and str(Path.home()) == {str(Path.home())!r}
+    pixels ="""
+    write(EXAMPLE.replace("\n    pixels =", needs_the_callers_folders))
+    Path("mine.yaml").write_text(STUDY_FILE)
+    done = cli("search", "mine.yaml", "--seeds", "0", "--set", "train.epochs=3")
+    assert done.returncode == 0, done.stderr
+    write("raise SystemExit('reading a study must not run its code')")
+    assert cli("status", "studies/mine").returncode == 0
+    rows = json.loads(cli("export", "studies/mine").stdout)
+    faa = {
+        row["params"]["learner.w_replay"]: row["metrics"]["val/class_il/clean_faa"] for row in rows
+    }
+    assert faa[0] + 10 < faa[1] and rows[0]["class_order"] == list("012345")
+
+
+def test_a_plugged_learner_that_restates_er_gives_ers_result():
+    ours = train({"learner.name": "mine:WeightedReplay", "learner.w_replay": "2/2"})
+    built_in = train({"learner.reduction": "sum"})
+    assert ours.rows[0]["matrices"] == built_in.rows[0]["matrices"]
+    assert ours.rows[0]["settings"]["learner.w_replay"] == 1
+
+
+def test_lider_and_per_example_gradients_take_a_plugged_backbone():
+    values = {"backbone.name": "mine:Maps", "learner.name": "gss", "ewc.enabled": True}
+    off, on = (train(values | {"lider.enabled": enabled}) for enabled in (False, True))
+    assert off.is_complete and on.is_complete
+    losses = [results.snapshot.trials[0].runs[0].tasks[-1].loss for results in (off, on)]
+    assert losses[0] != losses[1]
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"backbone.name": "mine:mlp", "lider.enabled": True}, "lider compares feature maps"),
+        ({"backbone.name": "mine:unpooled"}, "must return N × D features"),
+        ({"backbone.name": "mine:raises"}, r"failed at .*mine\.py:\d+: KeyError: 'oops'"),
+        ({"backbone.name": "mine:mpl"}, r"--set: backbone.name: .*mine\.py.* has no function"),
+        ({"backbone.name": "mine.py:mlp"}, "write models:Net"),
+        ({"backbone.name": "yours:mlp"}, "No module named 'yours'"),
+        ({"backbone.name": "__main__:mlp"}, "a module of its own"),
+        ({"backbone.name": "resnet-18"}, "did you mean resnet18"),
+        ({"learner.name": "mine:mlp"}, "must be a subclass of arcl_tune.plugin.Learner"),
+        ({"learner.name": "mine:Unfinished"}, "abstract.*step"),
+        ({"learner.name": "mine:WeightedReplay", "learner.w_repaly": 1}, "mean learner.w_replay"),
+        ({"learner.name": "mine:WeightedReplay", "learner.margin": 1}, "learner.name: xder or"),
+        ({"data.name": "mine:raises"}, "KeyError: 'oops'"),
+        ({"data.name": "mine:Unfinished"}, "calling mine:Unfinished"),
+        ({"data.name": "mine:small_digits"}, "6 classes do not divide into 5"),
+        (
+            {
+                "data.name": "mine:small_digits",
+                "data.tasks": 3,
+                "learner.name": "icarl",
+                "buffer.size": 5,
+            },
+            "must be at least 6",
+        ),
+    ],
+)
+def test_a_faulty_plugin_is_refused_before_anything_is_written(values, cause):
+    with pytest.raises(InputError, match=cause):
+        train(values)
+    assert not Path("studies").exists()
+
+
+def test_code_may_be_mended_but_not_changed_once_it_has_results(write):
+    values = {"learner.name": "mine:Faulty"}
+    assert "no attribute 'loss'" in train(values, name="s").rows[0]["error"]
+    mended = EXAMPLE + MORE.replace(".loss)", ".losses.mean())")
+    write(mended)
+    assert train(values, name="s").is_complete
+    unnamed = train(values).path
+    write(f"# a comment\n{mended}")
+    assert train(values, name="s").is_complete and train(values).path == unnamed
+    write(mended.replace(".losses.mean())", ".losses.sum())"))
+    with pytest.raises(InputError, match="the content of mine:Faulty"):
+        train(values, name="s")
+    assert train(values).path != unnamed
+
+
+def test_a_worker_does_not_train_code_that_was_edited_after_the_launch(write, tmp_path):
+    study = {"fixed": QUICK | {"backbone.name": "mine:mlp"}, "space": {"train.lr": [0.1]}}
+    bench = Bench(tmp_path, study, points=[{"train.lr": 0.1}])
+    write(EXAMPLE.replace("100", "200"))
+    assert "mine:mlp has changed since" in bench.run().error
