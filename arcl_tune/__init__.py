@@ -6,9 +6,21 @@ from typing import TYPE_CHECKING, Any
 from arcl_tune.errors import InputError, StudyError
 
 if TYPE_CHECKING:
-    from arcl_tune.api import Results, export, init, search, status, train
+    from arcl_tune.api import Results, confirm, evaluate, export, init, search, status, sweep, train
 
-__all__ = ["InputError", "Results", "StudyError", "export", "init", "search", "status", "train"]
+__all__ = [
+    "InputError",
+    "Results",
+    "StudyError",
+    "confirm",
+    "evaluate",
+    "export",
+    "init",
+    "search",
+    "status",
+    "sweep",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

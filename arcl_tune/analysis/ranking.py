@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from arcl_tune.config.metrics import lower_is_better
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.snapshot import Snapshot, Trial
 
 
 def _gains(trial: Trial, objectives: Sequence[str]) -> list[float]:
@@ -38,3 +38,16 @@ def best_per_value(trials: Sequence[Trial], objectives: Sequence[str], key: str)
         if key in trial.record.params:
             best.setdefault(trial.record.params[key], trial)
     return [best[value] for value in sorted(best)]
+
+
+def in_file_order(snapshot: Snapshot) -> list[Trial]:
+    """Trials are numbered as they were added, and a sweep's file may have grown in the middle."""
+    spec = snapshot.study.spec
+    variants = list(spec.variants)
+
+    def position(trial: Trial) -> list[int]:
+        variant, params = trial.record.variant, trial.record.params
+        along = (values.index(params[key]) for key, values in spec.grid.items() if key in params)
+        return [variants.index(variant) if variant else 0, *along]
+
+    return sorted(snapshot.trials, key=position)

@@ -39,7 +39,7 @@ class Results:
 
         unranked = [trial for trial in self.snapshot.trials if trial.status != "finished"]
         return pd.DataFrame(
-            {"trial": trial.record.number, "status": trial.status}
+            {"trial": trial.record.number, "variant": trial.record.variant, "status": trial.status}
             | trial.record.params
             | trial.statistics
             for trial in self.ranked + unranked
@@ -80,6 +80,7 @@ class Results:
 def _describe(trial: Trial) -> dict[str, Any]:
     return {
         "trial": trial.record.number,
+        "variant": trial.record.variant,
         "params": trial.record.params,
         "metrics": trial.means,
         "spread": trial.spreads,

@@ -15,7 +15,7 @@ Row = dict[str, Any]
 def to_row(trial: TrialRecord, run: RunRecord) -> Row:
     return {
         "trial": trial.number,
-        "variant": None,
+        "variant": trial.variant,
         "seed": run.seed,
         "status": run.status,
         "finished_at": _timestamp(run.finished_at),
@@ -26,6 +26,7 @@ def to_row(trial: TrialRecord, run: RunRecord) -> Row:
         "matrices": run.matrices,
         "class_order": run.class_order,
         "buffer": buffer_tallies(run),
+        **run.model_dump(mode="json", include={"attacks", "attack_errors"}),
         "settings": run.settings,
         "environments": run.environments,
     }
@@ -45,10 +46,14 @@ def flatten(rows: Sequence[Row]) -> tuple[list[str], list[Row]]:
     basics = ["trial", "variant", "seed", "status", "finished_at", "seconds", "error"]
     named = [name for group in ("params", "metrics", "settings") for r in rows for name in r[group]]
     flat = [
-        {name: row[name] for name in basics} | row["params"] | row["metrics"] | row["settings"]
+        {name: row[name] for name in basics}
+        | row["params"]
+        | row["metrics"]
+        | row["settings"]
+        | {f"{name}_images": attack["images"] for name, attack in row["attacks"].items()}
         for row in rows
     ]
-    return list(dict.fromkeys(basics + named)), flat
+    return list(dict.fromkeys(basics + named + [name for row in flat for name in row])), flat
 
 
 def to_json(rows: Row | Sequence[Row]) -> str:

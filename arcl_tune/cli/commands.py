@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import arcl_tune
+from arcl_tune.config.metrics import ATTACKS
 from arcl_tune.config.presets import PRESETS
 from arcl_tune.errors import InputError
 
@@ -29,6 +30,12 @@ Overrides = Annotated[
 Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The study's name.")]
 Root = Annotated[Path, typer.Option(metavar="DIR", help="Where studies and MLflow's store live.")]
 Study = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder, ROOT/NAME.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The study file.")]
+Seeds = Annotated[str | None, typer.Option(metavar="0,1,2", help="Every trial's seeds.")]
+Split = Annotated[str | None, typer.Option(metavar="val|test", help="Default: the file's, or val.")]
+Address = Annotated[
+    str | None, typer.Option(metavar="ADDR", help="Join this Ray cluster: HOST:PORT, or auto.")
+]
 DEFAULT_ROOT = Path("studies")
 
 
@@ -49,17 +56,16 @@ def options(
 
 @app.command()
 def search(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The study file.")],
+    file: File,
     preset: Preset = None,
     overrides: Overrides = None,
     trials: Annotated[int | None, typer.Option(metavar="N", help="Trials in all.")] = None,
-    seeds: Annotated[str | None, typer.Option(metavar="0,1,2", help="Every trial's seeds.")] = None,
+    seeds: Seeds = None,
     name: Name = None,
     root: Root = DEFAULT_ROOT,
+    address: Address = None,
 ) -> None:
     """Search the file's space with Optuna on Ray Tune. The same command resumes."""
-    from arcl_tune.cli import next_steps, summary
-
     results = arcl_tune.search(
         file,
         preset=preset,
@@ -68,10 +74,95 @@ def search(
         seeds=seeds,
         name=name,
         root=root,
+        address=address,
     )
-    summary.print_study(results)
-    next_steps.print_after_search(results)
-    raise typer.Exit(0 if results.is_complete and results.best else 1)
+    _conclude(results)
+
+
+@app.command()
+def sweep(
+    file: File,
+    preset: Preset = None,
+    overrides: Overrides = None,
+    seeds: Seeds = None,
+    split: Split = None,
+    name: Name = None,
+    root: Root = DEFAULT_ROOT,
+    address: Address = None,
+) -> None:
+    """Train every variant × grid point × seed of the file. The same command resumes."""
+    results = arcl_tune.sweep(
+        file,
+        preset=preset,
+        overrides=_pairs(overrides),
+        seeds=seeds,
+        split=split,
+        name=name,
+        root=root,
+        address=address,
+    )
+    _conclude(results)
+
+
+@app.command()
+def confirm(
+    study: Study,
+    top: Annotated[int, typer.Option(metavar="N", help="How many of the best trials.")] = 3,
+    baseline: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE",
+            help="Also train the study's fixed settings with this change; repeatable. "
+            "'defaults' changes none.",
+        ),
+    ] = None,
+    preset: Preset = None,
+    overrides: Overrides = None,
+    seeds: Annotated[
+        str | None, typer.Option(metavar="7,8,9", help="Default: the 3 after the study's.")
+    ] = None,
+    name: Name = None,
+    address: Address = None,
+) -> None:
+    """Retrain the best trials on fresh seeds, and score them on the test split."""
+    changes = [text for text in baseline or [] if text.lower() != "defaults"]
+    results = arcl_tune.confirm(
+        study,
+        top=top,
+        baseline=_pairs(changes, "--baseline") if baseline else None,
+        preset=preset,
+        overrides=_pairs(overrides),
+        seeds=seeds,
+        name=name,
+        address=address,
+    )
+    _conclude(results)
+
+
+@app.command()
+def evaluate(
+    study: Study,
+    attack: Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(ATTACKS)}.")],
+    top: Annotated[
+        int | None, typer.Option(metavar="N", help="Only the N best trials. Default: all.")
+    ] = None,
+    images: Annotated[
+        int | None, typer.Option(metavar="N", help="Only N of the scored images. Default: all.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="data.path=PATH", help="If the data moved.")
+    ] = None,
+    address: Address = None,
+) -> None:
+    """Attack the trained runs of a study. The same command resumes."""
+    from arcl_tune.cli import summary
+
+    results = arcl_tune.evaluate(
+        study, attack, top=top, images=images, overrides=_pairs(overrides), address=address
+    )
+    summary.print_evaluation(results)
+    has_failed = any(attack.strip().lower() in row["attack_errors"] for row in results.rows)
+    raise typer.Exit(1 if has_failed else 0)
 
 
 @app.command()
@@ -83,7 +174,7 @@ def train(
     preset: Preset = None,
     overrides: Overrides = None,
     seed: Annotated[int | None, typer.Option(metavar="N", min=0, help="Default: 0.")] = None,
-    split: Annotated[str | None, typer.Option(metavar="val|test", help="Default: val.")] = None,
+    split: Split = None,
     device: Annotated[
         str | None, typer.Option(metavar="cpu|cuda", help="Default: a GPU if there is one.")
     ] = None,
@@ -156,13 +247,21 @@ def init(directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -
         print(f"{'wrote' if is_new else 'kept '} {path}")
 
 
-def _pairs(overrides: list[str] | None) -> dict[str, str]:
+def _conclude(results: "arcl_tune.Results") -> None:
+    from arcl_tune.cli import next_steps, summary
+
+    summary.print_study(results)
+    next_steps.print_next_steps(results)
+    raise typer.Exit(0 if results.is_complete and results.best else 1)
+
+
+def _pairs(overrides: list[str] | None, option: str = "--set") -> dict[str, str]:
     pairs: dict[str, str] = {}
     for text in overrides or []:
         key, equals, value = (part.strip() for part in text.partition("="))
         if not equals:
-            raise InputError(f"--set: expected KEY=VALUE, not {text!r}")
+            raise InputError(f"{option}: expected KEY=VALUE, not {text!r}")
         if key in pairs:
-            raise InputError(f"--set: {key} is given twice")
+            raise InputError(f"{option}: {key} is given twice")
         pairs[key] = value
     return pairs

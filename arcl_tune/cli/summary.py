@@ -1,16 +1,16 @@
 """A study's state and best trials, as text on standard output."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.results import Results
-from arcl_tune.config.keys import format_point
+from arcl_tune.cli.attack_summary import print_attacks
+from arcl_tune.cli.tables import new_table, score_cell, settings_cell
 from arcl_tune.config.metrics import NAMES, SCENARIOS
-from arcl_tune.progress import format_duration
+from arcl_tune.progress.display import format_duration
 from arcl_tune.study.snapshot import Trial
 
 BEST_SHOWN = 5
@@ -18,18 +18,30 @@ PROBLEMS_SHOWN = 5
 _BESIDE_OBJECTIVES = ("clean_faa", "robust_faa", "clean_forgetting", "clean_learning")
 
 
+def print_evaluation(results: Results) -> None:
+    print_attacks(_console_after_state(results), results)
+
+
 def print_study(results: Results) -> None:
+    console = _console_after_state(results)
+    if not results.ranked:
+        console.print("No trial has finished on every seed, so there is nothing to rank.")
+    elif results.snapshot.study.spec.kind == "train":
+        console.print(_run_table(results))
+    elif results.snapshot.study.spec.kind == "sweep":
+        _print_cells(console, results)
+    else:
+        _print_rankings(console, results)
+    print_attacks(console, results)
+
+
+def _console_after_state(results: Results) -> Console:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 200
     for line in _state(results):
         console.print(line, soft_wrap=True)
-    if not results.ranked:
-        console.print("No trial has finished on every seed, so there is nothing to rank.")
-    elif results.snapshot.study.spec.kind == "train":
-        console.print(_run_table(results))
-    else:
-        _print_rankings(console, results)
+    return console
 
 
 def _state(results: Results) -> list[str]:
@@ -40,11 +52,13 @@ def _state(results: Results) -> list[str]:
     if not results.is_complete:
         share = snapshot.runs_done / snapshot.planned_runs
         state = f"{'running' if results.is_running else 'stopped'} at {int(100 * share)}%"
-    compute = format_duration(sum(run.seconds for _, run in snapshot.runs))
+    compute = format_duration(sum(run.seconds for _, run in snapshot.distinct_runs))
     lines = [f"{spec.name}: {state}. Runs: {counts}. Training time: {compute}."]
     if snapshot.study.trial_count < spec.trials:
         lines.append(f"The space holds only {snapshot.study.trial_count} different trials.")
-    problems = [(trial, run) for trial, run in snapshot.runs if run.error]
+    if shared := len(snapshot.runs) - len(snapshot.distinct_runs):
+        lines.append(f"{shared} of the runs are the same as another cell's, and trained only once.")
+    problems = [(trial, run) for trial, run in snapshot.distinct_runs if run.error]
     problems.sort(key=lambda pair: pair[1].status != "failed")
     for trial, run in problems[:PROBLEMS_SHOWN]:
         lines.append(f"  trial {trial.number}, seed {run.seed} {run.status}: {run.error}")
@@ -69,41 +83,49 @@ def _print_rankings(console: Console, results: Results) -> None:
     for title, shown in sections.items():
         console.print(f"\n{title}")
         console.print(_trial_table(shown, objectives))
+    console.print(f"\n{_units(results)} The best of many scores is optimistic.")
+
+
+def _print_cells(console: Console, results: Results) -> None:
+    spec = results.snapshot.study.spec
+    console.print(f"\nClass-IL, on the {spec.split} split")
+    console.print(
+        _trial_table(ranking.in_file_order(results.snapshot), results.objectives, spec.grid)
+    )
+    console.print(f"\n{_units(results)}")
+    if spec.confirms:
+        console.print("These seeds and images chose nothing. To choose by them would spoil that.")
+
+
+def _units(results: Results) -> str:
     seeds = len(results.snapshot.study.spec.seeds)
     spread = f"Mean ± standard deviation over {seeds} seeds" if seeds > 1 else "One seed, no spread"
-    console.print(f"\n{spread}, in percent. The best of many scores is optimistic.")
+    return f"{spread}, in percent."
 
 
-def _trial_table(trials: Sequence[Trial], objectives: list[str]) -> Table:
+def _trial_table(
+    trials: Sequence[Trial], objectives: list[str], grid: Collection[str] = ()
+) -> Table:
     prefix = objectives[0].rpartition("/")[0]
     metrics = list(dict.fromkeys(objectives + [f"{prefix}/{name}" for name in _BESIDE_OBJECTIVES]))
-    table = _table("trial")
+    table = new_table("trial")
     table.add_column("settings", overflow="fold")
     for metric in metrics:
         heading = metric.removeprefix(f"{prefix}/").removeprefix("val/")
         table.add_column("\n".join(heading.rsplit("_", 1)), justify="right", overflow="fold")
     for trial in trials:
-        point = format_point(trial.record.params, separator="\n")
-        table.add_row(str(trial.record.number), point, *(_cell(trial, name) for name in metrics))
+        cells = (score_cell(trial, name) for name in metrics)
+        table.add_row(str(trial.record.number), settings_cell(trial, grid), *cells)
     return table
 
 
 def _run_table(results: Results) -> Table:
     split = results.snapshot.study.spec.split
-    table = _table(f"{split} split, %")
+    table = new_table(f"{split} split, %")
     for scenario in SCENARIOS:
         table.add_column(scenario, justify="right")
     for name in NAMES:
-        table.add_row(name, *(_cell(results.ranked[0], f"{split}/{s}/{name}") for s in SCENARIOS))
+        table.add_row(
+            name, *(score_cell(results.ranked[0], f"{split}/{s}/{name}") for s in SCENARIOS)
+        )
     return table
-
-
-def _table(first_heading: str) -> Table:
-    return Table(first_heading, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
-
-
-def _cell(trial: Trial, metric: str) -> str:
-    if metric not in trial.means:
-        return "-"
-    spread = f"±{trial.spreads[metric]:.1f}" if trial.spreads else ""
-    return f"{trial.means[metric]:.1f}{spread}"

@@ -4,25 +4,56 @@ from collections.abc import Mapping
 
 from pydantic import ValidationError
 
-from arcl_tune.config.keys import to_settings
+from arcl_tune.config.keys import Values, to_settings
 from arcl_tune.config.metrics import needs_task_sequence
 from arcl_tune.config.nodes import Node
 from arcl_tune.config.resolve import layer
 from arcl_tune.config.rules import conflicts, missing_switch
 from arcl_tune.config.spec import StudySpec
 
+Nodes = Mapping[str, Node]
+Variants = Mapping[str, Nodes]
 
-def check_every_key_is_read(spec: StudySpec, given: Mapping[str, Node]) -> None:
-    branches = [layer(spec.preset, spec.fixed | branch) for branch in spec.branches()]
+
+def check_nothing_is_overridden(
+    fixed: Nodes, searched: Nodes, gridded: Nodes, variants: Variants
+) -> None:
+    for nodes in (fixed, *variants.values()):
+        for key, node in nodes.items():
+            if key in searched:
+                raise node.error(f"is searched at {searched[key].origin}, so it cannot be set")
+            if key in gridded:
+                raise node.error(f"is in the grid at {gridded[key].origin}, so it cannot be set")
+    for key, node in fixed.items():
+        if variants and all(key in nodes for nodes in variants.values()):
+            raise node.error("every variant sets this itself, so no run would read it")
+
+
+def check_every_key_is_read(spec: StudySpec, given: Nodes, variants: Variants) -> None:
+    """A variant's own settings must be read by one of its own runs."""
+    branches: dict[str | None, list[Values]] = {}
+    for variant, params in spec.named_branches():
+        branches.setdefault(variant, []).append(layer(spec.preset, spec.fixed | params))
     for key, node in given.items():
-        needs = [missing_switch(key, values) for values in branches]
-        if all(needs):
-            raise node.error(f"no run would read this setting; set {needs[0]}, or remove it")
+        takers = [
+            runs for name, runs in branches.items() if key not in variants.get(name or "", ())
+        ]
+        _require_a_reader(key, node, [values for runs in takers for values in runs])
+    for variant, nodes in variants.items():
+        for key, node in nodes.items():
+            _require_a_reader(key, node, branches[variant])
 
 
-def check_combinations(spec: StudySpec, given: Mapping[str, Node], root: Node) -> None:
+def _require_a_reader(key: str, node: Node, runs: list[Values]) -> None:
+    if all(missing_switch(key, values) for values in runs):
+        need = missing_switch(key, runs[0])
+        raise node.error(f"no run would read this setting; set {need}, or remove it")
+
+
+def check_combinations(spec: StudySpec, given: Nodes, variants: Variants, root: Node) -> None:
     numeric = [key for key, dimension in spec.space.items() if dimension.is_numeric]
-    for branch in spec.branches():
+    for variant, branch in spec.named_branches():
+        nodes = {**given, **variants.get(variant or "", {})}
         raised = [branch | {key: spec.space[key].extremes[1]} for key in numeric]
         for params in (branch, *raised):
             try:
@@ -30,10 +61,11 @@ def check_combinations(spec: StudySpec, given: Mapping[str, Node], root: Node) -
             except ValidationError as error:  # a rule of a plug-in's own
                 raise root.error("; ".join(problem["msg"] for problem in error.errors())) from None
             for keys, reason in conflicts(settings):
-                raise next((given[key] for key in keys if key in given), root).error(reason)
+                culprit = next((nodes[key] for key in keys if key in nodes), root)
+                raise culprit.error(f"in the variant {variant}, {reason}" if variant else reason)
 
 
-def check_trials_are_comparable(spec: StudySpec, searched: Mapping[str, Node]) -> None:
+def check_trials_are_comparable(spec: StudySpec, searched: Nodes) -> None:
     scores_robustness = any("/clean_" not in objective for objective in spec.objectives)
     trains_with_attack = any("threat.train_steps" in values for values in spec.branch_settings())
     for key, node in searched.items():

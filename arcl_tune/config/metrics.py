@@ -1,6 +1,7 @@
 """Names of the metrics: SPLIT/SCENARIO/NAME."""
 
 SCENARIOS = ("class_il", "task_il")
+ATTACKS = ("pgd", "autoattack", "rays", "adaptive", "adaptive_autoattack")
 NAMES = (
     "balanced_faa",
     "clean_faa",

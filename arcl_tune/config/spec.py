@@ -2,16 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple
 
 from arcl_tune.config.keys import Values
 from arcl_tune.config.resolve import layer, resolve
 from arcl_tune.config.rules import SWITCHES, missing_switch
 from arcl_tune.config.section import Section
-from arcl_tune.config.settings import DataSettings, Split
+from arcl_tune.config.settings import Split
 from arcl_tune.config.space import Dimension
 
+Kind = Literal["search", "sweep", "train"]
 SamplerName = Literal["tpe", "gp", "random", "nsga2"]
 
 
@@ -28,13 +29,22 @@ class Resources(Section):
     gpus: float | None = None
 
 
+class Cell(NamedTuple):
+    """One trial of a sweep."""
+
+    variant: str | None
+    params: Values
+
+
 class StudySpec(Section):
-    kind: Literal["search", "train"]
+    kind: Kind
     name: str
     preset: str
     split: Split
     fixed: Values
     space: dict[str, Dimension]
+    variants: dict[str, Values] = {}  # noqa: RUF012 (pydantic copies defaults)
+    grid: dict[str, list[Any]] = {}  # noqa: RUF012
     start: list[Values]
     objectives: list[str]
     sampler: Sampler
@@ -42,6 +52,7 @@ class StudySpec(Section):
     seeds: list[int]
     resources: Resources
     checkpoint_minutes: float
+    confirms: str | None = None  # the id of the study whose best trials this sweep retrains
 
     def resolve(self, params: Values) -> Values:
         return resolve(self.preset, self.fixed | params)
@@ -55,6 +66,24 @@ class StudySpec(Section):
         switches = [key for key in SWITCHES if key in self.space]
         return switches + sorted(self.space.keys() - switches)
 
+    def cells(self) -> list[Cell]:
+        """Variants × grid, without the grid's keys that a cell does not read."""
+        cells: dict[tuple[Any, ...], Cell] = {}
+        for variant, own in self.variants.items() or [(None, {})]:
+            for values in itertools.product(*self.grid.values()):
+                point = dict(zip(self.grid, values, strict=True))
+                layered = layer(self.preset, self.fixed | own | point)
+                params = {k: v for k, v in (own | point).items() if not missing_switch(k, layered)}
+                cells.setdefault(self.cell_key(variant, params), Cell(variant, params))
+        return list(cells.values())
+
+    def cell_key(self, variant: str | None, params: Values) -> tuple[Any, ...]:
+        return variant, *sorted((key, params[key]) for key in self.grid if key in params)
+
+    def named_branches(self) -> Iterable[Cell]:
+        """Points that between them read every setting that any trial can."""
+        return self.cells() if self.kind == "sweep" else (Cell(None, b) for b in self.branches())
+
     def branches(self) -> Iterator[Values]:
         """One point per combination of the searched switches, with other keys at their lowest."""
         lowest = {key: dimension.extremes[0] for key, dimension in self.space.items()}
@@ -66,6 +95,8 @@ class StudySpec(Section):
     @property
     def point_count(self) -> float:
         """How many distinct trials the space holds; infinite with a continuous range."""
+        if self.kind == "sweep":
+            return self.trials
         others = {key: dimension for key, dimension in self.space.items() if key not in SWITCHES}
         sizes = {}
         for branch in self.branches():
@@ -76,13 +107,5 @@ class StudySpec(Section):
     def branch_settings(self) -> list[Values]:
         """Each branch at both ends of the space, since a default may follow a searched value."""
         highest = {key: dim.extremes[1] for key, dim in self.space.items() if key not in SWITCHES}
-        return [self.resolve(branch | end) for branch in self.branches() for end in ({}, highest)]
-
-    @property
-    def data(self) -> DataSettings:
-        """The data, which is the same in every trial but for its augmentation."""
-        values = self.resolve(next(self.branches()))
-        prefix = "data."
-        return DataSettings.model_validate(
-            {key.removeprefix(prefix): v for key, v in values.items() if key.startswith(prefix)}
-        )
+        ends = [{}, highest] if self.space else [{}]
+        return [self.resolve(params | end) for _, params in self.named_branches() for end in ends]

@@ -6,34 +6,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from arcl_tune.config import checks, scalars
-from arcl_tune.config.keys import KEYS, Key, Values, collect_keys, format_value
-from arcl_tune.config.metrics import metric_names
+from arcl_tune.config.keys import KEYS, Key, collect_keys
 from arcl_tune.config.nodes import Node, from_python
 from arcl_tune.config.presets import DEFAULT_PRESET, PRESETS
-from arcl_tune.config.resolve import layer
-from arcl_tune.config.rules import missing_switch
+from arcl_tune.config.search_fields import MAX_TRIALS, read_objectives, read_sampler, read_start
 from arcl_tune.config.settings import Split
-from arcl_tune.config.space import Dimension, read_dimension, refuse_repeats
-from arcl_tune.config.spec import Resources, Sampler, SamplerName, StudySpec
+from arcl_tune.config.space import read_dimension, refuse_repeats
+from arcl_tune.config.spec import Kind, Resources, StudySpec
+from arcl_tune.config.sweep_fields import MAX_CELLS, for_preset, read_grid, variant_nodes
 from arcl_tune.config.yaml_reader import read_yaml
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any]
 
+SEARCH_KEYS = ("space", "start", "objective", "sampler", "trials")
+SWEEP_KEYS = ("variants", "grid")
 TOP_LEVEL_KEYS = (
-    *("name", "preset", "fixed", "space", "start", "objective", "sampler", "trials", "seeds"),
-    *("split", "resources", "checkpoint_minutes"),
+    *("name", "preset", "fixed", *SEARCH_KEYS, *SWEEP_KEYS),
+    *("seeds", "split", "resources", "checkpoint_minutes"),
 )
-MAX_TRIALS = 100_000
 MAX_SEEDS = 1_000
 DEFAULT_TRIALS = 12
 DEFAULT_SEEDS = (0, 1)
 DEFAULT_CHECKPOINT_MINUTES = 3
 
 _LIST_THE_SEEDS = "list the seeds themselves, such as [0, 1, 2]"
-_to_seed = partial(scalars.to_int_between, low=0, high=2**32 - 1)
 _to_trial_count = partial(scalars.to_int_between, low=1, high=MAX_TRIALS)
 
 
@@ -52,15 +51,30 @@ class Options:
 
 def load_search(source: StudySource, options: Options) -> StudySpec:
     root, fields = _read_source(source, options)
+    for key in fields.keys() & SWEEP_KEYS:
+        raise fields[key].error("belongs to a sweep; run this file with 'arcl-tune sweep'")
     if "space" not in fields or not fields["space"].fields():
         raise root.error("a search needs a space, such as 'space: {train.lr: [0.03, 0.1]}'")
     return _build("search", root, fields, options)
 
 
+def load_sweep(source: StudySource, options: Options, derived: bool = False) -> StudySpec:
+    """A `derived` one has another study's fixed settings, of which these runs need not read all."""
+    root, fields = _read_source(source, options)
+    for key in SEARCH_KEYS:
+        if key in fields:
+            raise fields[key].error("belongs to a search; a sweep has variants and a grid")
+    if not any(fields[key].content for key in SWEEP_KEYS if key in fields):
+        raise root.error(
+            "a sweep needs variants or a grid, such as 'grid: {train.lr: [0.03, 0.1]}'"
+        )
+    return _build("sweep", root, fields, options, derived)
+
+
 def load_train(source: StudySource | None, options: Options) -> StudySpec:
     """One run with the file's fixed settings, on its first seed. Unless named, the name is ''."""
     root, fields = _read_source(source or {}, options)
-    for key in ("space", "start", "objective", "sampler", "trials"):
+    for key in (*SEARCH_KEYS, *SWEEP_KEYS):
         fields.pop(key, None)
     spec = _build("train", root, fields, options)
     name = spec.name if options.name is not None else ""
@@ -74,7 +88,7 @@ def _read_source(source: StudySource, options: Options) -> tuple[Node, dict[str,
         root, default_name = read_yaml(Path(source)), Path(source).stem
     for key, node in root.fields().items():
         if any(key in (known, known.split(".")[0]) for known in KEYS):
-            raise node.error("settings belong under fixed or space, indented")
+            raise node.error("settings belong under fixed or space (or variants or grid), indented")
     fields = {"name": Node(default_name, root.origin, "name")} | root.fields(TOP_LEVEL_KEYS)
     for key in ("preset", "trials", "seeds", "name", "split"):
         if (value := getattr(options, key)) is not None:
@@ -87,7 +101,7 @@ def _read_source(source: StudySource, options: Options) -> tuple[Node, dict[str,
 
 
 def _build(
-    kind: Literal["search", "train"], root: Node, fields: dict[str, Node], options: Options
+    kind: Kind, root: Node, fields: dict[str, Node], options: Options, derived: bool = False
 ) -> StudySpec:
     def field(key: str, default: Any = None) -> Node:
         return fields.get(key) or from_python(default, root.origin)
@@ -101,12 +115,17 @@ def _build(
         raise field("split").error("a search never reads the test split; use split: val")
 
     overrides = from_python(options.overrides, "--set")
-    keys = _keys_of(field("fixed"), overrides, field("space"))
+    variant_parts = variant_nodes(field("variants"))
+    if len(variant_parts) > MAX_CELLS:
+        raise field("variants").error(f"a sweep takes at most {MAX_CELLS:,} cells")
+    parts = [field("fixed"), overrides, field("space"), field("grid"), *variant_parts.values()]
+    keys = _keys_of(parts, preset)
     fixed = field("fixed").dotted(keys) | overrides.dotted(keys)
     searched = field("space").dotted(keys)
-    for key in fixed:
-        if key in searched:
-            raise fixed[key].error(f"is searched at {searched[key].origin}, so it cannot be set")
+    gridded = {key: for_preset(node, preset) for key, node in field("grid").dotted(keys).items()}
+    variants = {variant: node.dotted(keys) for variant, node in variant_parts.items()}
+    asked_for = overrides.dotted(keys) if derived else fixed
+    checks.check_nothing_is_overridden(asked_for, searched, gridded, variants)
     space = {key: read_dimension(node, keys[key]) for key, node in searched.items()}
     spec = StudySpec(
         kind=kind,
@@ -115,9 +134,14 @@ def _build(
         split=split,
         fixed={key: keys[key].read(node) for key, node in fixed.items()},
         space=space,
+        variants={
+            variant: {key: keys[key].read(node) for key, node in nodes.items()}
+            for variant, nodes in variants.items()
+        },
+        grid=read_grid(gridded, keys, max(1, len(variants))),
         start=[],
         objectives=[],
-        sampler=_read_sampler(field("sampler"), dimensions=len(space)),
+        sampler=read_sampler(field("sampler"), dimensions=len(space)),
         trials=field("trials", DEFAULT_TRIALS).scalar(_to_trial_count),
         seeds=_read_seeds(field("seeds", DEFAULT_SEEDS)),
         resources=_read_resources(field("resources")),
@@ -125,17 +149,18 @@ def _build(
             _to_non_negative
         ),
     )
-    checks.check_every_key_is_read(spec, fixed | searched)
-    checks.check_combinations(spec, fixed | searched, root)
-    start = _read_start(fields["start"], spec, keys) if "start" in fields else []
-    objectives = _read_objectives(field("objective", _default_objective(spec)), split)
-    spec = spec.model_copy(update={"start": start, "objectives": objectives})
+    checks.check_every_key_is_read(spec, asked_for | searched | gridded, variants)
+    checks.check_combinations(spec, fixed | searched | gridded, variants, root)
+    start = read_start(fields["start"], spec, keys) if "start" in fields else []
+    objectives = read_objectives(field("objective", _default_objective(spec)), split)
+    trials = len(spec.cells()) if kind == "sweep" else spec.trials
+    spec = spec.model_copy(update={"start": start, "objectives": objectives, "trials": trials})
     checks.check_trials_are_comparable(spec, searched)
     checks.check_objectives_are_defined(spec, field("objective"))
     return spec
 
 
-def _keys_of(*parts: Node) -> dict[str, Key]:
+def _keys_of(parts: Sequence[Node], preset: str) -> dict[str, Key]:
     """The learners are read first, because a plug-in brings settings of its own."""
 
     def to_learner(text: str) -> str:
@@ -143,8 +168,9 @@ def _keys_of(*parts: Node) -> dict[str, Key]:
         collect_keys([name])
         return name
 
-    nodes = [item for part in parts for node in part.find("learner.name") for item in node.items()]
-    return collect_keys([node.scalar(to_learner) for node in nodes])
+    found = (for_preset(node, preset) for part in parts for node in part.find("learner.name"))
+    by_text = {item.scalar(str): item for node in found for item in node.items()}
+    return collect_keys([node.scalar(to_learner) for node in by_text.values()])
 
 
 def _to_name(text: str) -> str:
@@ -167,30 +193,11 @@ def _read_seeds(node: Node) -> list[int]:
         if node.key and "," not in node.content:
             raise node.error(_LIST_THE_SEEDS)
         node = replace(node, content=[Node(part, node.origin) for part in node.content.split(",")])
-    seeds = [item.scalar(_to_seed) for item in node.items()]
+    seeds = [item.scalar(scalars.to_seed) for item in node.items()]
     if len(seeds) > MAX_SEEDS:
         raise node.error(f"a study takes at most {MAX_SEEDS:,} seeds")
     refuse_repeats(node, seeds)
     return seeds
-
-
-def _read_sampler(node: Node, dimensions: int) -> Sampler:
-    def to_name(text: str) -> str:
-        return scalars.to_choice(
-            re.sub("(?i)nsga[-_]?(ii|2)", "nsga2", text), get_args(SamplerName)
-        )
-
-    readers: dict[str, Any] = {
-        "name": to_name,
-        "seed": _to_seed,
-        "startup_trials": partial(scalars.to_int_between, low=2, high=MAX_TRIALS),
-    }
-    is_name = isinstance(node.content, str) and node.content
-    fields = {"name": node} if is_name else node.fields(readers)
-    given = {key: child.scalar(readers[key]) for key, child in fields.items()}
-    if given.get("name") == "random" and "startup_trials" in given:
-        raise fields["startup_trials"].error("every trial of the random sampler is random")
-    return Sampler.model_validate({"startup_trials": max(4, dimensions + 1)} | given)
 
 
 def _read_resources(node: Node) -> Resources:
@@ -209,40 +216,3 @@ def _read_resources(node: Node) -> Resources:
 def _default_objective(spec: StudySpec) -> str:
     defended = any(values["defense.name"] != "none" for values in spec.branch_settings())
     return f"{spec.split}/class_il/{'balanced_faa' if defended else 'clean_faa'}"
-
-
-def _read_objectives(node: Node, split: str) -> list[str]:
-    def to_metric(text: str) -> str:
-        if split == "val" and text.lower().startswith("test/"):
-            raise ValueError(f"a search never reads the test split; use val/{text[5:]}")
-        return scalars.to_choice(text, metric_names(split))
-
-    objectives = [item.scalar(to_metric) for item in node.items()]
-    refuse_repeats(node, objectives)
-    return objectives
-
-
-def _read_start(node: Node, spec: StudySpec, keys: Mapping[str, Key]) -> list[Values]:
-    points: list[Values] = []
-    for item in [] if node.content in ("", []) else node.items():
-        nodes = item.dotted(keys)
-        point = {key: _read_start_value(nodes[key], key, keys, spec.space) for key in nodes}
-        for key in point:
-            for branch in spec.branches():
-                if need := missing_switch(key, layer(spec.preset, spec.fixed | branch | point)):
-                    raise nodes[key].error(f"might not be read; give this starting point {need}")
-        if point in points:
-            raise item.error("this starting point is listed twice")
-        points.append(point)
-    return points
-
-
-def _read_start_value(
-    node: Node, key: str, keys: Mapping[str, Key], space: Mapping[str, Dimension]
-) -> Any:
-    if key not in space:
-        raise node.error(f"is not searched; a starting point takes {', '.join(space)}")
-    value, dimension = keys[key].read(node), space[key]
-    if value not in dimension:
-        raise node.error(f"{format_value(value)} is outside the space {dimension}")
-    return dimension.value_at(dimension.index_of(value)) if dimension.size < float("inf") else value

@@ -1,9 +1,10 @@
 """Clean and PGD-20 accuracy on each task seen so far, class-IL and task-IL."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,9 @@ from arcl_tune.core.batches import Batch, DeviceImages, in_batches
 
 # By pixels, not images: an attack on ResNet-18 holds about 2 KB of activations for each.
 _PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 512 * 32 * 32}
+
+Verdicts = dict[str, np.ndarray]
+"""By SCENARIO/clean and SCENARIO/robust: whether each image is classified correctly."""
 
 
 class Diverged(ArithmeticError):
@@ -27,36 +31,42 @@ class Classifier:
     objectives: tuple[Callable[[Tensor], Objective], ...] = (cross_entropy_ascent,)
 
 
-def evaluate(
+def judge(
     model: Classifier,
     images: DeviceImages,
     tasks: list[range],
     threat: ThreatSettings,
     generator: torch.Generator,
-) -> dict[str, list[float]]:
-    """One row of each accuracy matrix, in percent, keyed by SCENARIO/clean and SCENARIO/robust."""
+) -> Verdicts:
     pgd = Pgd(threat.eps, threat.eval_step_size, EVALUATION_STEPS)
     seen = range(tasks[-1].stop)
     batch_size = max(1, _PIXELS_PER_BATCH[generator.device.type] // images.pixels_per_image)
-    matrix_rows: dict[str, list[float]] = {}
+    verdicts: Verdicts = defaultdict(lambda: np.zeros(len(images.host_labels), dtype=bool))
     for task in tasks:
-        rows = images.rows_of(task)
-        counts = Counter[str]()
-        for part in in_batches(rows, batch_size):
+        for part in in_batches(images.rows_of(task), batch_size):
             batch = images.batch(part)
             noise = pgd.uniform_noise(batch.images, generator)
             for scenario, allowed in (("class_il", seen), ("task_il", task)):
-                for kind, count in count_correct(model, batch, allowed, pgd, noise).items():
-                    counts[f"{scenario}/{kind}"] += count
-        for name, count in counts.items():
-            matrix_rows.setdefault(name, []).append(100 * count / len(rows))
-    return matrix_rows
+                for kind, correct in _judge_batch(model, batch, allowed, pgd, noise).items():
+                    verdicts[f"{scenario}/{kind}"][part] = correct.cpu().numpy()
+    return dict(verdicts)
+
+
+def accuracies(
+    verdicts: Verdicts, images: DeviceImages, tasks: list[range]
+) -> dict[str, list[float]]:
+    """One row of each accuracy matrix, in percent."""
+    by_task = [images.rows_of(task) for task in tasks]
+    return {
+        name: [100 * int(correct[rows].sum()) / len(rows) for rows in by_task]
+        for name, correct in verdicts.items()
+    }
 
 
 @torch.no_grad()
-def count_correct(
+def _judge_batch(
     model: Classifier, batch: Batch, allowed: range, pgd: Pgd, noise: Tensor
-) -> dict[str, int]:
+) -> dict[str, Tensor]:
     """Robust means correct on the clean image and at every iterate of every attack."""
 
     def deployed(images: Tensor) -> Tensor:
@@ -74,4 +84,4 @@ def count_correct(
             attacked = pgd(deployed, batch.images[robust], noise[robust], objective(left))
             iterates = torch.cat([attacked.logits, deployed(attacked.images)[None]])
             robust[robust.clone()] = (iterates.argmax(dim=2) == left).all(dim=0)
-    return {"clean": int(correct.sum()), "robust": int(robust.sum())}
+    return {"clean": correct, "robust": robust}

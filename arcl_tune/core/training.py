@@ -14,7 +14,7 @@ from arcl_tune.core.batches import Batch, DeviceImages, in_batches
 from arcl_tune.core.context import Context
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.defenses import DEFENSES
-from arcl_tune.core.evaluation import Diverged, evaluate
+from arcl_tune.core.evaluation import Diverged, Verdicts, accuracies, judge
 from arcl_tune.core.learners import learner_class
 from arcl_tune.core.memory import Memory
 from arcl_tune.core.network import Network
@@ -23,6 +23,9 @@ from arcl_tune.core.regularisers import REGULARISERS
 from arcl_tune.core.streams import Streams
 from arcl_tune.core.supervision import Supervisor
 from arcl_tune.core.task import Task
+
+# A finished run does not keep these, which can be many times the network's size.
+_TRAINING_ONLY = ("optimiser", "guide", "ewc", "laplace")
 
 
 @dataclass(frozen=True)
@@ -41,22 +44,22 @@ class Training:
         if settings.train.precision == "auto":
             raise ValueError("resolve train.precision to float32 or bfloat16 before training")
         self.settings = settings
-        self.benchmark = benchmark = benchmark.in_order(settings.data.class_order, seed)
+        self.benchmark = benchmark = benchmark.arranged(settings.data, seed)
         self.results: list[TaskResult] = []
         self.epoch = 0  # within the present task
         self._seed, self._device = seed, device
         self._streams = streams = Streams(seed, device)
         self._train = DeviceImages(benchmark.train, device, settings.data.augment)
-        self._scored = DeviceImages(benchmark.scored, device, "none")
+        self.scored = DeviceImages(benchmark.scored, device, "none")
         width, classes = benchmark.classes_per_task, benchmark.classes
-        self._tasks = [Task(range(c, c + width), classes) for c in range(0, classes, width)]
+        self.tasks = [Task(range(c, c + width), classes) for c in range(0, classes, width)]
         learner = learner_class(settings.learner.name)
-        self._schedule = learner.schedule(self._tasks)
+        self._schedule = learner.schedule(self.tasks)
 
         self._networks = self._build_networks()
         self.network, guide = self._networks["network"], self._networks.get("guide")
         self.supervisor = Supervisor(settings, self.network, guide, classes, streams)
-        self.memory = Memory(settings.buffer, self._train, self._tasks[0], streams)
+        self.memory = Memory(settings.buffer, self._train, self.tasks[0], streams)
         self._run = Context(
             task=self._schedule[0],
             network=self.network,
@@ -95,7 +98,7 @@ class Training:
             self.epoch += 1
             if self.epoch < self.settings.train.epochs:
                 return None
-            self.results.append(self._conclude(task, loss))
+            self.results.append(self._conclude(loss))
         self.epoch = 0
         return self.results[-1]
 
@@ -142,20 +145,23 @@ class Training:
             raise Diverged(f"the loss or the weights are not finite in {position}")
         return float(loss)
 
-    def _conclude(self, task: Task, loss: float) -> TaskResult:
+    def _conclude(self, loss: float) -> TaskResult:
         for method in (self.learner, *self.regularisers.values()):
             method.end_task()
-        streams = Streams(self._seed, self._device)
-        streams.move_to(task.seen, epoch=0)
-        accuracies = evaluate(
-            self.learner.classifier(),
-            self._scored,
-            [seen.current for seen in self._tasks if seen.seen <= task.seen],
-            self.settings.threat,
-            streams.device("evaluation"),
-        )
+        row = accuracies(self.judge(), self.scored, self._seen_tasks)
         tallies = (self.memory.offered, self.memory.admitted, self.memory.held)
-        return TaskResult(accuracies, loss, *(tally.tolist() for tally in tallies))
+        return TaskResult(row, loss, *(tally.tolist() for tally in tallies))
+
+    def judge(self) -> Verdicts:
+        """On the tasks seen so far, with random starts that no training draw affects."""
+        streams = Streams(self._seed, self._device)
+        streams.move_to(self._run.task.seen, epoch=0)
+        model, threat = self.learner.classifier(), self.settings.threat
+        return judge(model, self.scored, self._seen_tasks, threat, streams.device("evaluation"))
+
+    @property
+    def _seen_tasks(self) -> list[range]:
+        return [task.current for task in self.tasks if task.seen <= self._run.task.seen]
 
     def _build_networks(self) -> dict[str, Network]:
         """The guide starts from the same weights, so LBGAT draws on no stream of its own."""
@@ -204,10 +210,13 @@ class Training:
         }
 
     def final_state(self) -> dict[str, Any]:
-        """Without what only further training reads, which can be many times the network's size."""
-        state = self.state_dict()
-        kept = ("network", "memory", "calibration", "lider", "results")
-        return {name: state[name] for name in kept if name in state}
+        return {
+            name: part for name, part in self.state_dict().items() if name not in _TRAINING_ONLY
+        }
+
+    def load_final_state(self, state: dict[str, Any]) -> None:
+        self.load_state_dict(self.state_dict() | state)
+        self._run.task = self._schedule[-1]
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._stateful_parts().items():

@@ -8,34 +8,38 @@ import ray
 from ray import tune
 from ray.tune.search import Searcher
 
-from arcl_tune.config.spec import Resources
-from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.config.identity import plugins_of
 from arcl_tune.errors import InputError
+from arcl_tune.study import cluster
 from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.launch import Launch
+from arcl_tune.study.placement import place
 from arcl_tune.study.precision import settle_auto_precision
+from arcl_tune.study.records import RunRecord
 from arcl_tune.study.schedule import Schedule
-
-TRAINABLE_MODULE = "trainables.train_run"
+from arcl_tune.study.work_queue import AttackQueue, WorkQueue
 
 
 class RecordSearcher(Searcher):
-    """Hands Tune the schedule's runs. Results come back through the records, not through Tune."""
+    """Hands Tune the queue's runs."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, queue: WorkQueue) -> None:
         super().__init__()
-        self._schedule = schedule
+        self._queue = queue
         self._runs: dict[str, tuple[int, int]] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        if self._schedule.is_exhausted:
+        if self._queue.is_exhausted:
             return Searcher.FINISHED
-        if (run := self._schedule.start_next()) is None:
+        if (run := self._queue.start_next()) is None:
             return None
         self._runs[trial_id] = run
         return {"trial": run[0], "seed": run[1]}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        self._schedule.end(*self._runs.pop(trial_id))
+        record = (result or {}).get("record")
+        reported = RunRecord.model_validate_json(record) if record else None
+        self._queue.end(*self._runs.pop(trial_id), reported)
 
     def save(self, checkpoint_path: str) -> None:
         """Tune asks for a snapshot, but the study folder is the only state."""
@@ -44,50 +48,36 @@ class RecordSearcher(Searcher):
         raise NotImplementedError("a study resumes from its folder, not from Tune's snapshot")
 
 
-def drive(
-    folder: StudyFolder, benchmark: Benchmark, versions: dict[str, str], storage: Path
-) -> None:
-    """Ray must be running."""
-    trainables = importlib.import_module(TRAINABLE_MODULE)
-    request, slots = place(folder.read_study().spec.resources, ray.cluster_resources())
+def drive(launch: Launch, scratch: Path) -> None:
+    """Ray must be running, and every node must see `scratch`."""
+    folder = StudyFolder(launch.study_path)
+    study, probes = folder.read_study(), importlib.import_module("trainables.worker")
+    nodes = [node["Resources"] for node in cluster.live_nodes()]
+    request, slots = place(study.spec.resources, nodes)
+    if launch.address:
+        names = {name for v in study.spec.branch_settings() for name in plugins_of(v).values()}
+        cluster.check_nodes(launch, request, scratch, {name: study.digests[name] for name in names})
     on_a_worker = ray.remote(num_cpus=request["CPU"], num_gpus=request["GPU"], max_calls=1)
-    if request["GPU"] and not ray.get(on_a_worker(trainables.can_use_gpu).remote()):
+    if request["GPU"] and not ray.get(on_a_worker(probes.can_use_gpu).remote()):
         raise InputError(
             "Ray sees a GPU that PyTorch cannot use. Install a PyTorch build that suits its "
             "driver, or train on the CPU with 'resources: {gpus: 0}'."
         )
-    settle_auto_precision(
-        folder, lambda: ray.get(on_a_worker(trainables.has_fast_bfloat16).remote())
-    )
-    trainable = tune.with_parameters(
-        trainables.train_run, study_path=folder.path, benchmark=benchmark, versions=versions
-    )
+    settle_auto_precision(folder, lambda: ray.get(on_a_worker(probes.has_fast_bfloat16).remote()))
+    queue = AttackQueue(folder, launch.attack) if launch.attack else Schedule(folder, slots)
+    name = "attack_run" if launch.attack else "train_run"
+    trainable = getattr(importlib.import_module(f"trainables.{name}"), name)
     tune.Tuner(
-        tune.with_resources(trainable, request),
+        # Through the object store, so each node holds one copy of the data.
+        tune.with_resources(tune.with_parameters(trainable, launch=launch), request),
         tune_config=tune.TuneConfig(
-            search_alg=RecordSearcher(Schedule(folder, slots)),
+            search_alg=RecordSearcher(queue),
             num_samples=-1,
             max_concurrent_trials=slots,
             # A new worker takes seconds to start, but a CUDA error would outlive its run.
             reuse_actors=request["GPU"] == 0,
         ),
         run_config=tune.RunConfig(
-            storage_path=str(storage),
-            verbose=0,
+            storage_path=str(scratch), verbose=0, callbacks=[cluster.NodeWatch(request)]
         ),
     ).fit()
-
-
-def place(resources: Resources, available: dict[str, float]) -> tuple[dict[str, float], int]:
-    """One run's request, and how many runs fit at once. Tune would wait for ever on none."""
-    gpus = min(1, available.get("GPU", 0)) if resources.gpus is None else resources.gpus
-    request = {"CPU": resources.cpus, "GPU": gpus}
-    slots = int(available.get("CPU", 0) / resources.cpus + 1e-6)
-    if gpus:
-        slots = min(slots, int(available.get("GPU", 0)) * int(1 / gpus + 1e-6))
-    if slots == 0:
-        raise InputError(
-            f"resources: a run asks for {resources.cpus:g} CPU and {gpus:g} GPU, but this machine "
-            f"has {available.get('CPU', 0):g} CPU and {available.get('GPU', 0):g} GPU"
-        )
-    return request, slots

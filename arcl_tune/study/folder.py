@@ -21,6 +21,7 @@ class StudyFolder:
         self.study_file = self.path / "study.json"
         self.ray_log = self.path / "ray.log"
         self.ray_lock = self.path / ".ray.lock"
+        self.shared_scratch = self.path / ".scratch"  # Tune's, when every node must see it
         self._lock = self.path / ".lock"
         self._cache: dict[Path, tuple[tuple[int, ...], Any]] = {}
 
@@ -35,14 +36,14 @@ class StudyFolder:
             beside = [f.parent for root in (self.path, self.path.parent) for f in studies_in(root)]
             hint = f"; studies nearby: {', '.join(map(str, beside[:5]))}" if beside else ""
             raise InputError(f"{self.path} is not a study folder: it has no study.json{hint}")
-        return self._read(self.study_file, StudyRecord)
+        return self.read(self.study_file, StudyRecord)
 
     def read_trial(self, number: int) -> TrialRecord:
-        return self._read(self._trial_file(number), TrialRecord)
+        return self.read(self._trial_file(number), TrialRecord)
 
     def read_trials(self) -> list[TrialRecord]:
         paths = (self.path / "trials").glob("[0-9]*.json")
-        trials = sorted((self._read(path, TrialRecord) for path in paths), key=lambda t: t.number)
+        trials = sorted((self.read(path, TrialRecord) for path in paths), key=lambda t: t.number)
         for number, trial in enumerate(trials):
             if trial.number != number:
                 raise InputError(f"{self._trial_file(number)} is missing; restore it from a copy")
@@ -50,7 +51,7 @@ class StudyFolder:
 
     def read_run(self, study: StudyRecord, trial: TrialRecord, seed: int) -> RunRecord:
         try:
-            return self._read(self.run_folder(trial, seed) / "run.json", RunRecord)
+            return self.read(self.run_folder(trial, seed) / "run.json", RunRecord)
         except FileNotFoundError:
             return RunRecord(seed=seed, split=study.spec.split, settings=trial.settings)
 
@@ -63,13 +64,17 @@ class StudyFolder:
         return Snapshot(study, trials)
 
     def write_study(self, study: StudyRecord) -> None:
-        _write(self.study_file, study)
+        self.write(self.study_file, study)
 
     def write_trial(self, trial: TrialRecord) -> None:
-        _write(self._trial_file(trial.number), trial)
+        self.write(self._trial_file(trial.number), trial)
 
     def write_run(self, trial: TrialRecord, run: RunRecord) -> None:
-        _write(self.run_folder(trial, run.seed) / "run.json", run)
+        self.write(self.run_folder(trial, run.seed) / "run.json", run)
+
+    def write(self, path: Path, record: Record) -> None:
+        with replacing(path) as file:
+            file.write(record.model_dump_json(indent=1).encode() + b"\n")
 
     @property
     def is_running(self) -> bool:
@@ -97,7 +102,7 @@ class StudyFolder:
     def _trial_file(self, number: int) -> Path:
         return self.path / "trials" / f"{number:04}.json"
 
-    def _read(self, path: Path, model: type[R]) -> R:
+    def read(self, path: Path, model: type[R]) -> R:
         """Parsed once per version of the file, since progress and MLflow poll the folder."""
         stat = path.stat()
         version = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
@@ -121,8 +126,3 @@ def _parse(path: Path, model: type[R]) -> R:
     raise InputError(
         f"{path} has format {content['format']}; this arcl-tune reads {FORMAT}, so upgrade it"
     )
-
-
-def _write(path: Path, record: Record) -> None:
-    with replacing(path) as file:
-        file.write(record.model_dump_json(indent=1).encode() + b"\n")

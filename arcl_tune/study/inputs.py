@@ -8,23 +8,32 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from arcl_tune.config import plugins
+from arcl_tune.config.identity import DATA, WEIGHTS, plugins_of, sources_of
 from arcl_tune.config.keys import Values, to_settings
-from arcl_tune.config.resolve import plugins_of, weights_source
 from arcl_tune.config.rules import class_conflicts
+from arcl_tune.config.settings import Split
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.core.data.benchmark import Benchmark, load_benchmark
+from arcl_tune.core.data.class_order import class_sequence
 from arcl_tune.errors import InputError
 from arcl_tune.study.files import replacing
 from arcl_tune.study.folder import StudyFolder
 
-_PARTS = ("backbone.name", "backbone.weights", "learner.name", "lider.enabled")
-
 
 @dataclass
 class Inputs:
-    benchmark: Benchmark
-    digests: dict[str, str] = field(default_factory=dict)  # by plug-in or source of weights
+    digests: dict[str, str] = field(default_factory=dict)  # by source
+    benchmarks: dict[str, Benchmark] = field(default_factory=dict)  # by digest
     weights: dict[str, dict[str, Any]] = field(default_factory=dict)  # by digest
+
+    def load_data(self, values: Values, split: Split) -> Benchmark:
+        """A run's images, which are read only once however many runs use them."""
+        source = sources_of(values)[DATA]
+        if source not in self.digests:
+            benchmark = load_benchmark(to_settings(values).data, split)
+            self.digests[source] = benchmark.digest
+            self.benchmarks[benchmark.digest] = benchmark
+        return self.benchmarks[self.digests[source]]
 
     def copy_weights_to(self, folder: StudyFolder) -> None:
         """Workers read these copies, so they need no network and the source may change."""
@@ -36,19 +45,23 @@ class Inputs:
 
 
 def load_inputs(spec: StudySpec) -> Inputs:
-    inputs = Inputs(load_benchmark(spec.data, spec.split))
-    assemblies: dict[tuple[Any, ...], Values] = {}
+    inputs = Inputs()
+    assemblies: dict[tuple[Any, ...], tuple[Values, Benchmark]] = {}
     for values in spec.branch_settings():
-        for keys, reason in class_conflicts(to_settings(values), inputs.benchmark.classes):
+        settings, sources = to_settings(values), sources_of(values)
+        benchmark = inputs.load_data(values, spec.split)
+        class_sequence(settings.data.class_order, benchmark.class_names, seed=0)
+        for keys, reason in class_conflicts(settings, benchmark.classes):
             raise InputError(f"{keys[0]}: {reason}")
-        if plugins_of(values) or weights_source(values):
-            assemblies.setdefault(tuple(values[key] for key in _PARTS), values)
-    for values in assemblies.values():
-        _assemble(values, inputs)
+        if sources.keys() != {DATA}:
+            parts = (*sources.values(), values["lider.enabled"])
+            assemblies.setdefault(parts, (values, benchmark))
+    for values, benchmark in assemblies.values():
+        _assemble(values, benchmark, inputs)
     return inputs
 
 
-def _assemble(values: Values, inputs: Inputs) -> None:
+def _assemble(values: Values, benchmark: Benchmark, inputs: Inputs) -> None:
     """Building a run shows whether its parts fit, which only torch can tell."""
     import torch
 
@@ -56,9 +69,9 @@ def _assemble(values: Values, inputs: Inputs) -> None:
 
     settings = to_settings(values | {"train.precision": "float32"})
     with plugins.calling(f"setting up {settings.learner.name} on {settings.backbone.name}"):
-        training = Training(settings, inputs.benchmark, 0, torch.device("cpu"))
-    inputs.digests |= {name: plugins.code_digest(name) for name in plugins_of(values)}
-    if source := weights_source(values):
+        training = Training(settings, benchmark, 0, torch.device("cpu"))
+    inputs.digests |= {name: plugins.code_digest(name) for name in plugins_of(values).values()}
+    if source := sources_of(values).get(WEIGHTS):
         state, content = training.network.backbone.layers.state_dict(), hashlib.sha256()
         for tensor in state.values():
             content.update(tensor.numpy().tobytes())

@@ -11,6 +11,7 @@ def settle_auto_precision(folder: StudyFolder, has_fast_bfloat16: Callable[[], b
     study = folder.read_study()
     if study.auto_precision:
         return
-    pays = any(to_settings(values).backbone.gains_from_bfloat16 for values in study.branch_settings)
+    runs = study.spec.branch_settings()
+    pays = any(to_settings(values).backbone.gains_from_bfloat16 for values in runs)
     precision = "bfloat16" if pays and has_fast_bfloat16() else "float32"
     folder.write_study(study.model_copy(update={"auto_precision": precision}))

@@ -1,9 +1,11 @@
 """Which code made a result."""
 
+import hashlib
 import json
 import platform
 import shutil
 import subprocess
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -11,8 +13,19 @@ _PACKAGES = ("arcl-tune", "torch", "torchvision", "numpy", "ray", "optuna", "mlf
 
 
 def code_versions() -> dict[str, str]:
+    return {"commit": _commit(), **package_versions()}
+
+
+@cache
+def package_versions() -> dict[str, str]:
     versions = {f"version.{name}": metadata.version(name) for name in _PACKAGES}
-    return {"commit": _commit(), "version.python": platform.python_version(), **versions}
+    return {"version.python": platform.python_version(), **versions}
+
+
+@cache
+def source_digest() -> str:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
 def _commit() -> str:

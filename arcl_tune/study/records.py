@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from arcl_tune.config.keys import Values
-from arcl_tune.config.resolve import fingerprint
+from arcl_tune.config.identity import digests_of, fingerprint
+from arcl_tune.config.keys import Values, format_point
 from arcl_tune.config.settings import Precision, Split
 from arcl_tune.config.spec import StudySpec
 
@@ -29,23 +29,37 @@ class StudyRecord(Record):
     created_at: datetime
     spec: StudySpec
     trial_count: int  # what the spec asks for, or as many as its space holds
-    branch_settings: list[Values]  # resolved, so that a changed default cannot go unnoticed
-    data_digest: str
-    digests: dict[str, Digest] = {}  # of each plug-in's code and each source of weights
-    class_names: list[str]
+    branch_settings: list[
+        Values
+    ]  # a search's; resolved, so that a changed default cannot go unnoticed
+    digests: dict[str, Digest] = {}  # by source: of data, weights and plug-ins
     auto_precision: Precision | None = None
 
-    def new_trial(self, number: int, params: Values) -> "TrialRecord":
+    def new_trial(self, number: int, params: Values, variant: str | None = None) -> "TrialRecord":
         settings = self.spec.resolve(params)
-        identity = fingerprint(settings, self.data_digest, self.digests)
-        return TrialRecord(number=number, params=params, settings=settings, fingerprint=identity)
+        digests = digests_of(settings, self.digests)
+        return TrialRecord(
+            number=number,
+            variant=variant,
+            params=params,
+            settings=settings,
+            digests=digests,
+            fingerprint=fingerprint(settings, digests),
+        )
 
 
 class TrialRecord(Record):
     number: int
+    variant: str | None = None
     params: Values
     settings: Values
-    fingerprint: Digest
+    digests: dict[str, Digest] = {}  # by part of the run
+    fingerprint: Digest  # trials that have the same one share their runs
+
+    @property
+    def label(self) -> str:
+        point = format_point(self.params)
+        return f"{self.variant} ({point})" if self.variant and point else self.variant or point
 
     def run_key(self, seed: int) -> str:
         return f"{self.fingerprint}-seed{seed}"
@@ -58,6 +72,20 @@ class TaskRecord(BaseModel):
     offered: list[int]
     admitted: list[int]
     buffer: list[int]
+
+
+class AttackRecord(BaseModel):
+    """A finished evaluation of the final model. Its scores are among the run's metrics."""
+
+    finished_at: datetime
+    seconds: float
+    images: int
+    pgd_faa: dict[str, float]  # by scenario: the run's own PGD-20, on these images
+    broken: dict[
+        str, dict[str, int]
+    ]  # by scenario and stage: the examples that it was first to break
+    warnings: list[str]
+    environment: dict[str, str]
 
 
 class RunRecord(Record):
@@ -75,6 +103,8 @@ class RunRecord(Record):
     error: str | None = None
     traceback: str | None = None
     environments: list[dict[str, str]] = []  # more than one if it was resumed elsewhere
+    attacks: dict[str, AttackRecord] = {}
+    attack_errors: dict[str, str] = {}
 
     @property
     def is_settled(self) -> bool:
@@ -85,6 +115,11 @@ class RunRecord(Record):
     def matrices(self) -> dict[str, list[list[float]]]:
         names = self.tasks[0].accuracies if self.tasks else ()
         return {f"{self.split}/{name}": [t.accuracies[name] for t in self.tasks] for name in names}
+
+    def basis_of(self, metric: str) -> frozenset[tuple[str, int]]:
+        """The attacks that a metric rests on, with their numbers of images; none for training's."""
+        name = metric.rpartition("/")[2].removesuffix("_faa")
+        return frozenset((a, r.images) for a, r in self.attacks.items() if name in (a, "worst"))
 
     def end(self, status: Status, error: str | None = None) -> None:
         self.status, self.error, self.finished_at = status, error, now()

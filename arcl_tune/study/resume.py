@@ -1,11 +1,12 @@
 """Start a study, or carry on with the stored one if it is the same experiment."""
 
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from arcl_tune.config.keys import format_value
-from arcl_tune.config.resolve import complete, plugins_of, weights_source, without_paths
+from arcl_tune.config.identity import digests_of, plugins_of, sources_of, without_paths
+from arcl_tune.config.keys import Values, format_value
+from arcl_tune.config.resolve import complete
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.errors import InputError
 from arcl_tune.study.folder import StudyFolder
@@ -13,19 +14,26 @@ from arcl_tune.study.inputs import Inputs
 from arcl_tune.study.records import StudyRecord, now
 from arcl_tune.study.snapshot import Snapshot
 
+Digests = Mapping[str, str]
+_DIFFERENCES_SHOWN = 20
+
 
 def refuse_changes(folder: StudyFolder, spec: StudySpec, inputs: Inputs | None = None) -> None:
     """Without the inputs, which may be slow to load, this checks all else."""
     if not folder.read_trials():
         return
     snapshot = folder.snapshot()
-    differences = list(_differences(snapshot, spec, inputs.digests if inputs else None))
-    if inputs and not differences:
-        differences += _changed_inputs(snapshot, inputs)
+    digests = inputs.digests if inputs else {}
+    differences = list(_changed_design(snapshot, spec))
+    if spec.kind == snapshot.study.spec.kind == "sweep":
+        differences += _changed_cells(snapshot, spec, digests)
+    else:
+        differences += _changed_branches(snapshot.study, spec, digests)
+    differences = list(dict.fromkeys(differences or _changed_content(snapshot, digests)))
     if differences:
         raise InputError(
             f"{folder.path} holds a different experiment, and was left untouched (stored -> now):\n"
-            + "".join(f"  {line}\n" for line in differences)
+            + "".join(f"  {line}\n" for line in differences[:_DIFFERENCES_SHOWN])
             + "Undo the change to resume it, or start a new study with --name."
         )
 
@@ -39,65 +47,73 @@ def open_study(folder: StudyFolder, spec: StudySpec, inputs: Inputs) -> StudyRec
         created_at=now(),
         spec=spec,
         trial_count=max(proposed, int(min(spec.trials, spec.point_count))),
-        branch_settings=spec.branch_settings(),
-        data_digest=inputs.benchmark.digest,
+        branch_settings=[] if spec.kind == "sweep" else spec.branch_settings(),
         digests=inputs.digests,
-        class_names=inputs.benchmark.class_names,
     )
     if folder.study_file.exists():
         stored = folder.read_study()
         study.id, study.created_at = stored.id, stored.created_at
         study.auto_precision = stored.auto_precision if proposed else None
-        study.digests = stored.digests | inputs.digests  # earlier trials name earlier paths
     inputs.copy_weights_to(folder)
     folder.write_study(study)
     return study
 
 
-def _changed_inputs(snapshot: Snapshot, inputs: Inputs) -> Iterator[str]:
-    """A plug-in may be mended for as long as no run has got anywhere with it."""
-    stored = snapshot.study
-    if stored.data_digest != inputs.benchmark.digest:
-        yield f"the data (digest): {stored.data_digest} -> {inputs.benchmark.digest}"
-    begun = [run.settings for _, run in snapshot.runs if run.is_settled or run.progress]
-    used = {name for values in begun for name in (*plugins_of(values), weights_source(values))}
-    for name, digest in inputs.digests.items():
-        if name in used and stored.digests[name] != digest:
-            yield f"the content of {name} (digest): {stored.digests[name]} -> {digest}"
-
-
-def _differences(
-    snapshot: Snapshot, spec: StudySpec, digests: Mapping[str, str] | None
-) -> Iterator[str]:
-    stored, old = snapshot.study, snapshot.study.spec
+def _changed_design(snapshot: Snapshot, spec: StudySpec) -> Iterator[str]:
+    old = snapshot.study.spec
     yield from _changed(_design(old), _design(spec))
     if any(run.is_settled and run.seed not in spec.seeds for _, run in snapshot.runs):
         yield f"seeds: {old.seeds} -> {spec.seeds} (a seed that has results cannot be removed)"
-    searched = old.space.keys() | spec.space.keys()
-    lines: list[str] = []
-    for before, after in zip(stored.branch_settings, spec.branch_settings(), strict=False):
-        # Completing the stored values fills in settings that a later release has added.
-        was, now_is = (
-            {
-                k: v
-                for k, v in without_paths(values, known if digests else {}).items()
-                if k not in searched
-            }
-            for values, known in ((complete(before), stored.digests), (after, digests or {}))
-        )
-        lines += _changed(was, now_is)
-    yield from dict.fromkeys(lines)
 
 
 def _design(spec: StudySpec) -> dict[str, Any]:
-    return {
-        "command": spec.kind,
-        "split": spec.split,
+    search = {
         "objective": ", ".join(spec.objectives),
         "start": spec.start,
         **{f"sampler.{name}": value for name, value in spec.sampler},
         **{f"space.{key}": dimension for key, dimension in spec.space.items()},
     }
+    return {"command": spec.kind, "split": spec.split, **({} if spec.kind == "sweep" else search)}
+
+
+def _changed_branches(study: StudyRecord, spec: StudySpec, digests: Digests) -> Iterator[str]:
+    searched = study.spec.space.keys() | spec.space.keys()
+    for before, after in zip(study.branch_settings, spec.branch_settings(), strict=False):
+        yield from _changed_run(before, digests_of(before, study.digests), after, digests, searched)
+
+
+def _changed_cells(snapshot: Snapshot, spec: StudySpec, digests: Digests) -> Iterator[str]:
+    """Every stored cell must still be in the sweep, and mean what it meant."""
+    cells = {spec.cell_key(*cell): cell.params for cell in spec.cells()}
+    for trial in (trial.record for trial in snapshot.trials):
+        key = snapshot.study.spec.cell_key(trial.variant, trial.params)
+        if key in cells:
+            yield from _changed_run(
+                trial.settings, trial.digests, spec.resolve(cells[key]), digests
+            )
+        else:
+            yield f"the cell {trial.label}: in the sweep -> removed"
+
+
+def _changed_run(
+    before: Values, stored: Digests, after: Values, digests: Digests, ignored: Collection[str] = ()
+) -> Iterator[str]:
+    # Completing the stored values fills in settings that a later release has added.
+    was = without_paths(complete(before), stored if digests else {})
+    now_is = without_paths(after, digests_of(after, digests))
+    yield from _changed(
+        *({k: v for k, v in side.items() if k not in ignored} for side in (was, now_is))
+    )
+
+
+def _changed_content(snapshot: Snapshot, digests: Digests) -> Iterator[str]:
+    """A plug-in may be mended for as long as no run has got anywhere with it."""
+    for trial, run in snapshot.runs:
+        for part, source in sources_of(trial.settings).items():
+            is_code = part in plugins_of(trial.settings)
+            was = snapshot.study.digests.get(source) if is_code else trial.digests.get(part)
+            if digests.get(source, was) != was and (run.is_settled or run.progress or not is_code):
+                yield f"the content of {source} (digest): {was} -> {digests[source]}"
 
 
 def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:

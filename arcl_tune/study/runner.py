@@ -5,26 +5,20 @@ import logging
 import time
 import traceback
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from arcl_tune.config.keys import to_settings
-from arcl_tune.config.plugins import code_digest
-from arcl_tune.config.resolve import plugins_of, weights_source
-from arcl_tune.config.settings import Settings
-from arcl_tune.core import hardware
+from arcl_tune.config.identity import DATA, WEIGHTS
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.metrics import summarise
 from arcl_tune.core.training import Training
-from arcl_tune.errors import StudyError
-from arcl_tune.study.files import replacing
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import RunRecord, TaskRecord, TrialRecord, now
+from arcl_tune.study.workplace import Workplace, describe_error
 
 PROGRESS_SECONDS = 5
 
@@ -33,40 +27,41 @@ logger = logging.getLogger(__name__)
 
 class Runner:
     def __init__(self, folder: StudyFolder, trial: TrialRecord, seed: int) -> None:
-        self._folder, self._trial = folder, trial
-        self._study = folder.read_study()
-        self._run = folder.read_run(self._study, trial, seed).model_copy(deep=True)
-        self._checkpoint = folder.run_folder(trial, seed) / "checkpoint.pt"
+        self._place = Workplace(folder, trial, seed)
+        self._study, self._run = self._place.study, self._place.run
+        self._digests = digests = trial.digests
+        self._weights = folder.weights_file(digests[WEIGHTS]) if WEIGHTS in digests else "none"
+        self._checkpoint = self._place.path / "checkpoint.pt"
         self._recorded_at = time.monotonic()
 
     def execute(
         self,
-        benchmark: Benchmark,
+        benchmarks: Mapping[str, Benchmark],
         device: torch.device,
-        versions: dict[str, str],
+        versions: Mapping[str, str],
         on_task_end: Callable[[RunRecord], None] = lambda run: None,
     ) -> RunRecord:
         """Divergence and errors end up in the record; only an interruption is raised."""
         run = self._run
         if run.is_settled:
             return run
-        try:
-            threads = max(1, int(self._study.spec.resources.cpus))
-            self._begin({"device": hardware.describe(device), "threads": str(threads), **versions})
-            with hardware.cpu_threads(threads):
-                training = Training(self._settings(), benchmark, run.seed, device)
+        with self._place.taken(device, versions) as environment:
+            try:
+                self._begin(environment)
+                settings = self._place.settings(str(self._weights))
+                training = Training(settings, benchmarks[self._digests[DATA]], run.seed, device)
                 run.class_order = training.benchmark.class_names
                 self._restore(training)
                 self._train(training, on_task_end)
-            self._save("final.pt", training.final_state())
-            run.metrics = summarise(run.matrices, run.split)
-            run.end("finished")
-        except Diverged as divergence:
-            run.end("diverged", str(divergence))
-        except Exception as error:
-            run.end("failed", "".join(traceback.format_exception_only(error)).strip())
-            run.traceback = traceback.format_exc()
-        self._record()
+                self._place.save("final.pt", training.final_state())
+                run.metrics = summarise(run.matrices, run.split)
+                run.end("finished")
+            except Diverged as divergence:
+                run.end("diverged", str(divergence))
+            except Exception as error:
+                run.end("failed", describe_error(error))
+                run.traceback = traceback.format_exc()
+            self._record()
         if run.is_settled:
             self._checkpoint.unlink(missing_ok=True)
         return run
@@ -79,15 +74,6 @@ class Runner:
             run.settings["train.precision"] = self._study.auto_precision
         if run.environments[-1:] != [environment]:
             run.environments.append(environment)
-
-    def _settings(self) -> Settings:
-        values, digests = dict(self._run.settings), self._study.digests
-        for name in plugins_of(values):
-            if code_digest(name) != digests[name]:
-                raise StudyError(f"the code of {name} has changed since the study was launched")
-        if source := weights_source(values):
-            values["backbone.weights"] = str(self._folder.weights_file(digests[source]))
-        return to_settings(values)
 
     def _restore(self, training: Training) -> None:
         if self._checkpoint.exists():
@@ -105,16 +91,12 @@ class Runner:
             task_ended = training.advance() is not None
             if task_ended or time.monotonic() - saved_at >= interval:
                 # The checkpoint goes first, so the record never shows a task that could be lost.
-                self._save(self._checkpoint.name, training.state_dict())
+                self._place.save(self._checkpoint.name, training.state_dict())
                 saved_at = time.monotonic()
             if task_ended or time.monotonic() - self._recorded_at >= PROGRESS_SECONDS:
                 self._record(training)
             if task_ended:
                 on_task_end(self._run)
-
-    def _save(self, name: str, state: dict[str, Any]) -> None:
-        with replacing(self._checkpoint.with_name(name)) as file:
-            torch.save(state, file)
 
     def _record(self, training: Training | None = None) -> None:
         run = self._run
@@ -125,7 +107,7 @@ class Runner:
             run.tasks += [TaskRecord(ended_at=now(), **asdict(result)) for result in new_results]
         earlier, self._recorded_at = self._recorded_at, time.monotonic()
         run.seconds += self._recorded_at - earlier
-        self._folder.write_run(self._trial, run)
+        self._place.write("run.json", run)
 
 
 def _is_whole(checkpoint: Path) -> bool:

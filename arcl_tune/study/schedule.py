@@ -1,78 +1,82 @@
-"""Which run to start next: unfinished ones first, then new trials up to the budget."""
+"""Which run to train next: unfinished ones first, then new trials up to the budget."""
 
 import math
-from collections import Counter, deque
+from collections import deque
 
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.proposals import learns_from_results, propose
+from arcl_tune.study.records import RunRecord, TrialRecord
+from arcl_tune.study.work_queue import KEPT_DYING, Run, WorkQueue
 
-RETRIES_AFTER_LOST_WORKER = 3
 FAILED_TRIALS_TO_GIVE_UP = 3
 LEAST_SHARE_KNOWN = 2 / 3  # or a machine that fits every trial at once would search at random
 
 
-class Schedule:
+class Schedule(WorkQueue):
     def __init__(self, folder: StudyFolder, slots: int) -> None:
-        self._folder = folder
+        _add_new_cells(folder)
         snapshot = folder.snapshot()
-        self._study = snapshot.study
-        self._trials = [trial.record for trial in snapshot.trials]
-        self._waiting = deque(
-            (t.number, run.seed) for t, run in snapshot.runs if not run.is_settled
-        )
-        self._running: set[tuple[int, int]] = set()
-        self._lost_workers: Counter[tuple[int, int]] = Counter()
+        begun = {trial.number for trial, run in snapshot.runs if run.started_at or run.error}
+        left = [(t.number, run.seed) for t, run in snapshot.distinct_runs if not run.is_settled]
+        super().__init__(folder, (run for run in left if run[0] in begun))
+        self._untouched = deque(dict.fromkeys(number for number, _ in left if number not in begun))
+        self._trial_count = len(snapshot.trials)
         self._failed_in_a_row: set[int] = set()
         # In a study that works, a trial that fails again must not stop every later launch.
-        self._first_counted = len(self._trials) if snapshot.settled_runs else 0
+        self._not_counted = begun if snapshot.settled_runs else set()
         # A proposal ignores the results of up to this many trials before it, which keep the other
         # slots busy, and waits for all the earlier ones. So timing cannot change what is proposed.
         self._overlap = math.ceil((slots - 1) / len(self._study.spec.seeds))
 
     @property
     def is_exhausted(self) -> bool:
-        return not (self._waiting or self._running or self._wants_more_trials)
+        return super().is_exhausted and not self._wants_more_trials
 
     @property
     def _wants_more_trials(self) -> bool:
-        gives_up = len(self._failed_in_a_row) >= FAILED_TRIALS_TO_GIVE_UP
-        return len(self._trials) < self._study.trial_count and not gives_up
+        has_more = bool(self._untouched) or self._trial_count < self._study.trial_count
+        return has_more and len(self._failed_in_a_row) < FAILED_TRIALS_TO_GIVE_UP
 
-    def start_next(self) -> tuple[int, int] | None:
-        """A trial's number and a seed; None while nothing can start before another run ends."""
+    def start_next(self) -> Run | None:
         if not self._waiting and self._wants_more_trials:
-            self._propose()
-        if not self._waiting:
-            return None
-        run = self._waiting.popleft()
-        self._running.add(run)
-        return run
+            number = self._untouched.popleft() if self._untouched else self._propose()
+            if number is not None:
+                self._waiting.extend((number, seed) for seed in self._study.spec.seeds)
+        return super().start_next()
 
-    def end(self, number: int, seed: int) -> None:
-        self._running.remove((number, seed))
-        trial = self._trials[number]
-        run = self._folder.read_run(self._study, trial, seed).model_copy()
-        if run.status == "unfinished":
-            # Tune's own max_failures does not cover a worker that dies as it takes on a run.
-            self._lost_workers[number, seed] += 1
-            if self._lost_workers[number, seed] <= RETRIES_AFTER_LOST_WORKER:
-                self._waiting.appendleft((number, seed))
-                return
-            run.end("failed", "the worker process kept dying, perhaps out of memory; see ray.log")
-            self._folder.write_run(trial, run)
+    def _is_done(self, run: RunRecord) -> bool:
+        return run.is_settled
+
+    def _point_reached(self, trial: TrialRecord, run: RunRecord) -> object:
+        checkpoint = self._folder.run_folder(trial, run.seed) / "checkpoint.pt"
+        return checkpoint.exists() and checkpoint.stat().st_mtime_ns
+
+    def _give_up(self, run: RunRecord) -> None:
+        run.end("failed", KEPT_DYING)
+
+    def _ended(self, number: int, run: RunRecord) -> None:
         if run.is_settled:
             self._failed_in_a_row.clear()
-        elif number >= self._first_counted:
+        elif number not in self._not_counted:
             self._failed_in_a_row.add(number)
 
-    def _propose(self) -> None:
-        spec, number = self._study.spec, len(self._trials)
+    def _propose(self) -> int | None:
+        spec, number = self._study.spec, self._trial_count
         known = 0
         if learns_from_results(spec, number):
             known = max(number - self._overlap, math.ceil(number * LEAST_SHARE_KNOWN))
         if any(busy < known for busy, _ in self._running):
-            return
+            return None
         params = propose(spec, self._folder.snapshot().trials, known)
-        self._trials.append(self._study.new_trial(number, params))
-        self._folder.write_trial(self._trials[-1])
-        self._waiting.extend((number, seed) for seed in spec.seeds)
+        self._folder.write_trial(self._study.new_trial(number, params))
+        self._trial_count += 1
+        return number
+
+
+def _add_new_cells(folder: StudyFolder) -> None:
+    study, trials = folder.read_study(), folder.read_trials()
+    if study.spec.kind == "sweep":
+        known = {study.spec.cell_key(trial.variant, trial.params) for trial in trials}
+        new = [cell for cell in study.spec.cells() if study.spec.cell_key(*cell) not in known]
+        for number, (variant, params) in enumerate(new, start=len(trials)):
+            folder.write_trial(study.new_trial(number, params, variant))

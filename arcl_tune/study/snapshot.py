@@ -34,8 +34,13 @@ class Trial:
         return self.means | {f"{name}_std": spread for name, spread in self.spreads.items()}
 
     def _by_metric(self) -> dict[str, list[float]]:
+        """An attack's scores count once every seed has had the same attacks on the same images."""
         names = self.runs[0].metrics if self.status == "finished" else ()
-        return {name: [run.metrics[name] for run in self.runs] for name in names}
+        return {
+            name: [run.metrics[name] for run in self.runs]
+            for name in names
+            if len({run.basis_of(name) for run in self.runs}) == 1
+        }
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,14 @@ class Snapshot:
     @property
     def runs(self) -> list[tuple[TrialRecord, RunRecord]]:
         return [(trial.record, run) for trial in self.trials for run in trial.runs]
+
+    @property
+    def distinct_runs(self) -> list[tuple[TrialRecord, RunRecord]]:
+        """A run that several cells of a sweep share appears under the first."""
+        first: dict[str, tuple[TrialRecord, RunRecord]] = {}
+        for trial, run in self.runs:
+            first.setdefault(trial.run_key(run.seed), (trial, run))
+        return list(first.values())
 
     @property
     def planned_runs(self) -> int:

@@ -8,7 +8,8 @@ from statistics import fmean
 from typing import Any
 
 from arcl_tune.analysis.rows import buffer_tallies
-from arcl_tune.config.keys import Values, format_point, format_value
+from arcl_tune.config.identity import DATA
+from arcl_tune.config.keys import Values, format_value
 from arcl_tune.study.records import RunRecord, Status, StudyRecord
 from arcl_tune.study.snapshot import Trial
 
@@ -34,19 +35,31 @@ class Entry:
         return hashlib.sha256(repr(self).encode()).hexdigest()[:12]
 
 
-def run_entry(study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool) -> Entry:
+def run_entry(trial: Trial, run: RunRecord, is_live: bool) -> Entry:
     assert run.started_at
     number = trial.record.number
     ended_at = _milliseconds(run.finished_at) if run.finished_at else None
     tags = {"kind": "run", "trial": str(number), "seed": str(run.seed), "status": run.status}
-    tags |= {"data_digest": study.data_digest, "precision": run.settings["train.precision"]}
+    tags |= {"data_digest": trial.record.digests.get(DATA, ""), **_variant_tag(trial)}
+    tags["precision"] = run.settings["train.precision"]
+    for name, attack in run.attacks.items():
+        tags |= {
+            f"{name}.images": str(attack.images),
+            f"{name}.warnings": " ".join(attack.warnings),
+        }
     for name in run.environments[0]:
         tags[name] = ", ".join(dict.fromkeys(env.get(name, "unknown") for env in run.environments))
     tags["mlflow.source.git.commit"] = run.environments[-1]["commit"]
     artifacts = {
         "matrices.json": run.matrices,
-        "buffer.json": {"classes": run.class_order or study.class_names, **buffer_tallies(run)},
+        "buffer.json": {"classes": run.class_order, **buffer_tallies(run)},
     }
+    # A later attack may lower a score, and MLflow shows the value with the latest time.
+    scored_at = max([ended_at or 0, *(_milliseconds(a.finished_at) for a in run.attacks.values())])
+    scores = [
+        (name, value, scored_at if run.basis_of(name) else ended_at or 0, len(run.tasks))
+        for name, value in run.metrics.items()
+    ]
     return Entry(
         key=trial.record.run_key(run.seed),
         name=f"trial {number}, seed {run.seed}",
@@ -56,8 +69,7 @@ def run_entry(study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool) -
         params=_params(run.settings | {"seed": run.seed, "split": run.split}),
         tags=tags | {"mlflow.note.content": run.error or ""},
         # Final names appear only at the end: after one task, any run would top the table.
-        metrics=_curves(run)
-        + [(name, value, ended_at or 0, len(run.tasks)) for name, value in run.metrics.items()],
+        metrics=_curves(run) + scores,
         artifacts=artifacts if run.finished_at else {},
     )
 
@@ -67,10 +79,9 @@ def trial_entry(study: StudyRecord, trial: Trial, is_live: bool) -> Entry:
     started = [run for run in trial.runs if run.started_at]
     ends = [_milliseconds(run.finished_at) for run in trial.runs if run.finished_at]
     ended_at = max(ends) if trial.status != "unfinished" else None
-    point = format_point(record.params)
     return Entry(
-        key=record.fingerprint,
-        name=f"trial {record.number}" + (f": {point}" if point else ""),
+        key=f"{record.fingerprint}-{record.number}",
+        name=f"trial {record.number}" + (f": {record.label}" if record.label else ""),
         state=_state(trial.status, is_live),
         started_at=min(_milliseconds(run.started_at) for run in started if run.started_at),
         ended_at=ended_at,
@@ -80,6 +91,7 @@ def trial_entry(study: StudyRecord, trial: Trial, is_live: bool) -> Entry:
             "trial": str(record.number),
             "seeds": ",".join(str(run.seed) for run in trial.runs),
             "status": trial.status,
+            **_variant_tag(trial),
         },
         means=trial.statistics,
     )
@@ -91,7 +103,13 @@ def table_view(study: StudyRecord) -> str:
     faas = [f"{spec.split}/class_il/{name}_faa" for name in ("clean", "robust")]
     metrics = [f"metrics.`{name}`" for name in dict.fromkeys(spec.objectives + faas)]
     # Not sorted by score: MLflow would ungroup the trials and put one lucky seed on top.
-    return json.dumps({"selectedColumns": metrics + [f"params.`{key}`" for key in spec.space]})
+    varied = dict.fromkeys([*(key for own in spec.variants.values() for key in own), *spec.grid])
+    params = [f"params.`{key}`" for key in (*spec.space, *varied)]
+    return json.dumps({"selectedColumns": metrics + params})
+
+
+def _variant_tag(trial: Trial) -> dict[str, str]:
+    return {"variant": trial.record.variant} if trial.record.variant else {}
 
 
 def _curves(run: RunRecord) -> list[Point]:

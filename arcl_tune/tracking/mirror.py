@@ -53,11 +53,14 @@ class Mirror:
         if self._experiment_id is None:
             self._experiment_id = self._open_experiment(client, study)
             self._mirrored = _existing_runs(client, self._experiment_id)
+        owners = {trial.fingerprint: trial.number for trial, _ in snapshot.distinct_runs}
         for trial in snapshot.trials:
             if started := [run for run in trial.runs if run.started_at]:
                 parent = self._write(client, trial_entry(study, trial, is_live))
-                for run in started:
-                    self._write(client, run_entry(study, trial, run, is_live), parent)
+                for run in (
+                    started if owners[trial.record.fingerprint] == trial.record.number else ()
+                ):
+                    self._write(client, run_entry(trial, run, is_live), parent)
         return self._experiment_id
 
     def _name(self, client: "MlflowClient", study: StudyRecord) -> str:

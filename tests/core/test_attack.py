@@ -11,7 +11,7 @@ from arcl_tune.core.attack import Pgd, cross_entropy_ascent, kl_divergence
 from arcl_tune.core.batches import DeviceImages
 from arcl_tune.core.data.arrays import ImageSet
 from arcl_tune.core.defenses import Adversary
-from arcl_tune.core.evaluation import Classifier, evaluate
+from arcl_tune.core.evaluation import Classifier, accuracies, judge
 from arcl_tune.core.network import FrozenNetwork
 from tests.core.helpers import CPU, TINY_RESNET, start, trained
 
@@ -20,6 +20,10 @@ PGD = Pgd(eps=0.1, step_size=0.025, steps=10)
 
 def seeded():
     return torch.Generator().manual_seed(0)
+
+
+def evaluate(model, images, tasks, threat, generator):
+    return accuracies(judge(model, images, tasks, threat, generator), images, tasks)
 
 
 def random_images(count=8):

@@ -215,7 +215,7 @@ def test_a_download_is_cached_only_when_whole(served_folder, monkeypatch):
 
 def ordered(order, seed=0, labels=LABELS):
     settings = DataSettings(name="npz", path=write_npz(y=labels), class_order=order)
-    return load_benchmark(settings, "test").in_order(order, seed)
+    return load_benchmark(settings, "test").arranged(settings, seed)
 
 
 @pytest.mark.parametrize(

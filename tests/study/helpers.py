@@ -62,7 +62,7 @@ class Bench:
         spec = load_search(study, Options())
         self.folder = StudyFolder(root / spec.name)
         inputs = load_inputs(spec)
-        self.benchmark = inputs.benchmark
+        self.benchmarks = inputs.benchmarks
         with self.folder.claimed():
             record = open_study(self.folder, spec, inputs)
             settle_auto_precision(self.folder, lambda: True)
@@ -76,7 +76,9 @@ class Bench:
 
         runner = Runner(self.folder, self.folder.read_trial(trial), seed)
         try:
-            return runner.execute(self.benchmark, torch.device("cpu"), {"commit": "c"}, on_task_end)
+            return runner.execute(
+                self.benchmarks, torch.device("cpu"), {"commit": "c"}, on_task_end
+            )
         except KeyboardInterrupt:
             return None
 

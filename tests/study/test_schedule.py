@@ -1,9 +1,12 @@
 import pytest
+import torch
 
 from arcl_tune.config.spec import Resources
 from arcl_tune.errors import InputError
-from arcl_tune.study.driver import place
+from arcl_tune.study.placement import place
+from arcl_tune.study.runner import Runner
 from arcl_tune.study.schedule import Schedule
+from arcl_tune.study.workplace import Superseded
 from tests.study.helpers import STUDY, Bench
 
 
@@ -64,10 +67,50 @@ def test_failures_stop_a_launch_before_they_spend_the_budget(tmp_path):
     ],
 )
 def test_placement(resources, available, gpus, slots):
-    request, fitting = place(Resources(**resources), available)
+    request, fitting = place(Resources(**resources), [available])
     assert (request["GPU"], fitting) == (gpus, slots)
 
 
 def test_a_gpu_that_is_not_there_is_refused():
     with pytest.raises(InputError, match="has 2 CPU and 0 GPU"):
-        place(Resources(gpus=0.5), {"CPU": 2})
+        place(Resources(gpus=0.5), [{"CPU": 2}])
+
+
+def test_a_run_must_fit_on_one_node():
+    nodes = [{"CPU": 3}, {"CPU": 3}, {"CPU": 2, "GPU": 1}]
+    assert place(Resources(cpus=2, gpus=0), nodes)[1] == 3
+    assert place(Resources(gpus=0.25), nodes)[1] == 2
+    with pytest.raises(
+        InputError, match=r"3 CPU and 1 GPU on one node.* 2 with 3 CPU and 0 GPU; 1 "
+    ):
+        place(Resources(cpus=3), nodes)
+
+
+def test_a_run_that_gets_further_outlives_any_number_of_workers(tmp_path):
+    bench = Bench(tmp_path, STUDY | {"trials": 1, "seeds": [0]})
+    schedule = Schedule(bench.folder, slots=1)
+    for tasks in (1, 2, 3, 4, 5, None):
+        assert schedule.start_next() == (0, 0)
+        bench.run(stop_after_tasks=tasks)
+        schedule.end(0, 0)
+    assert schedule.is_exhausted and bench.folder.snapshot().settled_runs == 1
+
+
+def test_the_workers_own_report_beats_a_stale_view_of_the_folder(tmp_path):
+    bench = Bench(tmp_path, STUDY | {"trials": 1, "seeds": [0]})
+    schedule = Schedule(bench.folder, slots=1)
+    schedule.start_next()
+    bench.run(stop_after_tasks=1)
+    stale, finished = bench.file("run.json").read_bytes(), bench.run()
+    bench.file("run.json").write_bytes(stale)
+    schedule.end(0, 0, finished)
+    assert schedule.is_exhausted and bench.folder.snapshot().runs[0][1] == finished
+
+
+def test_a_worker_that_was_given_up_for_lost_cannot_undo_its_successors_work(tmp_path):
+    bench = Bench(tmp_path)
+    lost = Runner(bench.folder, bench.folder.read_trial(0), 0)
+    with pytest.raises(Superseded):
+        lost.execute(bench.benchmarks, torch.device("cpu"), {}, on_task_end=lambda run: bench.run())
+    assert bench.folder.snapshot().runs[0][1].status == "finished"
+    assert not bench.file("checkpoint.pt").exists()

@@ -17,6 +17,7 @@ import torch
 from pytest import approx
 
 import arcl_tune
+from arcl_tune.config.study_file import Options, load_sweep
 from tests.study.helpers import (
     COMMAND,
     OBJECTIVE,
@@ -75,11 +76,24 @@ def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
     assert leader[2].startswith(f"{max(means):.1f}±")
     assert "ETA" in unbroken.process.stderr and len(unbroken.process.stderr.splitlines()) <= 13
 
-    retrain = next(shlex.split(line) for line in lines if "arcl-tune train" in line)
-    row = json.loads(cli(*retrain[1:], "--json").stdout)
-    assert row["seed"] == 2 and "test/class_il/clean_faa" in row["metrics"]
-    assert row["settings"] == unbroken.rows[2 * int(leader[0])]["settings"]
-    assert cli("status", unbroken.study).returncode == 0
+    command = next(shlex.split(line) for line in lines if "arcl-tune confirm" in line)
+    done = cli(*command[1:], "--top", 1, "--baseline", "aflc.enabled=false")
+    assert done.returncode == 0, done.stderr
+    confirmed = arcl_tune.status(unbroken.root / "small-confirm").rows
+    variants = ("baseline", f"trial_{leader[0]}")
+    assert [(r["variant"], r["seed"]) for r in confirmed] == [
+        (v, s) for v in variants for s in (2, 3, 4)
+    ]
+    assert all(name.startswith("test/") for row in confirmed for name in row["metrics"])
+    assert confirmed[0]["settings"]["aflc.enabled"] is False
+    assert confirmed[3]["settings"] == unbroken.rows[2 * int(leader[0])]["settings"]
+
+    command = next(
+        shlex.split(line) for line in done.stdout.splitlines() if "arcl-tune train" in line
+    )
+    assert arcl_tune.train(command[2]).rows[0]["matrices"] == confirmed[3]["matrices"]
+    assert load_sweep(command[2], Options()).seeds == [2, 3, 4]
+    assert arcl_tune.status(unbroken.study).rows == unbroken.rows
 
 
 def test_train_reproduces_a_row_of_the_search(unbroken):

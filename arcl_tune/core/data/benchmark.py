@@ -52,12 +52,12 @@ class Benchmark:
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
 
-    def in_order(self, order: str, seed: int) -> "Benchmark":
-        """Relabelled, so that tasks take the classes in the order of `data.class_order`."""
-        sequence = class_sequence(order, self.class_names, seed)
+    def arranged(self, data: DataSettings, seed: int) -> "Benchmark":
+        """The same images as `data.tasks` tasks, relabelled in the order of `data.class_order`."""
+        sequence = class_sequence(data.class_order, self.class_names, seed)
         label_of = np.argsort(sequence)
         train, scored = (ImageSet(p.images, label_of[p.labels]) for p in (self.train, self.scored))
-        return Benchmark(train, scored, [self.class_names[old] for old in sequence], self.tasks)
+        return Benchmark(train, scored, [self.class_names[old] for old in sequence], data.tasks)
 
     def channel_statistics(self) -> tuple[list[float], list[float]]:
         """Mean and standard deviation of the training pixels, on the scale of [0, 1]."""
@@ -82,7 +82,6 @@ def load_benchmark(data: DataSettings, split: Split) -> Benchmark:
         )
     if problem := uneven_tasks(classes, data.tasks):
         raise InputError(f"data.tasks: {problem}")
-    class_sequence(data.class_order, dataset.class_names, seed=0)  # refuses a bad list early
 
     train, scored = dataset.train, dataset.test
     train_rows = _shuffled_classes(train, classes)

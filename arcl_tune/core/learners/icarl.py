@@ -12,7 +12,7 @@ from arcl_tune.core.learners.base import Step
 from arcl_tune.core.learners.herded import HerdedLearner
 from arcl_tune.core.network import FrozenNetwork
 
-_NEVER = -1e30  # the score of a class without exemplars; finite, so that attacks have a gradient
+_NEVER = -1e8  # the score of a class without exemplars; finite, so that attacks have a gradient
 
 
 class Icarl(HerdedLearner):

@@ -1,7 +1,7 @@
-"""Drive a study on a private Ray, in a child process.
+"""Drive a study from a child process, on a private Ray or on the user's cluster.
 
-Ray reads its network settings at import and needs another HOME (see `private_environment`). In a
-child, neither touches the caller's process, and Ray's log noise goes to a file.
+Ray reads its network settings at import and a private one needs another HOME. In a child,
+neither touches the caller's process, and Ray's log noise goes to a file.
 """
 
 import contextlib
@@ -15,9 +15,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.launch import Launch
 
 # Every Ray head probes the cloud providers' metadata addresses unless this file is in HOME.
 NO_PROBE_FILE = "ray_bootstrap_config.yaml"
@@ -25,27 +25,27 @@ CAUSE_FILE = "cause.txt"
 REFUSED = 2
 _LONGEST_TEMP_ROOT = 29  # bytes; Ray's socket paths start here and may hold 107
 _STOP_SECONDS = 15
-_CALLERS_HOME, _CALLERS_DIRECTORY = "ARCL_TUNE_CALLERS_HOME", "ARCL_TUNE_CALLERS_DIRECTORY"
 
 
-def run_on_local_ray(folder: StudyFolder, benchmark: Benchmark, versions: dict[str, str]) -> None:
+def run_on_ray(launch: Launch) -> None:
+    folder = StudyFolder(launch.study_path)
     temp_root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     fits = len(os.fsencode(temp_root)) <= _LONGEST_TEMP_ROOT
     scratch = Path(tempfile.mkdtemp(prefix="arcl-", dir=temp_root if fits else "/tmp")).absolute()
     with folder.ray_log.open("ab") as log:
         child = subprocess.Popen(
-            [sys.executable, "-m", "arcl_tune.study.ray_process"],
+            [sys.executable, "-m", "arcl_tune.study.ray_child", str(scratch)],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             cwd=scratch,
-            env=private_environment(scratch),
+            env=_environment(launch, scratch),
             start_new_session=True,
         )
     assert child.stdin
     try:
         with contextlib.suppress(BrokenPipeError):  # the child died; its status is reported below
-            pickle.dump((folder.path, benchmark, versions), child.stdin)
+            pickle.dump(launch, child.stdin, protocol=5)
             child.stdin.flush()
         status = child.wait()
         cause_file = scratch / CAUSE_FILE
@@ -59,33 +59,31 @@ def run_on_local_ray(folder: StudyFolder, benchmark: Benchmark, versions: dict[s
             )
     finally:
         _stop(child)
-        shutil.rmtree(scratch, ignore_errors=True)
+        for path in (scratch, folder.shared_scratch):
+            shutil.rmtree(path, ignore_errors=True)
 
 
-def private_environment(home: Path) -> dict[str, str]:
-    """Loopback only, token authentication, no usage report and no cloud-metadata probe."""
-    (home / NO_PROBE_FILE).write_text("{}\n")
+def _environment(launch: Launch, scratch: Path) -> dict[str, str]:
     # Ours first, because a user may well have a module named `trainables`.
     import_paths = [str(Path(__file__).parents[2]), *sys.path]
-    inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
-    return inherited | {
-        "HOME": str(home),
-        _CALLERS_HOME: str(Path.home()),
-        _CALLERS_DIRECTORY: str(Path.cwd()),
-        "PYTHONUSERBASE": site.getuserbase(),
+    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"} | {
         "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in import_paths),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux
-        "RAY_AUTH_MODE": "token",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     }
+    return environment if launch.address else environment | _private_head(scratch)
 
 
-def return_to_callers_folders() -> None:
-    """On a worker, so that a plug-in finds the files and caches that it finds under `train`."""
-    if _CALLERS_HOME in os.environ:
-        os.environ["HOME"] = os.environ[_CALLERS_HOME]
-        os.chdir(os.environ[_CALLERS_DIRECTORY])
+def _private_head(home: Path) -> dict[str, str]:
+    """Loopback only, token authentication and no cloud-metadata probe."""
+    (home / NO_PROBE_FILE).write_text("{}\n")
+    return {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux
+        "RAY_AUTH_MODE": "token",
+    }
 
 
 def _stop(child: subprocess.Popen[bytes]) -> None:

@@ -1,4 +1,4 @@
-"""The child process that `local_ray` starts. It ends Ray as soon as its parent is gone."""
+"""The child process that `ray_parent` starts. It ends Ray as soon as its parent is gone."""
 
 import contextlib
 import os
@@ -15,38 +15,35 @@ import psutil
 from arcl_tune.errors import InputError
 from arcl_tune.study.files import locked
 from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.local_ray import CAUSE_FILE, NO_PROBE_FILE, REFUSED
+from arcl_tune.study.launch import Launch
+from arcl_tune.study.ray_parent import CAUSE_FILE, NO_PROBE_FILE, REFUSED
 
 _SPARE_OBJECT_STORE_BYTES = 256 * 2**20
 
 
 def main() -> None:
     scratch = Path.cwd()
-    if scratch != Path.home().resolve() or not (scratch / NO_PROBE_FILE).exists():
-        sys.exit("This module is started by 'arcl-tune search'.")
+    # It deletes its directory, so it must be one that was made for it.
+    if [Path(argument).resolve() for argument in sys.argv[1:]] != [scratch]:
+        sys.exit("This module is started by arcl-tune's commands.")
     try:
-        study_path, benchmark, versions = pickle.load(sys.stdin.buffer)
+        launch: Launch = pickle.load(sys.stdin.buffer)
     except (EOFError, pickle.UnpicklingError):  # the parent died while it was writing
         _abandon(scratch)
-    folder = StudyFolder(study_path)
+    folder = StudyFolder(launch.study_path)
     threading.Thread(target=_watch_parent, args=(scratch,), daemon=True).start()
     with locked(folder.ray_lock):
         status = 0
         try:
-            import joblib
-            import ray
-
             from arcl_tune.study.driver import drive
 
-            data_bytes = benchmark.train.images.nbytes + benchmark.scored.images.nbytes
-            ray.init(
-                address="local",
-                num_cpus=joblib.cpu_count(),  # Ray's own count ignores a scheduler's CPU pinning
-                include_dashboard=False,
-                object_store_memory=2 * data_bytes + _SPARE_OBJECT_STORE_BYTES,
-                _temp_dir=os.environ["HOME"],
-            )
-            drive(folder, benchmark, versions, storage=scratch / "tune")
+            if launch.address:
+                _join(launch.address)
+            else:
+                _start_private_ray(launch)
+            tune_folder = folder.shared_scratch if launch.address else scratch / "tune"
+            tune_folder.mkdir(exist_ok=True)
+            drive(launch, tune_folder)
         except InputError as refusal:
             (scratch / CAUSE_FILE).write_text(str(refusal))
             status = REFUSED
@@ -56,6 +53,31 @@ def main() -> None:
             status = 1
         _kill_descendants()
         os._exit(status)
+
+
+def _start_private_ray(launch: Launch) -> None:
+    import joblib
+    import ray
+
+    assert (Path.home() / NO_PROBE_FILE).exists()
+    parts = [part for data in launch.benchmarks.values() for part in (data.train, data.scored)]
+    ray.init(
+        address="local",
+        num_cpus=joblib.cpu_count(),  # Ray's own count ignores a scheduler's CPU pinning
+        include_dashboard=False,
+        object_store_memory=2 * sum(p.images.nbytes for p in parts) + _SPARE_OBJECT_STORE_BYTES,
+        _temp_dir=os.environ["HOME"],
+    )
+
+
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        ray.init(address=address)
+    except Exception as error:
+        traceback.print_exc()
+        raise InputError(f"--address: cannot join the cluster at {address}: {error}") from None
 
 
 def _watch_parent(scratch: Path) -> None:

@@ -1,0 +1,65 @@
+"""Which runs an evaluation attacks, and on which images."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from arcl_tune.analysis import ranking
+from arcl_tune.config.identity import DATA
+from arcl_tune.config.keys import KEYS
+from arcl_tune.config.nodes import from_python
+from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.errors import InputError
+from arcl_tune.study.inputs import Inputs
+from arcl_tune.study.launch import AttackPlan
+from arcl_tune.study.records import RunRecord, TrialRecord
+from arcl_tune.study.snapshot import Snapshot
+
+Runs = list[tuple[TrialRecord, RunRecord]]
+
+
+def runs_to_attack(snapshot: Snapshot, top: int | None) -> Runs:
+    runs = [(trial, run) for trial, run in snapshot.distinct_runs if run.status == "finished"]
+    if top:
+        best = ranking.ranked(snapshot.trials, snapshot.study.spec.objectives)[:top]
+        wanted = {trial.record.fingerprint for trial in best}
+        runs = [(trial, run) for trial, run in runs if trial.fingerprint in wanted]
+    if not runs:
+        raise InputError(
+            f"{snapshot.study.spec.name} has no finished {'trial' if top else 'run'} yet"
+        )
+    return runs
+
+
+def reload_data(
+    snapshot: Snapshot, runs: Runs, overrides: Mapping[str, Any] | None
+) -> dict[str, Benchmark]:
+    """The very images that the runs were scored on, by digest."""
+    given = from_python(overrides, "--set").dotted(KEYS)
+    for key in given.keys() - {"data.path"}:
+        raise given[key].error("a trained run keeps its settings; only data.path may change")
+    moved = {key: KEYS[key].read(node) for key, node in given.items()}
+    spec, inputs = snapshot.study.spec, Inputs()
+    for trial, _ in runs:
+        # The study's record has the latest path, and the trial's the one that it began with.
+        stated = spec.fixed | spec.variants.get(trial.variant or "", {})
+        latest = {key: stated[key] for key in stated.keys() & {"data.path"}}
+        try:
+            benchmark = inputs.load_data(trial.settings | latest | moved, spec.split)
+        except InputError as error:
+            raise InputError(f"{error}\nIf the data has moved, add --set data.path=PATH.") from None
+        if benchmark.digest != trial.digests.get(DATA):
+            raise InputError(f"the data is not what trial {trial.number} was trained and scored on")
+    return inputs.benchmarks
+
+
+def remaining(
+    attack: str, images: int | None, runs: Runs, benchmarks: Mapping[str, Benchmark]
+) -> AttackPlan:
+    classes = max(benchmark.classes for benchmark in benchmarks.values())
+    if images is not None and images < classes:
+        raise InputError(f"--images: FAA needs an image of each class, so give at least {classes}")
+    plan = AttackPlan(attack, images, runs=[])
+    for trial, run in runs:
+        if not plan.is_met_by(run, benchmarks[trial.digests[DATA]]):
+            plan.runs.append((trial.number, run.seed))
+    return plan

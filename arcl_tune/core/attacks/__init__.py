@@ -1,0 +1,1 @@
+"""Strong attacks on a trained classifier."""

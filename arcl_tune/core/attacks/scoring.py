@@ -1,0 +1,52 @@
+"""From the examples that attacks broke to scores, and to signs that a score misleads."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+Broken = Mapping[str, Sequence[int]]
+"""By stage: the rows that it was the first to break. The first stage is `clean`."""
+
+_FEWEST_TO_FLAG = 2  # examples
+_BLACK_BOX_LEAD, _LARGE_GAP = 0.5, 5.0  # points of FAA
+_SQUARES_SHARE = 0.002  # AutoAttack's own threshold
+
+
+def stratified_rows(labels: np.ndarray, count: int) -> np.ndarray:
+    """The same for every seed and class order, and a subset of those for any larger count."""
+    order = np.random.RandomState(0).permutation(len(labels))
+    position = np.empty(len(labels))
+    for label in np.unique(labels):
+        members = labels[order] == label
+        position[members] = np.arange(members.sum()) / members.sum()
+    return np.sort(order[np.argsort(position, kind="stable")[:count]])
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: np.ndarray
+    tasks: np.ndarray  # of each row
+
+    def survives(self, *attacks: Broken) -> np.ndarray:
+        fallen = [row for broken in attacks for rows in broken.values() for row in rows]
+        return ~np.isin(self.rows, fallen)
+
+    def faa(self, *attacks: Broken) -> float:
+        """Under all of the attacks at once, which is each example's worst case."""
+        survives = self.survives(*attacks)
+        by_task = (survives[self.tasks == task] for task in np.unique(self.tasks))
+        return fmean(100 * int(alive.sum()) / len(alive) for alive in by_task)
+
+    def warnings(self, attack: str, broken: Broken, pgd: Broken) -> Iterable[str]:
+        gap = self.faa(pgd) - self.faa(broken)
+        is_clear = self.survives(pgd).sum() - self.survives(broken).sum() >= _FEWEST_TO_FLAG
+        if is_clear and attack == "rays" and gap > _BLACK_BOX_LEAD:
+            yield f"RayS, which reads only labels, beats PGD-20 by {gap:.1f} points"
+        elif is_clear and gap > _LARGE_GAP:
+            yield f"{attack} beats PGD-20 by {gap:.1f} points"
+        late = len(broken.get("square", ()))
+        # Under the adaptive attack, the stages before it aim at another model.
+        if attack == "autoattack" and late >= max(_FEWEST_TO_FLAG, _SQUARES_SHARE * len(self.rows)):
+            yield f"Square, which reads no gradient, broke {late} examples that gradients did not"

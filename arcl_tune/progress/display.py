@@ -1,0 +1,93 @@
+"""A bar and a line for each run that ends."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from arcl_tune.progress.work import RunState, Work
+
+POLL_SECONDS = 0.5
+QUIET_LOG_SECONDS = 60  # without a terminal there is no bar, so a line is printed this often
+
+
+def format_duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+class _Reporter:
+    def __init__(self, work: Work, bar: Progress) -> None:
+        self._work, self._bar = work, bar
+        self._at_launch = work.states()
+        self._endings = {label: state.ending for label, state in self._at_launch.items()}
+        self._working_since: tuple[float, float] | None = None
+        self._estimated_at = self._expected_end = 0.0
+        self._printed_at = time.monotonic()
+        self._task = bar.add_task("starting", total=work.total)
+        self._print(work.opening)
+
+    def update(self) -> None:
+        states, total = self._work.states(), self._work.total
+        shares = [state.share for state in states.values()]
+        summary = f"{shares.count(1)}/{total} runs, {self._estimate(states, sum(shares))}"
+        self._bar.update(self._task, completed=sum(shares), description=summary)
+        suffix = "" if self._bar.console.is_terminal else f"  [{summary}]"
+        for label, state in states.items():
+            if state.outcome and self._endings.get(label) != state.ending:
+                self._endings[label] = state.ending
+                self._print(f"{label}: {state.outcome}{suffix}")
+        if suffix and time.monotonic() - self._printed_at > QUIET_LOG_SECONDS:
+            self._print(f"{sum(shares) / total:.0%} done{suffix}")
+
+    def _estimate(self, states: dict[str, RunState], done: float) -> str:
+        """The clock starts with the first run, so Ray's start-up does not count as slowness."""
+        if self._working_since is None:
+            if any(s.activity and s != self._at_launch.get(label) for label, s in states.items()):
+                self._working_since = (time.monotonic(), done)
+            return "starting"
+        since, done_before = self._working_since
+        if done <= done_before:
+            return "no ETA yet"
+        if done != self._estimated_at:  # between two epochs' ends it only counts down
+            pace = (time.monotonic() - since) / (done - done_before)
+            self._estimated_at = done
+            self._expected_end = time.monotonic() + pace * (self._work.total - done)
+        return f"ETA {format_duration(max(0, self._expected_end - time.monotonic()))}"
+
+    def _print(self, line: str) -> None:
+        self._bar.console.print(line, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._printed_at = time.monotonic()
+
+
+@contextmanager
+def showing_progress(work: Work) -> Iterator[None]:
+    console = Console(stderr=True)
+    bar = Progress(
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.description}"),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    reporter = _Reporter(work, bar)
+    stopping = threading.Event()
+
+    def follow() -> None:
+        while not stopping.wait(POLL_SECONDS):
+            reporter.update()
+        reporter.update()
+
+    thread = threading.Thread(target=follow, name="progress", daemon=True)
+    with bar:
+        thread.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            thread.join()

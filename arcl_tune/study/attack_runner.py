@@ -1,0 +1,167 @@
+"""Carry one attack on one trained run from where it stopped to the run's record."""
+
+import time
+import traceback
+import zlib
+from collections.abc import Iterator, Mapping
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from arcl_tune.config.identity import DATA
+from arcl_tune.config.metrics import SCENARIOS
+from arcl_tune.core import hardware
+from arcl_tune.core.attacks.scoring import Sample, stratified_rows
+from arcl_tune.core.attacks.stages import Target
+from arcl_tune.core.batches import in_batches
+from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.core.training import Training
+from arcl_tune.errors import StudyError
+from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.launch import AttackPlan
+from arcl_tune.study.outcomes import Outcomes, outcomes_name
+from arcl_tune.study.records import AttackRecord, RunRecord, TrialRecord, now
+from arcl_tune.study.workplace import Workplace, describe_error
+
+# The same on every device, since an attack's random draws follow its batches.
+_PIXELS_PER_BATCH = 500 * 32 * 32
+_OWN_PGD = "attacks/training.json"
+
+
+class AttackRunner:
+    def __init__(
+        self, folder: StudyFolder, trial: TrialRecord, seed: int, plan: AttackPlan
+    ) -> None:
+        self._folder, self._trial, self._plan = folder, trial, plan
+        self._place = Workplace(folder, trial, seed)
+        self._run = self._place.run
+
+    def execute(
+        self, benchmarks: Mapping[str, Benchmark], device: torch.device, versions: Mapping[str, str]
+    ) -> RunRecord:
+        """Errors end up in the record, beside the run's own result."""
+        run, name, benchmark = self._run, self._plan.name, benchmarks[self._trial.digests[DATA]]
+        if self._plan.is_met_by(run, benchmark):
+            return run
+        with self._place.taken(device, versions) as environment, hardware.true_float32():
+            try:
+                training = Training(self._place.settings("none"), benchmark, run.seed, device)
+                final = torch.load(self._place.path / "final.pt", "cpu", weights_only=True)
+                training.load_final_state(final)
+                pgd, images = self._own_pgd(training), self._plan.images_of(benchmark)
+                outcomes = self._attack(training, images, pgd)
+                self._score(training, images, outcomes, pgd, environment)
+                run.attack_errors.pop(name, None)
+            except Exception as error:
+                run.attack_errors[name] = describe_error(error)
+                traceback.print_exc()
+            self._place.write("run.json", run)
+        return run
+
+    def _own_pgd(self, training: Training) -> Outcomes:
+        """The run's last evaluation again, example by example. It also proves the model rebuilt."""
+        if (self._place.path / _OWN_PGD).exists():
+            return self._read(_OWN_PGD)
+        verdicts, everything = training.judge(), _sample(training, None)
+        outcomes = Outcomes(steps=0)
+        for scenario in SCENARIOS:
+            clean, robust = verdicts[f"{scenario}/clean"], verdicts[f"{scenario}/robust"]
+            wrong = {"clean": np.flatnonzero(~clean).tolist()}
+            outcomes.broken[scenario] = wrong | {"pgd": np.flatnonzero(clean & ~robust).tolist()}
+            was, now_is = (
+                fmean(self._run.tasks[-1].accuracies[f"{scenario}/clean"]),
+                everything.faa(wrong),
+            )
+            if abs(was - now_is) > 0.1 + 100 / len(clean):  # another device may tip a near tie
+                raise StudyError(f"the stored model has a clean FAA of {now_is:.2f}, not {was:.2f}")
+        self._place.write(_OWN_PGD, outcomes)
+        return outcomes
+
+    def _attack(self, training: Training, images: int, pgd: Outcomes) -> Outcomes:
+        attack, sample = self._plan.name, _sample(training, images)
+        steps = [
+            (scenario, target, rows, name, stage)
+            for scenario, target, rows in _batches(training, sample)
+            for name, stage in target.stages(attack).items()
+        ]
+        file = outcomes_name(attack, images)
+        outcomes = Outcomes(steps=len(steps))
+        for scenario in SCENARIOS:
+            wrong = np.intersect1d(pgd.broken[scenario]["clean"], sample.rows)
+            outcomes.broken[scenario] = {"clean": wrong.astype(int).tolist()}
+        if (self._place.path / file).exists():
+            outcomes = self._read(file)
+        self._place.write(file, outcomes)
+        for scenario, target, rows, name, stage in steps[outcomes.steps_done :]:
+            start, broken = time.monotonic(), outcomes.broken[scenario]
+            left, fallen = np.intersect1d(rows, sample.rows[sample.survives(broken)]), []
+            if len(left):
+                batch = training.scored.batch(left)
+                seed = zlib.crc32(f"{self._run.seed} {scenario} {rows[0]}".encode())
+                breaks = target.breaks(stage, batch.images, batch.labels, seed)
+                fallen = left[breaks.cpu().numpy()].tolist()
+            broken[name] = broken.get(name, []) + fallen
+            outcomes.steps_done += 1
+            outcomes.seconds += time.monotonic() - start
+            self._place.write(file, outcomes)
+        return outcomes
+
+    def _score(
+        self,
+        training: Training,
+        images: int,
+        outcomes: Outcomes,
+        pgd: Outcomes,
+        environment: dict[str, str],
+    ) -> None:
+        run, name, sample = self._run, self._plan.name, _sample(training, images)
+        # An earlier evaluation on fewer images may have broken an example that this one did not.
+        files = sorted(self._place.path.glob("attacks/*.json"))
+        everything = [self._read(f"attacks/{file.name}") for file in files]
+        widest = _sample(training, max([images, *(a.images for a in run.attacks.values())]))
+        metrics = {}
+        for scenario in SCENARIOS:
+            prefix, all_attacks = (
+                f"{run.split}/{scenario}",
+                (o.broken[scenario] for o in everything),
+            )
+            metrics[f"{prefix}/{name}_faa"] = sample.faa(outcomes.broken[scenario])
+            metrics[f"{prefix}/worst_faa"] = widest.faa(*all_attacks)
+        run.attacks[name] = AttackRecord(
+            finished_at=now(),
+            seconds=outcomes.seconds,
+            images=images,
+            pgd_faa={scenario: sample.faa(pgd.broken[scenario]) for scenario in SCENARIOS},
+            broken={
+                scenario: {stage: len(rows) for stage, rows in stages.items()}
+                for scenario, stages in outcomes.broken.items()
+            },
+            warnings=[
+                f"{scenario}: {sign}"
+                for scenario in SCENARIOS
+                for sign in sample.warnings(name, outcomes.broken[scenario], pgd.broken[scenario])
+            ],
+            environment=environment,
+        )
+        run.metrics |= metrics
+
+    def _read(self, name: str) -> Outcomes:
+        return self._folder.read(self._place.path / name, Outcomes).model_copy(deep=True)
+
+
+def _sample(training: Training, images: int | None) -> Sample:
+    labels = training.benchmark.scored.labels
+    rows = stratified_rows(labels, images or len(labels))
+    return Sample(rows, labels[rows] // training.benchmark.classes_per_task)
+
+
+def _batches(training: Training, sample: Sample) -> Iterator[tuple[str, Target, np.ndarray]]:
+    classifier, threat = training.learner.classifier(), training.settings.threat
+    groups = [("class_il", range(training.benchmark.classes), sample.rows)]
+    for number, task in enumerate(training.tasks):
+        groups.append(("task_il", task.current, sample.rows[sample.tasks == number]))
+    size = max(1, _PIXELS_PER_BATCH // training.scored.pixels_per_image)
+    for scenario, allowed, rows in groups:
+        for part in in_batches(rows, size):
+            yield scenario, Target(classifier, allowed, threat, training.supervisor.v), part

@@ -1,0 +1,42 @@
+"""What a command hands to Ray's driver, and that to every worker."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.study.provenance import code_versions
+from arcl_tune.study.records import RunRecord
+
+
+@dataclass(frozen=True)
+class AttackPlan:
+    name: str
+    images: int | None  # at most; None for all
+    runs: list[tuple[int, int]]  # trials' numbers, and seeds
+
+    def images_of(self, benchmark: Benchmark) -> int:
+        return len(benchmark.scored.labels[: self.images])
+
+    def is_met_by(self, run: RunRecord, benchmark: Benchmark) -> bool:
+        """A result on more images is kept."""
+        done = run.attacks.get(self.name)
+        return done is not None and done.images >= self.images_of(benchmark)
+
+
+@dataclass(frozen=True)
+class Launch:
+    study_path: Path
+    benchmarks: dict[str, Benchmark]  # by digest
+    attack: AttackPlan | None = None  # without one, the study's runs are trained
+    address: str | None = None  # without one, a private Ray is started
+    versions: dict[str, str] = field(default_factory=code_versions)
+    home: Path = field(default_factory=Path.home)
+    directory: Path = field(default_factory=Path.cwd)
+
+    def enter_callers_folders(self) -> None:
+        """On a worker, so that a plug-in finds the files and caches that it finds under `train`."""
+        if os.access(self.home, os.X_OK):
+            os.environ["HOME"] = str(self.home)
+        if os.access(self.directory, os.X_OK):
+            os.chdir(self.directory)
