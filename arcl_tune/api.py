@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 WINNER_FILE = "best.yaml"
+SLURM_SCRIPT = Path(__file__).with_name("slurm.sbatch")
 SHIPPED_STUDY_FILES = Path(__file__).parent.parent / "search_spaces"
 
 
@@ -204,16 +205,16 @@ def export(study: PathLike, format: str = "json") -> str:
 
 
 def init(directory: PathLike = ".") -> dict[Path, bool]:
-    """Copy the shipped study files to DIRECTORY/search_spaces, keeping any that are there.
+    """Copy the shipped study files to DIRECTORY/search_spaces, and the Slurm script to DIRECTORY.
 
-    Returns each path, and whether it was written.
+    A file that is there is kept. Returns each path, and whether it was written.
     """
     target = Path(directory).expanduser() / "search_spaces"
     written = {}
     try:
         target.mkdir(parents=True, exist_ok=True)
-        for source in sorted(SHIPPED_STUDY_FILES.glob("*.yaml")):
-            path = target / source.name
+        copies = {target / file.name: file for file in sorted(SHIPPED_STUDY_FILES.glob("*.yaml"))}
+        for path, source in (copies | {target.parent / SLURM_SCRIPT.name: SLURM_SCRIPT}).items():
             written[path] = not path.exists()
             if written[path]:
                 path.write_bytes(source.read_bytes())

@@ -242,7 +242,7 @@ def ui(
 
 @app.command()
 def init(directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
-    """Copy the shipped study files to DIR/search_spaces. None is overwritten."""
+    """Copy the shipped study files to DIR/search_spaces, and a Slurm script. Overwrites none."""
     for path, is_new in arcl_tune.init(directory).items():
         print(f"{'wrote' if is_new else 'kept '} {path}")
 

@@ -64,13 +64,13 @@ _BY_PRESET = {
     "cub200": _LIDER,
 }
 
+_XDER_2000 = _lr(0.03, w_logits=0.6, w_labels=0.9, margin=0.2, w_constraints=0.01)
 _AT_BUFFER_SIZE: dict[tuple[str, str, int], dict[str, Any]] = {
     ("cifar10", "derpp", 500): _lr(0.03, w_logits=0.2),
     ("cifar10", "derpp", 5120): _lr(0.03, w_labels=1.0),
     ("cifar10", "icarl", 5120): _lr(0.03),
-    ("cifar100", "xder", 2000): _lr(
-        0.03, w_logits=0.6, w_labels=0.9, margin=0.2, w_constraints=0.01
-    ),
+    ("cifar100", "xder", 2000): _XDER_2000,
+    ("cifar100_lider", "xder", 2000): _XDER_2000,
     ("tiny_imagenet", "er", 500): _lr(0.03),
     ("tiny_imagenet", "derpp", 500): _lr(0.03, w_logits=0.2, w_labels=0.5),
     ("tiny_imagenet", "derpp", 5120): _lr(0.03, w_labels=0.5),

@@ -45,12 +45,14 @@ class ErAceSettings(LearnerSettings):
 class DerSettings(LearnerSettings):
     w_logits: Weight = 0.3
     ignores: ClassVar[tuple[str, ...]] = ("buffer.poison",)  # it replays logits, not labels
+    refuses: ClassVar[Mapping[str, str]] = {"lbgat": "it replays no labels for the guide to learn"}
 
 
 class DerppSettings(DerSettings):
     w_logits: Weight = 0.1
     w_labels: Weight = 0.5
     ignores = ()
+    refuses: ClassVar[Mapping[str, str]] = {}
 
 
 class XderRpcSettings(LearnerSettings):
@@ -87,7 +89,7 @@ class FlairSettings(LearnerSettings):
     balances_classes = True
     needs_exemplars = False
     refuses = _SIGMOID_LOSS | {"none": "its loss is defined on adversarial examples"}
-    ignores = ("buffer.replay_from",)
+    ignores = ("buffer.replay_from", "buffer.poison")  # its loss reads no exemplar's label
 
 
 class GdumbSettings(LearnerSettings):

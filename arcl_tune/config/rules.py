@@ -120,7 +120,6 @@ def _learner_conflicts(settings: Settings) -> Conflicts:
     if learner.has_memory and settings.buffer.size == 0:
         users = [f"learner {learner.name}"] if learner.needs_exemplars else []
         users += [name for name in enabled if name in ON_THE_BUFFER]
-        users += ["buffer.poison"] if settings.buffer.poison else []
         if users:
             yield ("buffer.size",), f"{users[0]} needs a buffer.size of at least 1"
 

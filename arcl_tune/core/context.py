@@ -9,7 +9,7 @@ from torch import nn
 from arcl_tune.config.section import Section
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches
 from arcl_tune.core.memory import Memory
-from arcl_tune.core.network import Network
+from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.core.streams import Streams
 from arcl_tune.core.supervision import Supervisor
 from arcl_tune.core.task import Task
@@ -19,6 +19,7 @@ from arcl_tune.core.task import Task
 class Context:
     task: Task  # the one being trained
     network: Network
+    frozen: Callable[[], FrozenNetwork]  # its float32 copy in eval mode, brought up to date
     supervise: Supervisor
     memory: Memory
     images: DeviceImages  # the whole training set

@@ -14,6 +14,7 @@ from arcl_tune.core.batches import Batch, DeviceImages, in_batches
 
 # By pixels, not images: an attack on ResNet-18 holds about 2 KB of activations for each.
 _PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 512 * 32 * 32}
+FEWEST_PER_BATCH = 16  # backbones for large images shrink them at once
 
 Verdicts = dict[str, np.ndarray]
 """By SCENARIO/clean and SCENARIO/robust: whether each image is classified correctly."""
@@ -40,7 +41,9 @@ def judge(
 ) -> Verdicts:
     pgd = Pgd(threat.eps, threat.eval_step_size, EVALUATION_STEPS)
     seen = range(tasks[-1].stop)
-    batch_size = max(1, _PIXELS_PER_BATCH[generator.device.type] // images.pixels_per_image)
+    batch_size = max(
+        FEWEST_PER_BATCH, _PIXELS_PER_BATCH[generator.device.type] // images.pixels_per_image
+    )
     verdicts: Verdicts = defaultdict(lambda: np.zeros(len(images.host_labels), dtype=bool))
     for task in tasks:
         for part in in_batches(images.rows_of(task), batch_size):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from arcl_tune.core.backbones.base import Backbone
+from arcl_tune.core.modes import eval_mode
 
 
 class Network(nn.Module):
@@ -72,12 +73,12 @@ class Network(nn.Module):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Eval mode in float32, for what is measured and not trained."""
-        was_training, dtype = self.training, self.compute_dtype
-        self.eval().compute_dtype = torch.float32
+        dtype, self.compute_dtype = self.compute_dtype, torch.float32
         try:
-            yield
+            with eval_mode(self):
+                yield
         finally:
-            self.train(was_training).compute_dtype = dtype
+            self.compute_dtype = dtype
 
 
 class FrozenNetwork:
@@ -110,7 +111,7 @@ class FrozenNetwork:
         self.refresh()
 
     @torch.no_grad()
-    def refresh(self) -> None:
+    def refresh(self) -> "FrozenNetwork":
         """Catch up with the network's present weights."""
         for source, target in self._copies:
             target.copy_(source)
@@ -118,6 +119,7 @@ class FrozenNetwork:
             scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
             folded.weight.copy_(conv.weight * scale[:, None, None, None])
             folded.bias.copy_(norm.bias - norm.running_mean * scale)
+        return self
 
     def features(self, images: Tensor) -> Tensor:
         return self._backbone(self._network.normalise(images).to(self._dtype))[0].float()

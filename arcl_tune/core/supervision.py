@@ -45,6 +45,7 @@ class Supervisor:
         self._frozen = FrozenNetwork(network, network.compute_dtype)
         self._streams = streams
         self.v = network.mean.new_zeros(classes)  # AFLC's calibration, fixed within a task
+        self.used: set[str] = set()  # which of the three a learner has gone through
 
     @property
     def admits_all(self) -> bool:
@@ -57,6 +58,7 @@ class Supervisor:
 
         `among` says for each class whether it takes part in the softmax. AFLC replaces that mask.
         """
+        self.used.add("aflc")
         mask = None if among is None or self._aflc.enabled else aflc.MASK * ~among
         perturbed = self.perturb(batch, candidates, mask=mask)
         takes_adversarial = self._defense.classifies_adversarial
@@ -89,6 +91,8 @@ class Supervisor:
         adversary = self._adversary(classes, in_attack, stream)
         attacked = self._defense.attack(adversary, batch, offset)
         images = attacked.images if attacked else batch.images
+        if stream == "attack":  # and not LiDER's
+            self.used.add("defense")
         if not screens:
             return Perturbed(images, None)
         labels = batch.labels[:candidates]

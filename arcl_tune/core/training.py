@@ -1,5 +1,7 @@
 """The one training loop. A caller advances it epoch by epoch, and may checkpoint in between."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,12 +14,14 @@ from arcl_tune.core.backbones import build_backbone
 from arcl_tune.core.backbones.base import ImageShape
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches
 from arcl_tune.core.context import Context
+from arcl_tune.core.contract import Contract
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.defenses import DEFENSES
-from arcl_tune.core.evaluation import Diverged, Verdicts, accuracies, judge
+from arcl_tune.core.evaluation import Classifier, Diverged, Verdicts, accuracies, judge
 from arcl_tune.core.learners import learner_class
 from arcl_tune.core.memory import Memory
-from arcl_tune.core.network import Network
+from arcl_tune.core.modes import eval_mode
+from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.core.rates import scheduled_rate
 from arcl_tune.core.regularisers import REGULARISERS
 from arcl_tune.core.streams import Streams
@@ -63,6 +67,7 @@ class Training:
         self._run = Context(
             task=self._schedule[0],
             network=self.network,
+            frozen=FrozenNetwork(self.network, torch.float32).refresh,
             supervise=self.supervisor,
             memory=self.memory,
             images=self._train,
@@ -72,6 +77,7 @@ class Training:
         )
         with streams.as_torch_default("learner weights"):
             self.learner = learner(settings.learner, self._run).to(device)
+        self._contract = Contract(settings, self.learner)
         self.regularisers = {
             name: regulariser(section, self._run)
             for name, regulariser in REGULARISERS.items()
@@ -95,6 +101,7 @@ class Training:
             if self.epoch == 0:
                 self._begin(task)
             loss = self._train_epoch()
+            self._contract.check(self.supervisor.used)
             self.epoch += 1
             if self.epoch < self.settings.train.epochs:
                 return None
@@ -104,6 +111,8 @@ class Training:
 
     def step(self, stream: Batch) -> Tensor:
         step = self.learner.step(stream)
+        if step.admitted is not None:
+            self.supervisor.used.add("raer")
         loss = step.loss
         for regulariser in self.regularisers.values():
             if (penalty := regulariser.penalty(stream)) is not None:
@@ -148,6 +157,7 @@ class Training:
     def _conclude(self, loss: float) -> TaskResult:
         for method in (self.learner, *self.regularisers.values()):
             method.end_task()
+        self._contract.check(self.supervisor.used)
         row = accuracies(self.judge(), self.scored, self._seen_tasks)
         tallies = (self.memory.offered, self.memory.admitted, self.memory.held)
         return TaskResult(row, loss, *(tally.tolist() for tally in tallies))
@@ -156,8 +166,14 @@ class Training:
         """On the tasks seen so far, with random starts that no training draw affects."""
         streams = Streams(self._seed, self._device)
         streams.move_to(self._run.task.seen, epoch=0)
-        model, threat = self.learner.classifier(), self.settings.threat
-        return judge(model, self.scored, self._seen_tasks, threat, streams.device("evaluation"))
+        threat, generator = self.settings.threat, streams.device("evaluation")
+        with self.deployed() as classifier:
+            return judge(classifier, self.scored, self._seen_tasks, threat, generator)
+
+    @contextmanager
+    def deployed(self) -> Iterator[Classifier]:
+        with self.network.evaluating(), eval_mode(self.learner):
+            yield self.learner.classifier()
 
     @property
     def _seen_tasks(self) -> list[range]:

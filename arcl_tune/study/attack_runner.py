@@ -16,6 +16,7 @@ from arcl_tune.core.attacks.scoring import Sample, stratified_rows
 from arcl_tune.core.attacks.stages import Target
 from arcl_tune.core.batches import in_batches
 from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.core.evaluation import FEWEST_PER_BATCH, Classifier
 from arcl_tune.core.training import Training
 from arcl_tune.errors import StudyError
 from arcl_tune.study.folder import StudyFolder
@@ -50,7 +51,8 @@ class AttackRunner:
                 final = torch.load(self._place.path / "final.pt", "cpu", weights_only=True)
                 training.load_final_state(final)
                 pgd, images = self._own_pgd(training), self._plan.images_of(benchmark)
-                outcomes = self._attack(training, images, pgd)
+                with training.deployed() as classifier:
+                    outcomes = self._attack(training, classifier, images, pgd)
                 self._score(training, images, outcomes, pgd, environment)
                 run.attack_errors.pop(name, None)
             except Exception as error:
@@ -78,11 +80,13 @@ class AttackRunner:
         self._place.write(_OWN_PGD, outcomes)
         return outcomes
 
-    def _attack(self, training: Training, images: int, pgd: Outcomes) -> Outcomes:
+    def _attack(
+        self, training: Training, classifier: Classifier, images: int, pgd: Outcomes
+    ) -> Outcomes:
         attack, sample = self._plan.name, _sample(training, images)
         steps = [
             (scenario, target, rows, name, stage)
-            for scenario, target, rows in _batches(training, sample)
+            for scenario, target, rows in _batches(training, classifier, sample)
             for name, stage in target.stages(attack).items()
         ]
         file = outcomes_name(attack, images)
@@ -156,12 +160,14 @@ def _sample(training: Training, images: int | None) -> Sample:
     return Sample(rows, labels[rows] // training.benchmark.classes_per_task)
 
 
-def _batches(training: Training, sample: Sample) -> Iterator[tuple[str, Target, np.ndarray]]:
-    classifier, threat = training.learner.classifier(), training.settings.threat
+def _batches(
+    training: Training, classifier: Classifier, sample: Sample
+) -> Iterator[tuple[str, Target, np.ndarray]]:
+    threat = training.settings.threat
     groups = [("class_il", range(training.benchmark.classes), sample.rows)]
     for number, task in enumerate(training.tasks):
         groups.append(("task_il", task.current, sample.rows[sample.tasks == number]))
-    size = max(1, _PIXELS_PER_BATCH // training.scored.pixels_per_image)
+    size = max(FEWEST_PER_BATCH, _PIXELS_PER_BATCH // training.scored.pixels_per_image)
     for scenario, allowed, rows in groups:
         for part in in_batches(rows, size):
             yield scenario, Target(classifier, allowed, threat, training.supervisor.v), part

@@ -19,6 +19,8 @@ from arcl_tune.errors import InputError
 from arcl_tune.study.files import replacing
 from arcl_tune.study.folder import StudyFolder
 
+_MUST_FIT = ("backbone.name", "data.tasks", "lider.enabled", "laplace.enabled")
+
 
 @dataclass
 class Inputs:
@@ -53,8 +55,8 @@ def load_inputs(spec: StudySpec) -> Inputs:
         class_sequence(settings.data.class_order, benchmark.class_names, seed=0)
         for keys, reason in class_conflicts(settings, benchmark.classes):
             raise InputError(f"{keys[0]}: {reason}")
-        if sources.keys() != {DATA}:
-            parts = (*sources.values(), values["lider.enabled"])
+        if sources.keys() != {DATA} or settings.laplace.enabled:
+            parts = (*sources.values(), *(values[key] for key in _MUST_FIT))
             assemblies.setdefault(parts, (values, benchmark))
     for values, benchmark in assemblies.values():
         _assemble(values, benchmark, inputs)

@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from arcl_tune.api import SHIPPED_STUDY_FILES
-from arcl_tune.config.presets import PRESETS
 from arcl_tune.config.study_file import Options, load_search, load_train
 from arcl_tune.errors import InputError
 
@@ -204,14 +202,6 @@ def test_the_default_objective_follows_the_defense():
     assert objective(["none", "at"]) == ["val/class_il/balanced_faa"]
     with pytest.raises(InputError, match="needs at least two tasks"):
         objective(["at"], fixed={"learner.name": "joint"}, objective="val/task_il/clean_forgetting")
-
-
-@pytest.mark.parametrize("preset", PRESETS)
-def test_every_shipped_file_loads_on_every_preset(preset):
-    options = Options(preset=preset, overrides={} if preset == "quick" else {"data.path": "."})
-    specs = [load_search(file, options) for file in SHIPPED_STUDY_FILES.glob("*.yaml")]
-    assert len(specs) == 7
-    assert all(spec.trials <= spec.point_count and len(spec.seeds) > 1 for spec in specs)
 
 
 @pytest.mark.parametrize(

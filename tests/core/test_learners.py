@@ -50,7 +50,7 @@ def test_dark_replay_matches_stored_logits(name):
 
 @pytest.mark.parametrize(
     ("defense", "stores_clean"),
-    [("none", True), ("trades", True), ("score", True), ("at", False), ("lbgat", False)],
+    [("none", True), ("trades", True), ("score", True), ("at", False), ("fat", False)],
 )
 def test_der_stores_the_raw_logits_of_what_the_defense_classifies(defense, stores_clean):
     training = start(learner("der") | {"defense.name": defense, "aflc.enabled": True})
@@ -80,11 +80,11 @@ def test_er_ace_does_not_replay_in_the_first_task():
     assert len(training.memory.buffer) and loss_of(training, stream) == approx(expected.item())
 
 
-@pytest.mark.parametrize("name", ["er_ace", "xder_rpc"])
-def test_raer_lets_new_classes_past_a_learners_mask(name, device):
-    """Judged on unmasked logits they would lose to past classes, and never be stored."""
+@pytest.mark.parametrize("name", ["er_ace", "xder_rpc", "icarl", "flair"])
+def test_raer_lets_new_classes_in_where_past_logits_stay_high(name, device):
+    """Judged on raw logits they would lose to past classes, and never be stored."""
     values = {"learner.name": name, "raer.enabled": True, "buffer.size": 100, "train.lr": 0.1}
-    values |= {"defense.name": "none", "threat.eps": 0.05, "threat.train_steps": 4, "raer.rho": 2}
+    values |= {"threat.eps": 0.05, "threat.train_steps": 2, "raer.rho": 2}
     values |= {"train.epochs": 3, "data.eval_per_class": 1}
     assert min(trained(values, device=device).results[-1].buffer) > 0
 

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from arcl_tune.core import gradients
 from arcl_tune.core.regularisers.laplace import OnlineLaplace
+from arcl_tune.errors import InputError
 from tests.core.helpers import TINY, TINY_RESNET, class_il, in_task, start, trained
 
 PLAIN = TINY | {"defense.name": "none"}
@@ -124,3 +125,13 @@ def test_a_rivals_defaults_leave_replay_working(rival, device):
     values = {"learner.name": "er_ace", "defense.name": "none", f"{rival}.enabled": True}
     values |= {"buffer.size": 50, "data.train_per_class": 60, "data.eval_per_class": 10}
     assert class_il(trained(values, device=device))["clean_faa"] > 30
+
+
+def test_laplace_refuses_factors_that_would_fill_the_memory():
+    np.savez(
+        "large.npz",
+        **{f"x_{p}": np.ones((20, 84, 84)) for p in ("train", "test")},
+        **{f"y_{p}": np.arange(20) % 10 for p in ("train", "test")},
+    )
+    with pytest.raises(InputError, match="laplace would keep 51 GB"):
+        start({"data.name": "npz", "data.path": "large.npz", "laplace.enabled": True})

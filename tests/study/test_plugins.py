@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import arcl_tune
 from arcl_tune.errors import InputError
@@ -34,6 +35,29 @@ def raises(*arguments):
 
 class Unfinished(Learner):
     pass
+
+class Normed(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.frozen = nn.BatchNorm2d(1).eval()
+        self.rest = nn.Sequential(nn.Flatten(), nn.Linear(64, 20), nn.BatchNorm1d(20), nn.Dropout())
+
+    def forward(self, images):
+        self.kept = self.rest(self.frozen(images))
+        return self.kept
+
+class Deploys(WeightedReplay):
+    def classifier(self):
+        from arcl_tune.plugin import Classifier
+        return Classifier(self.run.network)
+
+class Bypasses(Learner):
+    def step(self, stream):
+        return Step(nn.functional.cross_entropy(self.run.network(stream.images), stream.labels))
+
+class Grows(WeightedReplay):
+    def end_task(self):
+        self.teacher = nn.Linear(1, 1)
 
 class Faulty(Learner):
     def step(self, stream):
@@ -127,6 +151,30 @@ def test_a_faulty_plugin_is_refused_before_anything_is_written(values, cause):
     with pytest.raises(InputError, match=cause):
         train(values)
     assert not Path("studies").exists()
+
+
+def test_a_backbone_with_batch_norm_and_dropout_is_scored_in_eval_mode_whoever_deploys_it():
+    values = {"backbone.name": "mine:Normed", "train.batch_size": 59}  # leaves a batch of one
+    usual, own = (
+        train(values | {"learner.name": f"mine:{n}"}) for n in ("WeightedReplay", "Deploys")
+    )
+    assert usual.is_complete and usual.rows[0]["matrices"] == own.rows[0]["matrices"]
+    state = torch.load(next(own.path.glob("runs/*/final.pt")))["network"]
+    assert state["backbone.module.frozen.num_batches_tracked"] == 0
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"learner.name": "mine:Bypasses", "defense.name": "trades"}, "ignores defense.name"),
+        ({"learner.name": "mine:Bypasses", "aflc.enabled": True}, "ignores aflc"),
+        ({"learner.name": "mine:Bypasses", "raer.enabled": True}, "ignores raer"),
+        ({"learner.name": "mine:Grows"}, "added or reshaped teacher.bias"),
+    ],
+)
+def test_a_learner_that_breaks_the_contract_gets_no_result(values, cause):
+    (row,) = train(values).rows
+    assert row["status"] == "failed" and cause in row["error"] and not row["matrices"]
 
 
 def test_code_may_be_mended_but_not_changed_once_it_has_results(write):

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from arcl_tune.config import plugins
 from arcl_tune.core.backbones.base import Backbone, ImageShape
+from arcl_tune.core.modes import eval_mode
 from arcl_tune.errors import InputError
 
 
@@ -18,10 +20,14 @@ class PluggedBackbone(Backbone):
         if not isinstance(self.module, nn.Module):
             raise InputError(f"{reference} must return a torch.nn.Module, not {self.module!r:.60}")
         probe = torch.zeros(2, shape.channels, shape.height, shape.width)
-        # A network that the user left in eval mode would otherwise stay so.
-        with plugins.calling(f"running {reference} on {tuple(probe.shape)}"), torch.no_grad():
-            features, maps = self.eval()(probe)
-        self.train()
+        if not self.module.training:  # as model hubs return them; single layers may stay frozen
+            self.module.train()
+        with (
+            plugins.calling(f"running {reference} on {tuple(probe.shape)}"),
+            eval_mode(self),
+            torch.no_grad(),
+        ):
+            features, maps = self(probe)
         if not _is_batch(features, dimensions=2) or not all(_is_batch(m, 4) for m in maps):
             raise InputError(
                 f"the forward of {reference} must return N × D features, or a pair of these and "
@@ -30,8 +36,11 @@ class PluggedBackbone(Backbone):
         self.feature_count = features.shape[1]
 
     def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        # Batches are channels-last in memory, on which the usual `x.view(len(x), -1)` fails.
-        output = self.module(images.clone(memory_format=torch.contiguous_format))
+        # One image may have no batch variance, and an epoch's last batch may be one image.
+        norms = [m for m in self.modules() if isinstance(m, _BatchNorm)] if len(images) == 1 else []
+        with eval_mode(*norms):
+            # Batches are channels-last in memory, on which the usual `x.view(len(x), -1)` fails.
+            output = self.module(images.clone(memory_format=torch.contiguous_format))
         features, maps = output if isinstance(output, tuple | list) else (output, ())
         return features, list(maps)
 

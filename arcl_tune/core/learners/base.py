@@ -4,14 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from arcl_tune.config.learners import LearnerSettings
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.context import Method
 from arcl_tune.core.evaluation import Classifier
-from arcl_tune.core.network import FrozenNetwork
 from arcl_tune.core.task import Task
 
 
@@ -57,5 +55,5 @@ class Learner(Method, ABC):
             self.run.memory.offer(stream.rows, step.admitted, step.logits)
 
     def classifier(self) -> Classifier:
-        """What is scored and attacked after a task."""
-        return Classifier(FrozenNetwork(self.run.network, torch.float32))
+        """What is scored and attacked after a task. The loop puts everything in eval mode."""
+        return Classifier(self.run.frozen())

@@ -1,12 +1,14 @@
 """What both forms of X-DER share: DER++ with separate heads, and logits that are kept current."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from arcl_tune.config.learners import XderRpcSettings
-from arcl_tune.core.batches import Batch, in_batches, on_device_of
+from arcl_tune.core.batches import Batch, on_device_of
 from arcl_tune.core.context import Context
 from arcl_tune.core.learners.balanced import BalancedLearner
 from arcl_tune.core.learners.base import Step
@@ -55,9 +57,9 @@ class ExtendedReplay(BalancedLearner):
         counts = buffer.room // width + (generator.permutation(width) < buffer.room % width)
         by_class = zip(self.candidates(), counts, strict=True)
         chosen = np.concatenate([generator.permutation(rows)[:count] for rows, count in by_class])
-        # Shuffled, because these passes normalise by the batch.
+        # Shuffled and even, because these passes normalise by the batch.
         with run.network.running_statistics_held():
-            for rows in in_batches(generator.permutation(chosen), run.batch_size):
+            for rows in _even_batches(generator.permutation(chosen), run.batch_size):
                 batch = run.images.batch(rows, run.streams.device("upkeep augmentation"))
                 logits = run.supervise.logits(batch)
                 if task.past:
@@ -65,7 +67,7 @@ class ExtendedReplay(BalancedLearner):
                     past = logits[:, : task.past]
                     past.copy_(squash(past, own, self.settings.attenuation))
                 run.memory.append(rows, logits)
-            for slots in in_batches(generator.permutation(older), run.batch_size):
+            for slots in _even_batches(generator.permutation(older), run.batch_size):
                 self._refresh(slots, run.supervise.logits(run.memory.replay(slots, "upkeep")))
 
     def _sometimes_refresh(self, slots: np.ndarray, outputs: Tensor) -> None:
@@ -89,6 +91,10 @@ class ExtendedReplay(BalancedLearner):
         buffer.logits[index, past:] = (
             block if where is None else block.where(where, stored[:, past:])
         )
+
+
+def _even_batches(items: np.ndarray, size: int) -> list[np.ndarray]:
+    return np.array_split(items, math.ceil(len(items) / size)) if len(items) else []
 
 
 def squash(block: Tensor, own: Tensor, attenuation: float) -> Tensor:

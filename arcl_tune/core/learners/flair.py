@@ -16,7 +16,7 @@ class Flair(HerdedLearner):
 
     def step(self, stream: Batch) -> Step:
         run, task = self.run, self.run.task
-        perturbed = run.supervise.perturb(stream, len(stream), classes=task.seen)
+        perturbed = self.perturb(stream)
         logits = run.network(perturbed.images)
         loss = learning_loss(task, logits, stream.labels)
         if task.past:

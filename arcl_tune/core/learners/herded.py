@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 
 from arcl_tune.config.learners import LearnerSettings
+from arcl_tune.core.aflc import MASK
+from arcl_tune.core.batches import Batch
 from arcl_tune.core.context import Context
 from arcl_tune.core.learners.balanced import BalancedLearner
 from arcl_tune.core.network import FrozenNetwork
+from arcl_tune.core.supervision import Perturbed
 
 
 class HerdedLearner(BalancedLearner):
@@ -21,10 +24,20 @@ class HerdedLearner(BalancedLearner):
         (rows, labels), buffer = super().examples(), self.run.memory.buffer
         return np.concatenate([rows, buffer.rows]), np.concatenate([labels, buffer.labels])
 
+    def perturb(self, batch: Batch) -> Perturbed:
+        """RAER and FAT judge an example within its own task.
+
+        Distillation holds past logits high, so against those, nearly every new example looks hard.
+        """
+        task = self.run.task
+        tasks = torch.arange(task.seen, device=batch.labels.device) // len(task.current)
+        mask = MASK * (tasks != tasks[batch.labels, None])
+        return self.run.supervise.perturb(batch, len(batch), classes=task.seen, mask=mask)
+
     def end_task(self) -> None:
         self.previous.load_state_dict(self.run.network.state_dict())
         self.shrink_past_classes()
-        frozen = FrozenNetwork(self.run.network, torch.float32)
+        frozen = self.run.frozen()
         for rows in self.candidates():
             if count := min(self.share, len(rows)):
                 self.run.memory.append(rows[herding(self.features(frozen, rows), count)])

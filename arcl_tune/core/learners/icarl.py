@@ -10,7 +10,6 @@ from arcl_tune.core.batches import Batch, one_hot
 from arcl_tune.core.evaluation import Classifier
 from arcl_tune.core.learners.base import Step
 from arcl_tune.core.learners.herded import HerdedLearner
-from arcl_tune.core.network import FrozenNetwork
 
 _NEVER = -1e8  # the score of a class without exemplars; finite, so that attacks have a gradient
 
@@ -20,7 +19,7 @@ class Icarl(HerdedLearner):
 
     def step(self, stream: Batch) -> Step:
         run, task = self.run, self.run.task
-        perturbed = run.supervise.perturb(stream, len(stream), classes=task.seen)
+        perturbed = self.perturb(stream)
         targets = one_hot(stream.labels, task.seen)
         if task.past:
             targets[:, : task.past] = self.previous(perturbed.images)[:, : task.past].sigmoid()
@@ -31,7 +30,7 @@ class Icarl(HerdedLearner):
 
     def classifier(self) -> Classifier:
         """−‖φ − μ‖², less the term ‖φ‖² that all classes share."""
-        network, buffer = FrozenNetwork(self.run.network, torch.float32), self.run.memory.buffer
+        network, buffer = self.run.frozen(), self.run.memory.buffer
         width = self.run.network.backbone.feature_count
         means = self.run.network.mean.new_zeros(self.run.task.classes, width)
         biases = means.new_full([len(means)], _NEVER)

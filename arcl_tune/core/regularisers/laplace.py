@@ -12,6 +12,9 @@ from arcl_tune.config.settings import LaplaceSettings
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.context import Context
 from arcl_tune.core.regularisers.base import Regulariser
+from arcl_tune.errors import InputError
+
+MOST_GIGABYTES = 16
 
 Layer = nn.Linear | nn.Conv2d
 
@@ -30,6 +33,14 @@ class OnlineLaplace(Regulariser):
         }
         self.anchors: dict[str, Tensor] = {}
         self.factors: list[dict[str, list[Tensor]]] = []  # by task and layer: A and G
+        shapes = (_matrix(layer).shape for layer in self._layers.values())
+        per_task = sum(4 * groups * (outputs**2 + inputs**2) for groups, outputs, inputs in shapes)
+        gigabytes = per_task * run.task.future / len(run.task.current) / 1e9
+        if gigabytes > MOST_GIGABYTES:
+            raise InputError(
+                f"laplace would keep {gigabytes:.0f} GB of Kronecker factors for this backbone and "
+                f"image size, and takes at most {MOST_GIGABYTES}; use narrower layers, or ewc"
+            )
 
     def penalty(self, stream: Batch) -> Tensor | None:
         terms = []

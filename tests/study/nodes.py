@@ -1,0 +1,97 @@
+"""Machines made of namespaces. They reach one another, and have no route to anything else."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+OWN_USERS = ["unshare", "--user", "--map-root-user"]
+OWN_MACHINE = ["unshare", "--net", "--mount", "--uts", "--pid", "--fork", "--mount-proc"]
+RAY = [sys.executable, "-m", "ray.scripts.scripts"]
+IPS = {"head": "192.0.2.1", "worker": "192.0.2.2", "spare": "192.0.2.3"}
+ADDRESS = f"{IPS['head']}:6379"
+
+
+def can_make_nodes():
+    trial = "mount -t tmpfs none /dev/shm && ip link add name one type veth peer name two"
+    if not all(map(shutil.which, ("unshare", "nsenter", "ip", "mount", "hostname"))):
+        return False
+    return subprocess.run([*OWN_USERS, *OWN_MACHINE, "sh", "-c", trial]).returncode == 0
+
+
+def guarded_environment(home):
+    """No metadata probe, no usage report, no name server, and a fresh token."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    (home / "hosts").write_text(
+        "127.0.0.1 localhost\n" + "".join(f"{ip} {name}\n" for name, ip in IPS.items())
+    )
+    (home / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
+    return {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | {
+        "HOME": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "nowhere",  # without a scheme, nothing can be sent
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_TMPDIR": "/dev/shm",  # each node's own, which goes when the node does
+    }
+
+
+class Node:
+    """Every process on it ends with its first one, which ends at the latest with this one."""
+
+    def __init__(self, name, environment, head=None):
+        self.name, self.ip, self.environment, self._head = name, IPS[name], environment, head
+        self._holder = subprocess.Popen(
+            [*(head._entering() if head else OWN_USERS), *OWN_MACHINE, "sh", "-c", "echo; read _"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        self._holder.stdout.readline()
+        (self._first,) = psutil.Process(self._holder.pid).children()
+        self.shell(
+            f"hostname {name} && ip link set lo up && ip address add {self.ip} dev lo"
+            " && mount -t tmpfs none /dev/shm && mount --bind ~/hosts /etc/hosts"
+            " && mount --bind ~/nsswitch.conf /etc/nsswitch.conf"
+        )
+        if head:
+            cable = f"ip link add name {name} type veth peer name head netns {self._first.pid}"
+            subprocess.run([*head._entering("--net"), *cable.split()], check=True)
+            for here, there in ((head, self), (self, head)):
+                here.shell(
+                    f"ip address add {here.ip} peer {there.ip} dev {there.name}"
+                    f" && ip link set {there.name} up"
+                )
+
+    def start_ray(self, *options, **variables):
+        role = ["--head", "--include-dashboard=false"]
+        if self._head:
+            role = [f"--address={ADDRESS}"]
+        else:  # or it looks up the route to a public address, though it is given its own
+            variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        sizes = ["--num-cpus=1", "--num-gpus=0", f"--object-store-memory={100 * 2**20}"]
+        start = [*RAY, "start", *role, f"--node-ip-address={self.ip}", *sizes, *options]
+        log = Path(self.environment["HOME"], f"{self.name}.log")
+        with log.open("w") as file:
+            status = self.popen(start, variables, stdout=file, stderr=file).wait()
+        assert status == 0, log.read_text()
+
+    def shell(self, script, *arguments):
+        assert self.popen(["sh", "-c", script, "-", *arguments]).wait() == 0
+
+    def popen(self, command, variables=None, **options):
+        entering = self._entering("--net", "--mount", "--uts", "--pid", f"--wdns={Path.cwd()}")
+        environment = self.environment | (variables or {})
+        return subprocess.Popen([*entering, *command], env=environment, text=True, **options)
+
+    def kill(self):
+        if self._holder.poll() is None:
+            self._first.kill()
+            self._holder.communicate()
+
+    def _entering(self, *namespaces):
+        target = f"--target={self._first.pid}"
+        return ["nsenter", target, "--user", "--preserve-credentials", *namespaces]

@@ -1,0 +1,121 @@
+"""Attacks on stored runs, executed in this process."""
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+
+import arcl_tune
+from arcl_tune.core.attacks.stages import Target
+from arcl_tune.errors import InputError
+from arcl_tune.study.attack_runner import AttackRunner
+from arcl_tune.study.launch import AttackPlan
+from tests.study.helpers import SMALL, STUDY, Bench
+
+SCENARIOS = ("class_il", "task_il")
+
+
+def attack(bench, name, images=None, seed=0):
+    runner = AttackRunner(
+        bench.folder, bench.folder.read_trial(0), seed, AttackPlan(name, images, [])
+    )
+    return runner.execute(bench.benchmarks, torch.device("cpu"), {})
+
+
+def trained(root, **values):
+    fixed = {key.replace("_", ".", 1): value for key, value in values.items()}
+    bench = Bench(root, {"fixed": SMALL | fixed, "space": {"train.lr": [0.1]}}, [{"train.lr": 0.1}])
+    assert bench.run().status == "finished"
+    return bench
+
+
+def test_autoattack_is_no_weaker_than_pgd_and_the_worst_case_no_higher_than_either(tmp_path):
+    bench = trained(tmp_path, data_tasks=2, train_epochs=10, data_eval_per_class=5)
+    run = attack(bench, "autoattack")
+    assert list(run.attacks["autoattack"].broken["task_il"]) == [
+        *("clean", "apgd-ce", "apgd-t", "fab-t", "square")
+    ]
+    for scenario in SCENARIOS:
+        clean, robust, strong, worst = (
+            run.metrics[f"val/{scenario}/{n}_faa"]
+            for n in ("clean", "robust", "autoattack", "worst")
+        )
+        assert run.attacks["autoattack"].pgd_faa[scenario] == approx(robust)
+        assert 0 < worst <= min(strong, robust) and strong <= robust + 0.5 < clean
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"learner_name": "icarl", "data_class_order": "seed"},
+        {"learner_name": "xder_rpc", "aflc_enabled": True, "ewc_enabled": True},
+        {"learner_name": "joint", "defense_name": "lbgat"},
+        {"data_tasks": 10},
+    ],
+    ids=str,
+)
+def test_the_stored_model_is_the_one_that_was_scored(tmp_path, values):
+    run = attack(trained(tmp_path, **values), "adaptive")
+    for scenario in SCENARIOS:
+        robust = run.metrics[f"val/{scenario}/robust_faa"]
+        assert run.attacks["adaptive"].pgd_faa[scenario] == approx(robust)
+        assert run.metrics[f"val/{scenario}/worst_faa"] <= robust + 1e-9
+
+
+def test_an_interrupted_attack_repeats_no_step_and_ends_the_same(tmp_path, monkeypatch):
+    unbroken, broken = (trained(tmp_path / name, train_epochs=4) for name in ("a", "b"))
+    calls, breaks, stop_at = [], Target.breaks, None
+
+    def counted(*arguments):
+        if len(calls) == stop_at:
+            raise KeyboardInterrupt
+        calls.append(1)
+        return breaks(*arguments)
+
+    monkeypatch.setattr(Target, "breaks", counted)
+    expected, steps = attack(unbroken, "pgd").metrics, len(calls)
+    stop_at = steps + 3
+    with pytest.raises(KeyboardInterrupt):
+        attack(broken, "pgd")
+    assert not broken.folder.snapshot().runs[0][1].attacks
+    stop_at = None
+    assert attack(broken, "pgd").metrics == expected and len(calls) == 2 * steps
+
+
+def test_a_trial_has_an_attacks_mean_only_once_every_seed_had_the_same_images(tmp_path):
+    bench = Bench(tmp_path, STUDY)
+    for seed, images in ((0, 20), (1, 40)):
+        bench.run(seed=seed)
+        attack(bench, "pgd", images, seed)
+        assert not [
+            name
+            for name in bench.folder.snapshot().trials[0].means
+            if "pgd" in name or "worst" in name
+        ]
+    attack(bench, "pgd", 40, seed=0)
+    assert "val/class_il/worst_faa" in bench.folder.snapshot().trials[0].means
+
+
+def test_a_wrong_model_fails_the_attack_and_costs_the_run_nothing(tmp_path):
+    bench = trained(tmp_path, train_epochs=5)
+    before, whole = bench.folder.snapshot().runs[0][1], bench.file("final.pt").read_bytes()
+    state = torch.load(bench.file("final.pt"))
+    state["network"]["head.weight"].neg_()
+    torch.save(state, bench.file("final.pt"))
+    run = attack(bench, "pgd")
+    assert "the stored model has a clean FAA of" in run.attack_errors["pgd"]
+    assert (run.status, run.metrics) == ("finished", before.metrics)
+    bench.file("final.pt").write_bytes(whole)
+    assert not attack(bench, "pgd").attack_errors
+
+
+def test_other_data_is_refused(tmp_path):
+    pixels, labels = np.random.default_rng(0).random((40, 8, 8)), np.arange(40) % 10
+    for name, x in (("own", pixels), ("other", pixels[::-1])):
+        np.savez(name, x_train=x, y_train=labels, x_test=x, y_test=labels)
+    study = trained(tmp_path, data_name="npz", data_path="own.npz").folder.path
+    (tmp_path / "own.npz").unlink()
+    with pytest.raises(InputError, match=r"add --set data\.path=PATH"):
+        arcl_tune.evaluate(study, "pgd")
+    with pytest.raises(InputError, match="not what trial 0 was trained"):
+        arcl_tune.evaluate(study, "pgd", overrides={"data.path": "other.npz"})

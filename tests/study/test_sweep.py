@@ -1,0 +1,115 @@
+"""A sweep, its extension and its evaluation, on real Ray and MLflow."""
+
+import csv
+import io
+import json
+import shutil
+from statistics import fmean
+
+import pytest
+
+import arcl_tune
+from arcl_tune.config.study_file import Options, load_sweep
+from arcl_tune.errors import InputError
+from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.resume import refuse_changes
+from tests.study.helpers import SMALL, cli, mlflow_runs, write_study_file
+
+VARIANTS = {"er": {}, "=same α": {"aflc.enabled": False}, "sgd": {"learner.name": "sgd"}}
+SWEEP = {"fixed": SMALL, "variants": VARIANTS, "grid": {"buffer.size": [50]}, "seeds": [0, 1]}
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    root = tmp_path_factory.mktemp("sweep")
+    done = cli("sweep", write_study_file(root / "s.yaml", SWEEP), "--root", root)
+    assert done.returncode == 0, done.stderr
+    assert "2 of the runs are the same as another cell's" in done.stdout
+    return root / "s"
+
+
+def test_every_cell_has_rows_and_the_same_run_is_trained_once(swept):
+    rows = json.loads(cli("export", swept).stdout)
+    assert [(r["variant"], r["seed"]) for r in rows] == [(v, s) for v in VARIANTS for s in (0, 1)]
+    assert rows[4]["params"] == {"learner.name": "sgd"} and rows[0]["params"] == {"buffer.size": 50}
+    assert [r["finished_at"] for r in rows[:2]] == [r["finished_at"] for r in rows[2:4]]
+    assert len(list(swept.glob("runs/*"))) == 4
+    alone = arcl_tune.train(overrides=SMALL | {"learner.name": "sgd"}, seed=1, progress=False)
+    assert alone.rows[0]["matrices"] == rows[5]["matrices"]
+    _, parents, children = mlflow_runs(swept.parent, "s")
+    assert {parent.data.tags["variant"] for parent in parents} == VARIANTS.keys()
+    assert len(children) == 4
+    assert "'=same α" in arcl_tune.export(swept, "csv")
+
+
+def test_more_variants_and_grid_values_extend_a_sweep_even_with_other_data(swept, tmp_path):
+    study = shutil.copytree(swept, tmp_path / "s")
+    other_data = {"data.tasks": 2, "data.train_per_class": 10}
+    more = {"variants": {"two_tasks": other_data} | VARIANTS, "grid": {"buffer.size": [10, 50]}}
+    before = arcl_tune.status(study).rows
+    results = arcl_tune.sweep(SWEEP | more, name="s", root=tmp_path, progress=False)
+    assert results.counts == {"finished": 14} and results.rows[:6] == before
+    assert len(list(study.glob("runs/*"))) == 10
+    row = next(row for row in results.rows if row["variant"] == "two_tasks")
+    assert [sum(task) for task in row["buffer"]["offered"]] == [2 * 5 * 10] * 2
+
+
+@pytest.mark.parametrize(
+    ("change", "difference"),
+    [
+        (
+            {"grid": {"buffer.size": [20]}},
+            r"the cell er \(buffer.size=50\): in the sweep -> removed",
+        ),
+        ({"variants": VARIANTS | {"er": {"train.lr": 0.2}}}, "train.lr: 0.1 -> 0.2"),
+        ({"fixed": SMALL | {"train.epochs": 3}}, "train.epochs: 2 -> 3"),
+        ({"split": "test"}, "split: val -> test"),
+    ],
+)
+def test_any_other_change_is_refused(swept, change, difference):
+    with pytest.raises(InputError, match=difference):
+        refuse_changes(StudyFolder(swept), load_sweep(SWEEP | change, Options()))
+
+
+def test_an_evaluation_joins_the_rows_and_mlflow_and_is_not_repeated(swept, tmp_path):
+    study = shutil.copytree(swept, tmp_path / "s")
+    done = cli("evaluate", study, "--attack", "PGD", "--top", 1, "--images", 50)
+    assert done.returncode == 0 and "FAA under pgd" in done.stdout, done.stderr
+    results, before = arcl_tune.status(study), arcl_tune.status(swept)
+    attacked = [row for row in results.rows if row["attacks"]]
+    assert attacked[0]["trial"] == before.best["trial"] and len(attacked) < 6
+    assert all(
+        old["metrics"].items() <= new["metrics"].items()
+        for old, new in zip(before.rows, results.rows, strict=True)
+    )
+    table = list(csv.DictReader(io.StringIO(arcl_tune.export(study, "csv"))))
+    assert {line["pgd_images"] for line in table} == {"50", ""}
+
+    _, parents, children = mlflow_runs(tmp_path, "s")
+    worst = "val/class_il/worst_faa"
+    scores = sorted(run.data.metrics[worst] for run in children if worst in run.data.metrics)
+    assert len(children) == 4 and scores == sorted(row["metrics"][worst] for row in attacked[:2])
+    assert fmean(scores) in [parent.data.metrics.get(worst) for parent in parents]
+
+    log = (study / "ray.log").read_text()
+    assert arcl_tune.evaluate(study, "pgd", top=1, images=20, progress=False).rows == results.rows
+    assert (study / "ray.log").read_text() == log
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda s: arcl_tune.evaluate(s, "auto-attack"), "did you mean autoattack"),
+        (lambda s: arcl_tune.evaluate(s, "pgd", images=9), "give at least 10"),
+        (lambda s: arcl_tune.evaluate(s, "pgd", top=0), "--top: must be between 1"),
+        (lambda s: arcl_tune.evaluate(s, "pgd", overrides={"threat.eps": 0.1}), "only data.path"),
+        (lambda s: arcl_tune.evaluate(s / "nowhere", "pgd"), "not a study folder"),
+        (lambda s: arcl_tune.confirm(s, seeds=[1, 2]), r"chose its trials on the seeds \[1\]"),
+        (lambda s: arcl_tune.confirm(s, name="s"), "holds another study"),
+        (lambda s: arcl_tune.confirm(s, baseline={"raer.rho": 1}), "no run would read"),
+    ],
+)
+def test_bad_requests_are_refused(swept, call, cause):
+    with pytest.raises(InputError, match=cause):
+        call(swept)
+    assert [path.name for path in swept.parent.iterdir() if (path / "study.json").exists()] == ["s"]
