@@ -13,7 +13,7 @@ from arcl_tune.config.presets import PRESETS
 from arcl_tune.config.resolve import resolve
 from arcl_tune.config.rules import COMPONENTS
 from arcl_tune.config.section import Text
-from arcl_tune.config.study_file import TOP_LEVEL_KEYS, Options, load_search, load_train
+from arcl_tune.config.study_file import TOP_LEVEL_KEYS, Options, load_search, load_sweep, load_train
 from arcl_tune.errors import InputError
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -98,3 +98,6 @@ def test_the_study_file_page():
     example = re.search(r"```yaml\n(.*?)```", (DOCS / "study-files.md").read_text(), re.S)[1]
     Path("example.yaml").write_text(example)
     assert load_search("example.yaml", Options()).fixed["threat.eps"] == 32 / 255
+    sweep = re.findall(r"```yaml\n(.*?)```", (DOCS / "study-files.md").read_text(), re.S)[1]
+    Path("sweep.yaml").write_text(sweep)
+    assert load_sweep("sweep.yaml", Options()).trials == 2 + 4 + 1

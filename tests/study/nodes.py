@@ -11,9 +11,19 @@ import psutil
 
 OWN_USERS = ["unshare", "--user", "--map-root-user"]
 OWN_MACHINE = ["unshare", "--net", "--mount", "--uts", "--pid", "--fork", "--mount-proc"]
-RAY = [sys.executable, "-m", "ray.scripts.scripts"]
 IPS = {"head": "192.0.2.1", "worker": "192.0.2.2", "spare": "192.0.2.3"}
 ADDRESS = f"{IPS['head']}:6379"
+# Ray looks up the route to a public address even when it is told its own. The variable stops that,
+# but also makes `ray start` refuse to join a cluster.
+NO_ROUTE_LOOKUP = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+RAY = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+
+ray_constants.ENABLE_RAY_CLUSTER = True
+services.get_node_ip_address = lambda address=None: {ip!r}
+main()
+"""
 
 
 def can_make_nodes():
@@ -49,6 +59,7 @@ class Node:
             [*(head._entering() if head else OWN_USERS), *OWN_MACHINE, "sh", "-c", "echo; read _"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
         )
         self._holder.stdout.readline()
         (self._first,) = psutil.Process(self._holder.pid).children()
@@ -67,16 +78,12 @@ class Node:
                 )
 
     def start_ray(self, *options, **variables):
-        role = ["--head", "--include-dashboard=false"]
-        if self._head:
-            role = [f"--address={ADDRESS}"]
-        else:  # or it looks up the route to a public address, though it is given its own
-            variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        role = [f"--address={ADDRESS}"] if self._head else ["--head", "--include-dashboard=false"]
         sizes = ["--num-cpus=1", "--num-gpus=0", f"--object-store-memory={100 * 2**20}"]
-        start = [*RAY, "start", *role, f"--node-ip-address={self.ip}", *sizes, *options]
+        start = [sys.executable, "-c", RAY.format(ip=self.ip), "start", *role, *sizes, *options]
         log = Path(self.environment["HOME"], f"{self.name}.log")
         with log.open("w") as file:
-            status = self.popen(start, variables, stdout=file, stderr=file).wait()
+            status = self.popen(start, NO_ROUTE_LOOKUP | variables, stdout=file, stderr=file).wait()
         assert status == 0, log.read_text()
 
     def shell(self, script, *arguments):

@@ -24,7 +24,9 @@ def test_scrambling_the_test_split_changes_no_proposal_and_no_ranking(tmp_path):
         results = arcl_tune.search(study, overrides=data, trials=6, name=name, progress=False)
         rows = [(row["params"], row["metrics"]) for row in results.rows]
         outcomes.append((rows, [trial.record.number for trial in results.ranked]))
-        scored = arcl_tune.train(study, overrides=data, split="test", progress=False)
+        scored = arcl_tune.train(
+            study, overrides=data | {"train.epochs": 8}, split="test", progress=False
+        )
         test_scores.append(scored.best["metrics"]["test/task_il/clean_faa"])
     assert outcomes[0] == outcomes[1] and len(outcomes[0][1]) == 6
     assert test_scores[0] > test_scores[1] + 15  # so the scrambling would have shown
