@@ -65,11 +65,11 @@ def to_csv(rows: Sequence[Row]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
-    writer.writerows({name: _not_a_formula(value) for name, value in row.items()} for row in flat)
+    writer.writerows({name: not_a_formula(value) for name, value in row.items()} for row in flat)
     return text.getvalue()
 
 
-def _not_a_formula(value: Any) -> Any:
+def not_a_formula(value: Any) -> Any:
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if is_formula else value
 

@@ -1,0 +1,1 @@
+"""Each module turns the records into one section of the page."""

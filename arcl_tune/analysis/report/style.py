@@ -1,0 +1,39 @@
+"""How figures look."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+MEASURED, FITTED, MUTED = PALETTE[0], PALETTE[1], PALETTE[-1]
+WIDTH = 10.0  # inches, which fill the page
+
+RC: dict[Any, Any] = {
+    "text.parse_math": False,  # a user's $ is a dollar
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+}
+
+
+def log_axis(axes: Axes, which: str = "x") -> None:
+    """With plain numbers, since the usual labels are mathematical text."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = sorted(axis.get_view_interval())
+    plain = FuncFormatter(lambda value, _: f"{value:g}")
+    some = FuncFormatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "25" else "")
+    axis.set_major_formatter(plain)
+    axis.set_minor_formatter(some if high < 50 * low else NullFormatter())
+
+
+def legend_below(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    columns = max(1, min(len(labels), 110 // (8 + max(map(len, labels), default=0))))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
