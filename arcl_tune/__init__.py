@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any
 from arcl_tune.errors import InputError, StudyError
 
 if TYPE_CHECKING:
-    from arcl_tune.api import Results, confirm, evaluate, export, init, search, status, sweep, train
+    from arcl_tune.api import (
+        Results,
+        confirm,
+        evaluate,
+        export,
+        init,
+        report,
+        search,
+        status,
+        sweep,
+        train,
+    )
 
 __all__ = [
     "InputError",
@@ -16,6 +27,7 @@ __all__ = [
     "evaluate",
     "export",
     "init",
+    "report",
     "search",
     "status",
     "sweep",

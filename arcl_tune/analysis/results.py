@@ -64,10 +64,7 @@ class Results:
 
     @property
     def counts(self) -> Counter[str]:
-        """Runs by status. Those of trials yet to be proposed count as unfinished."""
-        counts = Counter[str](run.status for _, run in self.snapshot.runs)
-        counts["unfinished"] += self.snapshot.planned_runs - counts.total()
-        return +counts
+        return self.snapshot.counts
 
     @property
     def is_complete(self) -> bool:

@@ -8,9 +8,23 @@ from typing import Annotated
 import typer
 
 import arcl_tune
+from arcl_tune.cli.options import (
+    DEFAULT_ROOT,
+    Address,
+    Device,
+    File,
+    MovedData,
+    Name,
+    Overrides,
+    Preset,
+    Report,
+    Root,
+    Seeds,
+    Split,
+    Study,
+    to_pairs,
+)
 from arcl_tune.config.metrics import ATTACKS
-from arcl_tune.config.presets import PRESETS
-from arcl_tune.errors import InputError
 
 app = typer.Typer(
     help="Hyperparameter studies for adversarially robust continual learning.",
@@ -19,24 +33,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Preset = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help=f"{', '.join(PRESETS)}; replaces the file's."),
-]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Fix a setting; repeatable.")
-]
-Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The study's name.")]
-Root = Annotated[Path, typer.Option(metavar="DIR", help="Where studies and MLflow's store live.")]
-Study = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder, ROOT/NAME.")]
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The study file.")]
-Seeds = Annotated[str | None, typer.Option(metavar="0,1,2", help="Every trial's seeds.")]
-Split = Annotated[str | None, typer.Option(metavar="val|test", help="Default: the file's, or val.")]
-Address = Annotated[
-    str | None, typer.Option(metavar="ADDR", help="Join this Ray cluster: HOST:PORT, or auto.")
-]
-DEFAULT_ROOT = Path("studies")
 
 
 def _print_version(wanted: bool) -> None:
@@ -64,17 +60,19 @@ def search(
     name: Name = None,
     root: Root = DEFAULT_ROOT,
     address: Address = None,
+    report: Report = True,
 ) -> None:
     """Search the file's space with Optuna on Ray Tune. The same command resumes."""
     results = arcl_tune.search(
         file,
         preset=preset,
-        overrides=_pairs(overrides),
+        overrides=to_pairs(overrides),
         trials=trials,
         seeds=seeds,
         name=name,
         root=root,
         address=address,
+        report=report,
     )
     _conclude(results)
 
@@ -89,17 +87,19 @@ def sweep(
     name: Name = None,
     root: Root = DEFAULT_ROOT,
     address: Address = None,
+    report: Report = True,
 ) -> None:
     """Train every variant × grid point × seed of the file. The same command resumes."""
     results = arcl_tune.sweep(
         file,
         preset=preset,
-        overrides=_pairs(overrides),
+        overrides=to_pairs(overrides),
         seeds=seeds,
         split=split,
         name=name,
         root=root,
         address=address,
+        report=report,
     )
     _conclude(results)
 
@@ -123,18 +123,20 @@ def confirm(
     ] = None,
     name: Name = None,
     address: Address = None,
+    report: Report = True,
 ) -> None:
     """Retrain the best trials on fresh seeds, and score them on the test split."""
     changes = [text for text in baseline or [] if text.lower() != "defaults"]
     results = arcl_tune.confirm(
         study,
         top=top,
-        baseline=_pairs(changes, "--baseline") if baseline else None,
+        baseline=to_pairs(changes, "--baseline") if baseline else None,
         preset=preset,
-        overrides=_pairs(overrides),
+        overrides=to_pairs(overrides),
         seeds=seeds,
         name=name,
         address=address,
+        report=report,
     )
     _conclude(results)
 
@@ -149,16 +151,21 @@ def evaluate(
     images: Annotated[
         int | None, typer.Option(metavar="N", help="Only N of the scored images. Default: all.")
     ] = None,
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="data.path=PATH", help="If the data moved.")
-    ] = None,
+    overrides: MovedData = None,
     address: Address = None,
+    report: Report = True,
 ) -> None:
     """Attack the trained runs of a study. The same command resumes."""
     from arcl_tune.cli import summary
 
     results = arcl_tune.evaluate(
-        study, attack, top=top, images=images, overrides=_pairs(overrides), address=address
+        study,
+        attack,
+        top=top,
+        images=images,
+        overrides=to_pairs(overrides),
+        address=address,
+        report=report,
     )
     summary.print_evaluation(results)
     has_failed = any(attack.strip().lower() in row["attack_errors"] for row in results.rows)
@@ -175,9 +182,7 @@ def train(
     overrides: Overrides = None,
     seed: Annotated[int | None, typer.Option(metavar="N", min=0, help="Default: 0.")] = None,
     split: Split = None,
-    device: Annotated[
-        str | None, typer.Option(metavar="cpu|cuda", help="Default: a GPU if there is one.")
-    ] = None,
+    device: Device = None,
     cpus: Annotated[int | None, typer.Option(metavar="N", help="Threads. Default: 1.")] = None,
     name: Name = None,
     root: Root = DEFAULT_ROOT,
@@ -190,7 +195,7 @@ def train(
     results = arcl_tune.train(
         file,
         preset=preset,
-        overrides=_pairs(overrides),
+        overrides=to_pairs(overrides),
         seed=seed,
         split=split,
         device=device,
@@ -225,6 +230,15 @@ def export(
 
 
 @app.command()
+def report(
+    study: Study,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: STUDY/report.")] = None,
+) -> None:
+    """Write the answer, figures and tables of a study, finished or not."""
+    print(arcl_tune.report(study, out=out))
+
+
+@app.command()
 def ui(
     study: Annotated[
         Path | None, typer.Argument(metavar="[STUDY]", help="Go straight to this study.")
@@ -253,15 +267,3 @@ def _conclude(results: "arcl_tune.Results") -> None:
     summary.print_study(results)
     next_steps.print_next_steps(results)
     raise typer.Exit(0 if results.is_complete and results.best else 1)
-
-
-def _pairs(overrides: list[str] | None, option: str = "--set") -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for text in overrides or []:
-        key, equals, value = (part.strip() for part in text.partition("="))
-        if not equals:
-            raise InputError(f"{option}: expected KEY=VALUE, not {text!r}")
-        if key in pairs:
-            raise InputError(f"{option}: {key} is given twice")
-        pairs[key] = value
-    return pairs

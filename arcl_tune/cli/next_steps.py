@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from arcl_tune.analysis.results import Results
-from arcl_tune.api import WINNER_FILE
+from arcl_tune.api.checking import WINNER_FILE
 
 
 def print_next_steps(results: Results) -> None:
@@ -24,6 +24,8 @@ def print_next_steps(results: Results) -> None:
         steps["check the robust accuracy"] = ["evaluate", argument, "--attack", "autoattack"]
     if results.snapshot.study.spec.confirms:
         steps["train the settings that the search chose"] = ["train", f"{argument}/{WINNER_FILE}"]
+    if (results.path / "report" / "index.html").exists():
+        print(f"\nReport: {study / 'report' / 'index.html'}")
     print("\nNext:")
     if not results.is_complete:
         print("  # run the same command again to retry the failed runs")

@@ -19,6 +19,7 @@ class StudyFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
         self.study_file = self.path / "study.json"
+        self.report = self.path / "report"
         self.ray_log = self.path / "ray.log"
         self.ray_lock = self.path / ".ray.lock"
         self.shared_scratch = self.path / ".scratch"  # Tune's, when every node must see it

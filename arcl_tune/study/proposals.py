@@ -50,7 +50,7 @@ def propose(spec: StudySpec, trials: Sequence[Trial], known: int) -> Values:
             sampler=_sampler(spec, informed, int(generator.integers(2**32)), len(scores)),
         )
         for index, params in enumerate(tried):
-            study.add_trial(_frozen_trial(spec, params, scores.get(index)))
+            study.add_trial(frozen_trial(spec, params, scores.get(index)))
         given = spec.start[number] if number < len(spec.start) else {}
         for _ in range(_ATTEMPTS):
             if (params := _ask(spec, study, given)) not in tried:
@@ -107,7 +107,7 @@ def _by_value(dimension: Dimension) -> bool:
     return isinstance(dimension, Range) and (dimension.log or not dimension.step)
 
 
-def _frozen_trial(
+def frozen_trial(
     spec: StudySpec, params: Values, scores: list[float] | None
 ) -> optuna.trial.FrozenTrial:
     space = spec.space

@@ -1,5 +1,6 @@
 """A study's records at one moment, with each trial's runs gathered."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, stdev
@@ -63,6 +64,13 @@ class Snapshot:
     @property
     def planned_runs(self) -> int:
         return self.study.trial_count * len(self.study.spec.seeds)
+
+    @property
+    def counts(self) -> Counter[str]:
+        """Runs by status. Those of trials yet to be proposed count as unfinished."""
+        counts = Counter[str](run.status for _, run in self.runs)
+        counts["unfinished"] += self.planned_runs - counts.total()
+        return +counts
 
     @property
     def settled_runs(self) -> int:

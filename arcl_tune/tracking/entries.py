@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -29,6 +30,7 @@ class Entry:
     metrics: list[Point] = field(default_factory=list)
     means: dict[str, float] | None = None  # a trial's; they change when a seed is added
     artifacts: dict[str, Any] = field(default_factory=dict)
+    files: Path | None = None  # a folder of further artifacts
 
     @property
     def revision(self) -> str:
@@ -94,6 +96,24 @@ def trial_entry(study: StudyRecord, trial: Trial, is_live: bool) -> Entry:
             **_variant_tag(trial),
         },
         means=trial.statistics,
+    )
+
+
+def report_entry(report: Path) -> Entry | None:
+    """An experiment holds no files, so the report gets a run of its own."""
+    page = report / "index.html"
+    if not page.exists():
+        return None
+    written_at = page.stat().st_mtime_ns // 10**6
+    return Entry(
+        key="report",
+        name="report",
+        state="FINISHED",
+        started_at=written_at,
+        ended_at=written_at,
+        params={},
+        tags={"kind": "report", "mlflow.note.content": "Open index.html under Artifacts."},
+        files=report,
     )
 
 

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import StudyRecord
-from arcl_tune.tracking.entries import Entry, Point, run_entry, table_view, trial_entry
+from arcl_tune.tracking.entries import (
+    Entry,
+    Point,
+    report_entry,
+    run_entry,
+    table_view,
+    trial_entry,
+)
 from arcl_tune.tracking.store import Store
 
 if TYPE_CHECKING:
@@ -61,6 +68,8 @@ class Mirror:
                     started if owners[trial.record.fingerprint] == trial.record.number else ()
                 ):
                     self._write(client, run_entry(trial, run, is_live), parent)
+        if report := report_entry(self._folder.report):
+            self._write(client, report)
         return self._experiment_id
 
     def _name(self, client: "MlflowClient", study: StudyRecord) -> str:
@@ -110,6 +119,11 @@ class Mirror:
         )
         for name, content in entry.artifacts.items():
             client.log_dict(run_id, content, name)
+        if entry.files:
+            client.log_artifact(run_id, str(entry.files / "index.html"))
+            for kind in ("figures", "tables"):
+                if (entry.files / kind).is_dir():
+                    client.log_artifacts(run_id, str(entry.files / kind), kind)
         if entry.state == "RUNNING":
             client.update_run(run_id, status=entry.state)
         else:

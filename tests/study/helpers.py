@@ -51,6 +51,7 @@ def mlflow_runs(root, name):
 
     client = MlflowClient(Store.at(root).uri)
     everything = client.search_runs([client.get_experiment_by_name(name).experiment_id])
+    everything = [run for run in everything if run.data.tags.get("kind") != "report"]
     is_child = [("mlflow.parentRunId" in run.data.tags, run) for run in everything]
     return client, [r for child, r in is_child if not child], [r for child, r in is_child if child]
 

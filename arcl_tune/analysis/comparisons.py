@@ -1,0 +1,137 @@
+"""A sweep's cells against its baseline, and against each other as a factorial."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from arcl_tune.analysis.estimates import Interval, t_interval
+from arcl_tune.config.keys import format_point
+from arcl_tune.config.spec import StudySpec
+from arcl_tune.study.snapshot import Trial
+
+
+def per_seed(trial: Trial, metric: str) -> np.ndarray:
+    return np.array([run.metrics[metric] for run in trial.runs])
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A weighted sum of cells, which is taken seed by seed."""
+
+    label: str
+    weights: list[tuple[float, Trial]]
+
+    def estimate(self, metric: str) -> Interval | None:
+        trials = [trial for _, trial in self.weights]
+        if not all(metric in trial.means for trial in trials):
+            return None
+        if len({trial.runs[0].basis_of(metric) for trial in trials}) > 1:
+            return None  # attacked on different images
+        return t_interval(
+            np.sum([w * per_seed(trial, metric) for w, trial in self.weights], axis=0)
+        )
+
+
+def cell_name(spec: StudySpec, trial: Trial) -> str:
+    """A variant's name stands for its own settings."""
+    variant, params = trial.record.variant, trial.record.params
+    point = format_point({k: v for k, v in params.items() if k in spec.grid or not variant})
+    return ", ".join(filter(None, (variant, point))) or f"trial {trial.record.number}"
+
+
+def against_baseline(spec: StudySpec, cells: Sequence[Trial]) -> list[Contrast]:
+    """Each cell less the first variant at its point of the grid, or else less the first cell."""
+    if len(spec.variants) > 1:
+        baselines = [c for c in cells if c.record.variant == next(iter(spec.variants))]
+    else:
+        baselines = list(cells[:1])
+    by_keys: dict[tuple[str, ...], dict[tuple[object, ...], list[Trial]]] = {}
+
+    def partners(cell: Trial) -> list[Trial]:
+        """A cell that does not read a key of the grid pairs with all of its values."""
+        if len(spec.variants) < 2:
+            return baselines
+        keys = tuple(key for key in spec.grid if key in cell.record.params)
+        if keys not in by_keys:
+            index = by_keys[keys] = {}
+            for baseline in baselines:
+                index.setdefault(tuple(map(baseline.record.params.get, keys)), []).append(baseline)
+        patterns = itertools.product(*((cell.record.params[key], None) for key in keys))
+        return [baseline for pattern in patterns for baseline in by_keys[keys].get(pattern, ())]
+
+    numbers = {baseline.record.number for baseline in baselines}
+    contrasts = []
+    for cell in (cell for cell in cells if cell.record.number not in numbers):
+        for baseline in partners(cell):
+            name, other = cell_name(spec, cell), cell_name(spec, baseline)
+            # The point of the grid goes without saying twice.
+            if cell.record.variant and other.partition(", ")[2] == name.partition(", ")[2]:
+                other = str(baseline.record.variant)
+            contrasts.append(Contrast(f"{name} vs {other}", [(1, cell), (-1, baseline)]))
+    return contrasts
+
+
+Factors = dict[str, list[str]]
+"""By factor: each cell's level."""
+
+
+def factorial(spec: StudySpec, cells: Sequence[Trial]) -> tuple[list[Trial], Factors]:
+    """The finest way to read the cells as a full factorial, and the cells that it covers."""
+    with_whole_grid = [c for c in cells if all(key in c.record.params for key in spec.grid)]
+    varied = list(dict.fromkeys(key for own in spec.variants.values() for key in own))
+    groupings: list[Callable[[str], str]] = [
+        lambda key: key,
+        lambda key: key.partition(".")[0],  # AFLC off, and on with or without its prior, is one
+        lambda key: "variant",
+    ]
+    for chosen in (list(cells), with_whole_grid):
+        for factor_of in groupings:
+            members: dict[str, list[str]] = {}
+            for key in varied:
+                members.setdefault(factor_of(key), []).append(key)
+            members |= {key: [key] for key in spec.grid}
+            factors = {
+                name: [_level(c, name, keys) for c in chosen] for name, keys in members.items()
+            }
+            factors = {name: levels for name, levels in factors.items() if len(set(levels)) > 1}
+            size = math.prod(len(set(levels)) for levels in factors.values())
+            if len(factors) > 1 and size == len(set(zip(*factors.values(), strict=True))) == len(
+                chosen
+            ):
+                return chosen, factors
+    return [], {}
+
+
+def _level(cell: Trial, factor: str, keys: list[str]) -> str:
+    if factor == "variant":
+        return str(cell.record.variant)
+    values = {key: cell.record.settings[key] for key in keys if key in cell.record.settings}
+    component = factor.partition(".")[0]
+    if (is_on := values.pop(f"{component}.enabled", None)) is None:
+        return format_point(values) or f"no {factor}"
+    options = format_point({key.partition(".")[2]: value for key, value in values.items()})
+    return f"{component} {options}".strip() if is_on else f"no {component}"
+
+
+def factorial_effects(cells: list[Trial], factors: Factors) -> Iterator[Contrast]:
+    """Each level less its factor's first, averaged over the rest; then differences of those."""
+    steps = {}
+    for name, levels in factors.items():
+        first, *others = dict.fromkeys(levels)
+        column = np.array(levels)
+        steps[name] = {
+            f"{o} vs {first}": (column == o).astype(int) - (column == first) for o in others
+        }
+
+    def contrast(label: str, signs: np.ndarray, corners: int) -> Contrast:
+        rows = np.flatnonzero(signs)
+        return Contrast(label, [(signs[row] * corners / len(rows), cells[row]) for row in rows])
+
+    for by_level in steps.values():
+        yield from (contrast(label, signs, 2) for label, signs in by_level.items())
+    for one, other in itertools.combinations(steps.values(), 2):
+        for (a, a_signs), (b, b_signs) in itertools.product(one.items(), other.items()):
+            yield contrast(f"({a}) × ({b})", a_signs * b_signs, 4)

@@ -1,0 +1,62 @@
+"""Mi et al.'s CRD, FRI and RRD: what adversarial training costs a continual learner."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from arcl_tune.analysis.comparisons import per_seed
+from arcl_tune.analysis.estimates import Interval, t_interval
+from arcl_tune.config.identity import without_paths
+from arcl_tune.config.metrics import SCENARIOS
+from arcl_tune.study.snapshot import Trial
+
+_WITH_A_DEFENSE = ("defense.", "threat.train_", "lider.inputs", "aflc.in_attack")
+_SHARED_WITH_JOINT = ("the data", "data.", "backbone.", "threat.", "defense.")
+
+
+@dataclass(frozen=True)
+class Costs:
+    defended: Trial
+    crd: Interval
+    fri: Interval | None
+    rrd: Interval | None
+
+
+def costs(trials: Sequence[Trial], split: str) -> Iterator[Costs]:
+    """For each defended trial that has an undefended twin."""
+
+    def rise(pair: tuple[Trial, Trial], name: str) -> np.ndarray:
+        """From standard to adversarial training, by seed, averaged over the scenarios."""
+        metrics = (f"{split}/{scenario}/{name}" for scenario in SCENARIOS)
+        return np.mean([per_seed(pair[1], m) - per_seed(pair[0], m) for m in metrics], axis=0)
+
+    finished = [trial for trial in trials if trial.status == "finished"]
+    is_plain = [trial.record.settings["defense.name"] == "none" for trial in finished]
+    plain = {_apart_from_defense(t): t for t, bare in zip(finished, is_plain, strict=True) if bare}
+    defended = [t for t, bare in zip(finished, is_plain, strict=True) if not bare]
+    pairs = [(plain[key], t) for t in defended if (key := _apart_from_defense(t)) in plain]
+    is_joint = [pair[1].record.settings["learner.name"] == "joint" for pair in pairs]
+    joints = {_protocol(p[1]): p for p, joint in zip(pairs, is_joint, strict=True) if joint}
+    for pair, of_joint in zip(pairs, is_joint, strict=True):
+        joint = None if of_joint else joints.get(_protocol(pair[1]))
+        forgets = f"{split}/class_il/clean_forgetting" in pair[1].means
+        yield Costs(
+            pair[1],
+            crd=t_interval(-rise(pair, "clean_faa")),
+            fri=t_interval(rise(pair, "clean_forgetting")) if forgets else None,
+            rrd=t_interval(rise(joint, "robust_faa") - rise(pair, "robust_faa")) if joint else None,
+        )
+
+
+def _apart_from_defense(trial: Trial) -> str:
+    settings = without_paths(trial.record.settings, trial.record.digests)
+    kept = {k: v for k, v in settings.items() if not k.startswith(_WITH_A_DEFENSE)}
+    return json.dumps(kept, sort_keys=True)
+
+
+def _protocol(trial: Trial) -> str:
+    settings = without_paths(trial.record.settings, trial.record.digests)
+    kept = {k: v for k, v in settings.items() if k.startswith(_SHARED_WITH_JOINT)}
+    return json.dumps(kept, sort_keys=True)

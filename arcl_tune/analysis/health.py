@@ -1,0 +1,59 @@
+"""Reasons to distrust a study's numbers."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from arcl_tune.analysis.knobs import Knob
+from arcl_tune.study.records import RunRecord
+from arcl_tune.study.snapshot import Trial
+
+_COLLAPSED_SHARE = 0.1
+_CHANCE_FACTOR = 1.1
+_EDGE_SHARE = 0.02
+
+
+def run_findings(run: RunRecord) -> Iterator[tuple[str, str]]:
+    """The kind of each finding, and its detail."""
+    if run.error:
+        yield run.status, run.error
+    for name, error in run.attack_errors.items():
+        yield "failed attack", f"{name}: {error}"
+    for attack in run.attacks.values():
+        yield from (("sign of masked gradients", warning) for warning in attack.warnings)
+    if run.status != "finished":
+        return
+    *earlier, last = row = run.tasks[-1].accuracies["class_il/clean"]
+    held, has_buffer = run.tasks[-1].buffer, bool(run.settings.get("buffer.size"))
+    if has_buffer and earlier and fmean(earlier) < _COLLAPSED_SHARE * last:
+        yield (
+            "collapsed to the last task",
+            f"{last:.1f} on it, and {fmean(earlier):.1f} on the others",
+        )
+    elif fmean(row) <= _CHANCE_FACTOR * 100 / len(held):
+        yield "at chance", f"a class-IL clean FAA of {fmean(row):.1f}"
+    elif len(run.tasks) > 1 and last < _COLLAPSED_SHARE * fmean(earlier):
+        yield (
+            "did not learn the last task",
+            f"{last:.1f} on it, and {fmean(earlier):.1f} on the others",
+        )
+    if has_buffer and 0 in held:
+        yield "classes missing from the buffer", f"{held.count(0)} of {len(held)} at the end"
+
+
+def edge_of(knob: Knob, trial: Trial) -> str | None:
+    """Which end of its range the trial's value is at, if any. Of two values, each is an end."""
+    value = trial.record.params.get(knob.key)
+    if value is None or not knob.is_numeric or knob.dimension.size < 3:
+        return None
+    low, high, place = knob.scaled([*knob.dimension.extremes, value])
+    share = (place - low) / (high - low)
+    return "lower" if share <= _EDGE_SHARE else "upper" if share >= 1 - _EDGE_SHARE else None
+
+
+def code_versions(runs: list[RunRecord]) -> dict[str, list[str]]:
+    """Each part of the environment, with all the values that it took."""
+    found: dict[str, dict[str, None]] = {}
+    for environment in (environment for run in runs for environment in run.environments):
+        for name, value in environment.items():
+            found.setdefault(name, {})[value] = None
+    return {name: list(values) for name, values in found.items()}

@@ -1,0 +1,50 @@
+"""A varied setting, as an axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from arcl_tune.config.space import Choices, Dimension, Range
+from arcl_tune.config.spec import StudySpec
+from arcl_tune.study.snapshot import Trial
+
+_LOGARITHMIC_RATIO = 8  # a list of positive numbers that spans this much is read as a log scale
+
+
+@dataclass(frozen=True)
+class Knob:
+    key: str
+    dimension: Dimension
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dimension.is_numeric
+
+    @property
+    def is_log(self) -> bool:
+        if isinstance(self.dimension, Range):
+            return self.dimension.log
+        low, high = self.dimension.extremes
+        counts_steps = self.key == "raer.rho"
+        return self.is_numeric and not counts_steps and 0 < _LOGARITHMIC_RATIO * low <= high
+
+    def values(self, trials: Sequence[Trial]) -> list[Any]:
+        """None where a trial does not read it."""
+        return [trial.record.params.get(self.key) for trial in trials]
+
+    def levels(self, trials: Sequence[Trial]) -> list[Any]:
+        return sorted({value for value in self.values(trials) if value is not None})
+
+    def scaled(self, values: Any) -> np.ndarray:
+        numbers = np.asarray(values, dtype=float)
+        return np.log(numbers) if self.is_log else numbers
+
+    def evenly(self, low: float, high: float, count: int) -> np.ndarray:
+        return (np.geomspace if self.is_log else np.linspace)(low, high, count)
+
+
+def knobs_of(spec: StudySpec) -> list[Knob]:
+    grid = {key: Choices(choices=sorted(values)) for key, values in spec.grid.items()}
+    return [Knob(key, dimension) for key, dimension in {**spec.space, **grid}.items()]

@@ -1,0 +1,57 @@
+"""The papers' figures, for trials that follow the papers' protocol in every setting.
+
+published.csv has them from Mi et al. (arXiv 2311.17608) and Bonicelli et al. (NeurIPS 2022).
+"""
+
+import csv
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from arcl_tune.config.keys import DEFAULTS, KEYS, Values
+from arcl_tune.config.resolve import resolve
+from arcl_tune.study.snapshot import Trial
+
+_CLASSES = {
+    "cifar10": 10,
+    "cifar100": 100,
+    "tiny_imagenet": 200,
+    "mini_imagenet": 100,
+    "cub200": 200,
+}
+_FREE = ("data.path", "data.val_fraction", "train.precision")
+
+
+@dataclass(frozen=True)
+class Published:
+    source: str
+    settings: Values
+    metrics: dict[str, float]
+
+
+def published_for(trial: Trial) -> Published | None:
+    settings, run = trial.record.settings, trial.runs[0]
+    if run.split != "test" or len(run.class_order) != _CLASSES.get(settings["data.name"]):
+        return None
+    for row in _rows():
+        # A run stored before a setting existed had its default.
+        if all(settings.get(k, DEFAULTS.get(k)) == v for k, v in row.settings.items()):
+            return row
+    return None
+
+
+@cache
+def _rows() -> list[Published]:
+    rows = []
+    with Path(__file__).with_suffix(".csv").open(encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            pairs = (pair.split("=") for pair in row.pop("settings").split())
+            values = resolve(row.pop("preset"), {key: KEYS[key].parse(text) for key, text in pairs})
+            decisive = {
+                k: v for k, v in values.items() if k not in _FREE and not k.startswith("record.")
+            }
+            source = row.pop("source")
+            rows.append(
+                Published(source, decisive, {f"test/{k}": float(v) for k, v in row.items() if v})
+            )
+    return rows

@@ -1,0 +1,142 @@
+"""The objective over pairs of knobs."""
+
+import itertools
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from arcl_tune.analysis.evidence import Evidence
+from arcl_tune.analysis.knobs import Knob
+from arcl_tune.analysis.report.blocks import Plot, Section
+from arcl_tune.analysis.report.sections.knobs import label_axis
+from arcl_tune.analysis.report.style import WIDTH
+from arcl_tune.analysis.report.words import metric_name
+from arcl_tune.config.keys import format_value
+
+MOST_PAIRS = 3
+_MOST_LEVELS = 12  # for a tile at each combination
+_FEWEST_TO_FIT = 8
+_MOST_TO_FIT = 300
+_COLOURS = "viridis"
+
+
+def section(evidence: Evidence) -> Section:
+    metric, pairs = evidence.spec.objectives[0], _pairs(evidence)
+    if not pairs:
+        return Section("Pairs of knobs")
+    caption = (
+        f"Mean {metric_name(metric)}, over seeds and any other settings. Numbered tiles and "
+        "outlined "
+        "dots are measured. A smooth surface is fitted, by a Gaussian process."
+    )
+    size = (min(WIDTH, 1.3 + 4.2 * len(pairs)), 3.4)
+    return Section(
+        "Pairs of knobs", [Plot("pairs", caption, size, partial(_draw, evidence, pairs))]
+    )
+
+
+def _pairs(evidence: Evidence) -> list[tuple[Knob, Knob]]:
+    """One method's own knobs first, and then those with the clearest effects."""
+    model = evidence.model(evidence.spec.objectives[0]) if evidence.ranked else None
+    if model is None:
+        return []
+    doubt = {key: 1.0 if (p := model.p_value(key)) is None else p for key in model.terms}
+    knobs = [knob for knob in evidence.knobs if knob.key in model.terms]
+
+    def order(pair: tuple[Knob, Knob]) -> tuple[bool, float]:
+        return len({knob.key.split(".")[0] for knob in pair}) > 1, sum(doubt[k.key] for k in pair)
+
+    pairs = sorted(itertools.combinations(knobs, 2), key=order)
+    drawable = (pair for pair in pairs if _is_drawable(evidence, pair))
+    return list(itertools.islice(drawable, MOST_PAIRS))
+
+
+def _measured(evidence: Evidence, pair: tuple[Knob, Knob]) -> pd.DataFrame:
+    scores = evidence.scores(evidence.spec.objectives[0])
+    rows = zip(
+        *(knob.values(scores.trials) for knob in pair), scores.values.mean(axis=1), strict=True
+    )
+    return pd.DataFrame([row for row in rows if None not in row], columns=["x", "y", "score"])
+
+
+def _is_tiled(pair: tuple[Knob, Knob]) -> bool:
+    return all(knob.dimension.size <= _MOST_LEVELS for knob in pair)
+
+
+def _is_drawable(evidence: Evidence, pair: tuple[Knob, Knob]) -> bool:
+    frame = _measured(evidence, pair)
+    has_axes = _is_tiled(pair) or all(knob.is_numeric for knob in pair)
+    return has_axes and frame.x.nunique() > 1 and frame.y.nunique() > 1
+
+
+def _draw(evidence: Evidence, pairs: list[tuple[Knob, Knob]], figure: Figure) -> None:
+    scores = evidence.scores(evidence.spec.objectives[0])
+    means = scores.values.mean(axis=1)
+    colours = ScalarMappable(
+        Normalize(means.min(), means.max()), _COLOURS + "_r" * (scores.sign < 0)
+    )
+    row = figure.subplots(1, len(pairs), squeeze=False)[0]
+    for axes, pair in zip(row, pairs, strict=True):
+        (_tiles if _is_tiled(pair) else _surface)(axes, pair, _measured(evidence, pair), colours)
+        axes.set(xlabel=pair[0].key, ylabel=pair[1].key)
+    figure.colorbar(colours, ax=list(row), label=metric_name(scores.metric, evidence.scenario))
+
+
+def _scale(colours: ScalarMappable) -> dict[str, Any]:
+    return {"cmap": colours.cmap, "norm": colours.norm}
+
+
+def _tiles(
+    axes: Axes, pair: tuple[Knob, Knob], frame: pd.DataFrame, colours: ScalarMappable
+) -> None:
+    table = frame.pivot_table("score", index="y", columns="x")
+    axes.imshow(table, **_scale(colours), aspect="auto", origin="lower")
+    axes.set_xticks(range(table.shape[1]), [format_value(x)[-16:] for x in table.columns])
+    axes.set_yticks(range(table.shape[0]), [format_value(y)[-16:] for y in table.index])
+    for (y, x), score in np.ndenumerate(table.to_numpy()):
+        if not np.isnan(score):
+            ink = "white" if np.ravel(colours.to_rgba(np.array([score])))[1] < 0.6 else "black"
+            axes.text(x, y, f"{score:.1f}", ha="center", va="center", color=ink, fontsize=7.5)
+
+
+def _surface(
+    axes: Axes, pair: tuple[Knob, Knob], frame: pd.DataFrame, colours: ScalarMappable
+) -> None:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    def unit(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        ends = [knob.scaled(knob.dimension.extremes) for knob in pair]
+        scaled = (knob.scaled(values).ravel() for knob, values in zip(pair, (x, y), strict=True))
+        return np.column_stack([(v - a) / (b - a) for v, (a, b) in zip(scaled, ends, strict=True)])
+
+    if len(frame) >= _FEWEST_TO_FIT:
+        sample = frame.sample(min(len(frame), _MOST_TO_FIT), random_state=0)
+        shape = kernels.ConstantKernel() * kernels.Matern([0.5, 0.5], (0.15, 20), nu=2.5)
+        process = GaussianProcessRegressor(
+            shape + kernels.WhiteKernel(0.3, (1e-3, 10)), normalize_y=True
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter(
+                "ignore", ConvergenceWarning
+            )  # a flat direction ends at its bound
+            process.fit(unit(sample.x, sample.y), sample.score)
+        x, y = np.meshgrid(
+            *(k.evenly(v.min(), v.max(), 40) for k, v in zip(pair, (frame.x, frame.y), strict=True))
+        )
+        fitted = process.predict(unit(x, y)).reshape(x.shape)
+        axes.pcolormesh(x, y, fitted, **_scale(colours), shading="gouraud", rasterized=True)
+    size = 36 if len(frame) < 100 else 5
+    marks = colours.to_rgba(frame.score.to_numpy())
+    axes.scatter(
+        frame.x, frame.y, size, marks, edgecolors="black", linewidths=size / 50, clip_on=False
+    )
+    for knob, values, which in zip(pair, (frame.x, frame.y), "xy", strict=True):
+        label_axis(axes, knob, sorted(set(values)), which)

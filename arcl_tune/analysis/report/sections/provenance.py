@@ -1,0 +1,77 @@
+"""How the numbers were made, and how to make them again."""
+
+import shlex
+from collections.abc import Iterable
+
+from arcl_tune.analysis import health
+from arcl_tune.analysis.evidence import Evidence
+from arcl_tune.analysis.report.blocks import Cell, Section, Table
+from arcl_tune.analysis.report.words import SPLIT_NAMES, listed
+from arcl_tune.config.identity import DATA
+from arcl_tune.config.keys import format_value
+from arcl_tune.config.settings import EVALUATION_STEPS
+from arcl_tune.study.snapshot import Trial
+
+
+def section(evidence: Evidence) -> Section:
+    snapshot, spec, trials = evidence.snapshot, evidence.spec, evidence.trials
+    runs = [run for _, run in snapshot.distinct_runs]
+    training = sum(run.seconds for run in runs) / 3600
+    attacks = sum(attack.seconds for run in runs for attack in run.attacks.values()) / 3600
+
+    def values(*keys: str) -> str:
+        return _distinct(
+            ", ".join(_setting(t, key) for key in keys if key in t.record.settings) for t in trials
+        )
+
+    facts = {
+        "preset": spec.preset,
+        "split": SPLIT_NAMES[spec.split],
+        "seeds": ", ".join(map(str, spec.seeds)),
+        "data": values("data.name", "data.tasks", "data.class_order"),
+        "data digest": _distinct(trial.record.digests.get(DATA, "") for trial in trials),
+        "backbone": values("backbone.name", "backbone.weights"),
+        "threat model": f"L-infinity, PGD-{EVALUATION_STEPS}: "
+        + values("threat.eps", "threat.eval_step_size"),
+        "precision": _distinct(run.settings["train.precision"] for run in runs if run.started_at),
+        "sampler": f"{spec.sampler.name}, seed {spec.sampler.seed}" if evidence.is_search else "",
+        "compute": f"{training:.3f} hours of training"
+        + f" and {attacks:.3f} of attacks" * bool(attacks)
+        + ", summed over runs",
+        **{name: _distinct(found) for name, found in health.code_versions(runs).items()},
+    }
+    commands: list[list[Cell]] = [
+        [t.record.number, t.record.variant, rerun_command(evidence, t)] for t in trials
+    ]
+    caption = "The command that reruns each trial, on the first seed. Change --seed for the others."
+    rows = [[name, value] for name, value in facts.items() if value]
+    blocks = [Table("provenance", "What the study ran on.", ["item", "value"], rows)]
+    blocks += [
+        Table("commands", caption, ["trial", "variant", "command"], commands, is_code=True)
+    ] * bool(commands)
+    return Section("Provenance", blocks)
+
+
+def rerun_command(evidence: Evidence, trial: Trial) -> str:
+    spec, record, run = evidence.spec, trial.record, trial.runs[0]
+    own = spec.variants.get(record.variant or "", {})
+    given = spec.fixed | record.params | own | {"train.precision": run.settings["train.precision"]}
+    words = ["arcl-tune", "train", "--preset", spec.preset, "--split", spec.split]
+    words += [
+        "--seed",
+        str(run.seed),
+        *["--cpus", f"{spec.resources.cpus:g}"] * (spec.resources.cpus > 1),
+    ]
+    for key, value in given.items():
+        if key in record.settings:
+            words += ["--set", f"{key}={format_value(value)}"]
+    return shlex.join(words)
+
+
+def _setting(trial: Trial, key: str) -> str:
+    value = trial.record.settings[key]
+    return f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
+
+
+def _distinct(texts: Iterable[str]) -> str:
+    return listed(list(dict.fromkeys(filter(None, texts))), separator="; ")

@@ -1,0 +1,38 @@
+"""Names and numbers as they stand in sentences."""
+
+from collections.abc import Sequence
+
+from arcl_tune.analysis.comparisons import per_seed
+from arcl_tune.analysis.estimates import Spread, spread
+from arcl_tune.analysis.report.formats import cell_text
+from arcl_tune.study.snapshot import Trial
+
+SCENARIO_NAMES = {"class_il": "class-IL", "task_il": "task-IL"}
+SPLIT_NAMES = {"val": "validation", "test": "test"}
+_ATTACK_NAMES = {"autoattack": "AutoAttack", "rays": "RayS", "pgd": "second PGD-20", "faa": "FAA"}
+
+
+def metric_name(metric: str, beside: str = "") -> str:
+    """Without its scenario, if that is the one that `beside` names."""
+    _, scenario, name = metric.split("/")
+    words = " ".join(_ATTACK_NAMES.get(word, word) for word in name.split("_"))
+    return words if beside.endswith(scenario) else f"{SCENARIO_NAMES[scenario]} {words}"
+
+
+def spread_of(trial: Trial, metric: str) -> Spread | None:
+    return spread(per_seed(trial, metric)) if metric in trial.means else None
+
+
+def score_text(trial: Trial, metric: str) -> str:
+    return cell_text(spread_of(trial, metric), 1)
+
+
+def listed(items: Sequence[str], most: int = 6, separator: str = ", ") -> str:
+    if len(items) > most:
+        items = [*items[:most], f"{len(items) - most} more"]
+    last = " and " if separator == ", " else f"{separator}and "
+    return last.join(filter(None, (separator.join(items[:-1]), *items[-1:])))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

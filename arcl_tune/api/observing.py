@@ -1,0 +1,32 @@
+"""What goes on beside a command's work: progress, the MLflow mirror, and at last the report."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from arcl_tune.progress.display import showing_progress
+from arcl_tune.progress.work import Work
+from arcl_tune.study.folder import StudyFolder
+from arcl_tune.tracking.follow import mirrored
+from arcl_tune.tracking.store import Store
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def observed(folder: StudyFolder, work: Work | None, report: bool) -> Iterator[None]:
+    with mirrored(folder.path, Store.at(folder.path.parent)):
+        with showing_progress(work) if work else nullcontext():
+            yield
+        if report:
+            refresh_report(folder)
+
+
+def refresh_report(folder: StudyFolder) -> None:
+    """The results are safe in the records, so a fault here must not fail the command."""
+    try:
+        from arcl_tune.analysis.report.page import write_report
+
+        write_report(folder, folder.report)
+    except Exception as error:
+        logger.warning("The report was not written (%r); 'arcl-tune report' tries again.", error)

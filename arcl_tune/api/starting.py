@@ -1,0 +1,32 @@
+"""The files that a new user starts from."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from arcl_tune.api.arguments import PathLike
+from arcl_tune.errors import InputError
+
+if TYPE_CHECKING:
+    pass
+
+SLURM_SCRIPT = Path(__file__).parents[1] / "slurm.sbatch"
+SHIPPED_STUDY_FILES = Path(__file__).parents[2] / "search_spaces"
+
+
+def init(directory: PathLike = ".") -> dict[Path, bool]:
+    """Copy the shipped study files to DIRECTORY/search_spaces, and the Slurm script to DIRECTORY.
+
+    A file that is there is kept. Returns each path, and whether it was written.
+    """
+    target = Path(directory).expanduser() / "search_spaces"
+    written = {}
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        copies = {target / file.name: file for file in sorted(SHIPPED_STUDY_FILES.glob("*.yaml"))}
+        for path, source in (copies | {target.parent / SLURM_SCRIPT.name: SLURM_SCRIPT}).items():
+            written[path] = not path.exists()
+            if written[path]:
+                path.write_bytes(source.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot write to {target}: {error.strerror}") from None
+    return written

@@ -1,0 +1,168 @@
+"""The report's files."""
+
+import csv
+import html
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import arcl_tune
+from arcl_tune.analysis.estimates import Spread
+from arcl_tune.analysis.published import published_for
+from arcl_tune.analysis.report.blocks import Table
+from arcl_tune.analysis.report.formats import as_files
+from arcl_tune.analysis.report.sections import answer, cells, health
+from tests.analysis.helpers import (
+    ALPHA,
+    OBJECTIVE,
+    THREE_KNOBS,
+    planted,
+    scored,
+    search_design,
+    stored,
+    sweep_design,
+)
+
+HOSTILE = r"=<b>$\frac{α_1$ & 50% |[x]*~^#"
+
+
+def simulated(design, truth=lambda settings: 50):
+    return scored(*design, truth, np.random.default_rng(0))
+
+
+def text_of(page):
+    return html.unescape(re.sub(r"<[^>]*>", " ", page.read_text()))
+
+
+def rows_of(file):
+    with file.open() as stream:
+        return list(csv.DictReader(stream))
+
+
+def test_a_half_finished_search_gets_a_whole_self_contained_report(tmp_path):
+    evidence = simulated(search_design(THREE_KNOBS, 16), planted)
+    first, second, third = (trial.runs[0] for trial in evidence.snapshot.trials[:3])
+    first.end("diverged", "not finite"), second.end("failed", "<oops>")
+    third.status = "unfinished"
+    page = arcl_tune.report(stored(evidence, tmp_path / "s").path)
+    text, figures = text_of(page), {file.stem for file in page.parent.glob("figures/*")}
+    assert "The study is unfinished" in text and "the 13 of 16 trials" in text
+    assert "45 finished, 1 diverged, 1 failed and 1 unfinished" in text and "<oops>" in text
+    assert {"knob_aflc_alpha", "pairs", "importance", "pareto", "progress", "matrices"} <= figures
+    for name in figures:
+        assert (page.parent / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+    sources = re.findall(r'src="(.{22})', page.read_text())
+    assert sources == ["data:image/png;base64,"] * len(figures)
+    assert all(
+        (page.parent / link).is_file() for link in re.findall('href="(.*?)"', page.read_text())
+    )
+    rows = rows_of(page.parent / "tables/trials.csv")
+    scores = [run.metrics[OBJECTIVE] for run in evidence.trials[int(rows[0]["trial"])].runs]
+    assert float(rows[0]["balanced FAA mean"]) == approx(np.mean(scores))
+    assert float(rows[0]["balanced FAA sd"]) == approx(np.std(scores, ddof=1))
+    assert [row["standing"] for row in rows[-3:]] == ["diverged", "failed", "unfinished"]
+
+
+@pytest.fixture(scope="module")
+def hostile(tmp_path_factory):
+    variants = {HOSTILE: {}, "[at]": {"defense.name": "none"}}
+    evidence = simulated(sweep_design({"variants": variants, "grid": {"buffer.size": [20, 50]}}))
+    folder = stored(evidence, tmp_path_factory.mktemp("report") / "s")
+    (folder.report / "tables").mkdir(parents=True)
+    for name in ("stale.csv", "mine.csv"):
+        (folder.report / "tables" / name).touch()
+    (folder.report / ".files").write_text("tables/stale.csv\n../study.json")
+    return arcl_tune.report(folder.path)
+
+
+def test_a_users_name_stays_text(hostile):
+    assert "<b>" not in hostile.read_text() and HOSTILE in text_of(hostile)
+    tables = hostile.parent / "tables"
+    assert rows_of(tables / "results_class_il.csv")[0]["cell"] == f"'{HOSTILE}, buffer.size=20"
+    header, _, first, *_ = (tables / "results_class_il.md").read_text().splitlines()[2:]
+    assert len(re.findall(r"(?<!\\)\|", first)) == header.count("|") and r"\<b\>" in first
+
+
+def test_only_the_last_reports_own_files_are_cleared_away(hostile):
+    assert {"mine.csv", "stale.csv"} & {f.name for f in hostile.parent.glob("tables/*")} == {
+        "mine.csv"
+    }
+    assert (hostile.parents[1] / "study.json").exists()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles(hostile):
+    tables = "\n\n".join(file.read_text() for file in hostile.parent.glob("tables/*.tex"))
+    Path("t.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
+    )
+    done = subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], capture_output=True, input=b"")
+    assert done.returncode == 0, done.stdout[-800:]
+
+
+def test_latex_escapes():
+    table = Table("t", "", ["a_b", "n"], [[r"\input{x} 5%", Spread(-1, 0.5)]], digits=1)
+    assert r"\textbackslash{}input\{x\} 5\% & $-$1.0 $\pm$ 0.5 \\" in as_files(table)["tex"]
+
+
+def test_a_study_without_a_result_has_a_report_that_says_so(tmp_path):
+    study, _ = search_design(ALPHA, 12)
+    page = arcl_tune.report(stored(simulated((study, [])), tmp_path / "s").path, out="elsewhere")
+    assert page == tmp_path / "elsewhere" / "index.html"
+    assert "nothing to conclude" in text_of(page) and "36 unfinished" in text_of(page)
+
+
+def test_health_names_what_is_wrong():
+    design = search_design({"aflc.alpha": [0, 1, 2]}, 3, design_seed=8)
+    evidence = simulated(design, lambda settings: 50 + 9 * settings["aflc.alpha"])
+    runs = evidence.snapshot.trials[0].runs
+    runs[0].tasks[-1].accuracies["class_il/clean"] = [2.0, 95.0]
+    runs[1].tasks[-1].buffer[3] = 0
+    runs[2].environments = [{"commit": "def"}]
+    *paragraphs, table = health.section(evidence).blocks
+    assert [(row[0], row[2]) for row in table.rows] == [
+        ("classes missing from the buffer", 1),
+        ("collapsed to the last task", 0),
+    ]
+    assert "aflc.alpha is at the upper edge" in paragraphs[-2] and "abc and def" in paragraphs[-1]
+
+
+def test_the_winner_is_optimistic_until_it_is_confirmed():
+    evidence = simulated(search_design(ALPHA, 6), planted)
+    best = evidence.ranked[0].record
+    assert "optimistic" in answer.section(evidence).blocks[0]
+    variants = {"baseline": {}, f"trial_{best.number}": best.params | {"aflc.enabled": True}}
+    design = sweep_design({"variants": variants, "split": "test"})
+    confirmed = scored(*design, lambda s: 30 + 4 * s["aflc.enabled"], np.random.default_rng(0), 0)
+    evidence.confirmations.append(confirmed.snapshot)
+    opening = answer.section(evidence).blocks[0]
+    assert "optimistic" not in opening and "scores 34.0 ± 0.0" in opening and "+4.0" in opening
+
+
+@pytest.mark.parametrize(
+    ("change", "is_published"),
+    [
+        ({}, True),
+        ({"fixed": {"train.precision": "bfloat16"}}, True),
+        ({"fixed": {"train.epochs": 49}}, False),
+        ({"fixed": {"data.eval_per_class": 100}}, False),
+        ({"fixed": {"data.class_order": "seed"}}, False),
+        ({"fixed": {"lider.enabled": True}}, False),
+        ({"split": "val"}, False),
+        ({"preset": "quick"}, False),
+    ],
+    ids=str,
+)
+def test_a_published_figure_stands_only_beside_the_published_protocol(change, is_published):
+    study = {"preset": "cifar10", "split": "test", "grid": {"defense.name": ["trades"]}}
+    evidence = simulated(sweep_design(study | change))
+    tables = {block.name: block for block in cells.section(evidence).blocks}
+    assert ("published" in tables) == is_published
+    if is_published:
+        assert published_for(evidence.trials[0]).metrics["test/class_il/autoattack_faa"] == 15.53
+        assert tables["published"].rows[0][3:] == [22.42, "Mi et al. Table II"]
