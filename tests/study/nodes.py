@@ -47,6 +47,7 @@ def guarded_environment(home):
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_TMPDIR": "/dev/shm",  # each node's own, which goes when the node does
+        "RAY_worker_niceness": "0",  # or other work on the machine starves the workers
     }
 
 

@@ -21,7 +21,7 @@ def test_scrambling_the_test_split_changes_no_proposal_and_no_ranking(tmp_path):
         np.savez(name, x_train=x[:1400], y_train=y[:1400], x_test=x[1400:], y_test=labels)
         data = {"data.name": "npz", "data.path": f"{name}.npz", "defense.name": "none"}
         study = STUDY | {"sampler": {"name": "tpe", "startup_trials": 2}, "seeds": [0]}
-        results = arcl_tune.search(study, overrides=data, trials=6, name=name, progress=False)
+        results = arcl_tune.search(study, overrides=data, trials=6, name=name, report=False)
         rows = [(row["params"], row["metrics"]) for row in results.rows]
         outcomes.append((rows, [trial.record.number for trial in results.ranked]))
         scored = arcl_tune.train(

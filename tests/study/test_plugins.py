@@ -92,10 +92,10 @@ def test_the_manuals_example_runs_on_rays_workers(write):
     pixels ="""
     write(EXAMPLE.replace("\n    pixels =", needs_the_callers_folders))
     Path("mine.yaml").write_text(STUDY_FILE)
-    done = cli("search", "mine.yaml", "--seeds", "0", "--set", "train.epochs=3")
+    done = cli("search", "mine.yaml", "--seeds", "0", "--set", "train.epochs=3", "--no-report")
     assert done.returncode == 0, done.stderr
     write("raise SystemExit('reading a study must not run its code')")
-    assert cli("status", "studies/mine").returncode == 0
+    assert cli("report", "studies/mine").returncode == 0
     rows = json.loads(cli("export", "studies/mine").stdout)
     faa = {
         row["params"]["learner.w_replay"]: row["metrics"]["val/class_il/clean_faa"] for row in rows

@@ -94,6 +94,7 @@ def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
     assert arcl_tune.train(command[2]).rows[0]["matrices"] == confirmed[3]["matrices"]
     assert load_sweep(command[2], Options()).seeds == [2, 3, 4]
     assert arcl_tune.status(unbroken.study).rows == unbroken.rows
+    assert "Quote the confirmed score" in (unbroken.study / "report" / "index.html").read_text()
 
 
 def test_train_reproduces_a_row_of_the_search(unbroken):
@@ -126,9 +127,11 @@ def test_mlflow_holds_each_run_under_its_trial(unbroken):
 def test_a_copied_study_is_extended_without_repeating_a_run(unbroken, tmp_path):
     study = shutil.copytree(unbroken.study, tmp_path / "small")
     before, log = finished_at(study), (study / "ray.log").read_text()
-    assert arcl_tune.search(unbroken.file, root=tmp_path).is_complete
+    assert arcl_tune.search(unbroken.file, root=tmp_path, report=False).is_complete
     assert (study / "ray.log").read_text() == log  # with nothing to do, Ray is not started
-    results = arcl_tune.search(unbroken.file, root=tmp_path, trials=6, seeds=[0, 1, 2])
+    results = arcl_tune.search(
+        unbroken.file, root=tmp_path, trials=6, seeds=[0, 1, 2], report=False
+    )
     assert results.counts == {"finished": 18} and before.items() <= finished_at(study).items()
     _, parents, children = mlflow_runs(tmp_path, "small")
     assert len(children) == 18
@@ -149,7 +152,9 @@ def test_a_search_that_is_killed_again_and_again_ends_the_same(unbroken, tmp_pat
 
     def launch_and_await_a_run():
         done = len(finished_at(study))
-        driver = psutil.Popen([*COMMAND, "search", unbroken.file, "--root", tmp_path])
+        driver = psutil.Popen(
+            [*COMMAND, "search", unbroken.file, "--root", tmp_path, "--no-report"]
+        )
         wait_for(lambda: len(finished_at(study)) > done)
         return driver
 
@@ -190,7 +195,7 @@ def test_a_diverged_run_is_recorded_and_the_study_goes_on(capsys):
         "seeds": [0],
     }
     environment = dict(os.environ)
-    results = arcl_tune.search(study, progress=False)
+    results = arcl_tune.search(study, progress=False, report=False)
     assert results.is_complete and results.counts == {"finished": 2, "diverged": 2}
     assert set(results.runs.query("status == 'diverged'")["train.lr"]) == {1e20}
     assert {point["params"]["train.lr"] for point in results.pareto_front} == {0.1}

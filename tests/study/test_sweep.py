@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+from pathlib import Path
 from statistics import fmean
 
 import pytest
@@ -39,6 +40,11 @@ def test_every_cell_has_rows_and_the_same_run_is_trained_once(swept):
     _, parents, children = mlflow_runs(swept.parent, "s")
     assert {parent.data.tags["variant"] for parent in parents} == VARIANTS.keys()
     assert len(children) == 4
+    client, _, _ = mlflow_runs(swept.parent, "s")
+    experiment = client.get_experiment_by_name("s").experiment_id
+    (report,) = client.search_runs([experiment], "tags.kind = 'report'")
+    attached = Path(client.download_artifacts(report.info.run_id, "index.html", "."))
+    assert attached.read_bytes() == (swept / "report" / "index.html").read_bytes()
     assert "'=same α" in arcl_tune.export(swept, "csv")
 
 
@@ -47,7 +53,7 @@ def test_more_variants_and_grid_values_extend_a_sweep_even_with_other_data(swept
     other_data = {"data.tasks": 2, "data.train_per_class": 10}
     more = {"variants": {"two_tasks": other_data} | VARIANTS, "grid": {"buffer.size": [10, 50]}}
     before = arcl_tune.status(study).rows
-    results = arcl_tune.sweep(SWEEP | more, name="s", root=tmp_path, progress=False)
+    results = arcl_tune.sweep(SWEEP | more, name="s", root=tmp_path, report=False)
     assert results.counts == {"finished": 14} and results.rows[:6] == before
     assert len(list(study.glob("runs/*"))) == 10
     row = next(row for row in results.rows if row["variant"] == "two_tasks")
@@ -73,7 +79,7 @@ def test_any_other_change_is_refused(swept, change, difference):
 
 def test_an_evaluation_joins_the_rows_and_mlflow_and_is_not_repeated(swept, tmp_path):
     study = shutil.copytree(swept, tmp_path / "s")
-    done = cli("evaluate", study, "--attack", "PGD", "--top", 1, "--images", 50)
+    done = cli("evaluate", study, "--attack", "PGD", "--top", 1, "--images", 50, "--no-report")
     assert done.returncode == 0 and "FAA under pgd" in done.stdout, done.stderr
     results, before = arcl_tune.status(study), arcl_tune.status(swept)
     attacked = [row for row in results.rows if row["attacks"]]
@@ -92,7 +98,7 @@ def test_an_evaluation_joins_the_rows_and_mlflow_and_is_not_repeated(swept, tmp_
     assert fmean(scores) in [parent.data.metrics.get(worst) for parent in parents]
 
     log = (study / "ray.log").read_text()
-    assert arcl_tune.evaluate(study, "pgd", top=1, images=20, progress=False).rows == results.rows
+    assert arcl_tune.evaluate(study, "pgd", top=1, images=20, report=False).rows == results.rows
     assert (study / "ray.log").read_text() == log
 
 

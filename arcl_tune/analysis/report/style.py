@@ -31,7 +31,14 @@ def log_axis(axes: Axes, which: str = "x") -> None:
     plain = FuncFormatter(lambda value, _: f"{value:g}")
     some = FuncFormatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "25" else "")
     axis.set_major_formatter(plain)
-    axis.set_minor_formatter(some if high < 50 * low else NullFormatter())
+    axis.set_minor_formatter(some if high < 100 * low else NullFormatter())
+
+
+def at_least_a_point(axes: Axes) -> None:
+    """Or the axis would magnify the rounding errors of a constant metric."""
+    low, high = axes.get_ylim()
+    if high - low < 1:
+        axes.set_ylim((low + high - 1) / 2, (low + high + 1) / 2)
 
 
 def legend_below(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:

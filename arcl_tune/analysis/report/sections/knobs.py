@@ -12,7 +12,15 @@ from arcl_tune.analysis.estimates import t_interval
 from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.report.blocks import Plot, Section
-from arcl_tune.analysis.report.style import FITTED, MEASURED, PALETTE, WIDTH, legend_below, log_axis
+from arcl_tune.analysis.report.style import (
+    FITTED,
+    MEASURED,
+    PALETTE,
+    WIDTH,
+    at_least_a_point,
+    legend_below,
+    log_axis,
+)
 from arcl_tune.analysis.report.words import metric_name
 from arcl_tune.config.keys import format_point, format_value
 from arcl_tune.study.snapshot import Trial
@@ -108,6 +116,7 @@ def _draw_searched(evidence: Evidence, knob: Knob, figure: Figure) -> None:
             at, floor = places(knob, knob.values(diverged), levels), np.full(len(diverged), 0.03)
             (legend["diverged"],) = axes.plot(at, floor, "kx", transform=axes.get_xaxis_transform())
         label_axis(axes, knob, levels)
+        at_least_a_point(axes)
     legend_below(figure, list(legend.values()), list(legend))
 
 
@@ -142,5 +151,6 @@ def _draw_swept(evidence: Evidence, knob: Knob, figure: Figure) -> None:
             means = values.mean(axis=1)
             legend[name] = axes.errorbar(x, means, margins, fmt=style, color=colour, elinewidth=0.6)
         label_axis(axes, knob, levels)
+        at_least_a_point(axes)
     if len(legend) > 1:
         legend_below(figure, list(legend.values()), list(legend))
