@@ -56,6 +56,8 @@ def missing_switch(key: str, values: Mapping[str, Any]) -> str | None:
             return "a built-in backbone.name, since a plug-in brings its own dropout"
         case "train.lr_drop_factor" if values["train.lr_drops"] == "none":
             return "train.lr_drops"
+        case "record.task_weights" if not learner.is_sequential:
+            return f"a learner.name other than {values['learner.name']}"
         case "data.path" if values["data.name"] == "digits":
             return "data.name to the kind of data there, such as npz or folder"
         case "data.image_size" if not dataset_facts(values["data.name"]).is_image_files:

@@ -119,6 +119,13 @@ class TrainSettings(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
 
+class RecordSettings(Section):
+    """What `diagnose` cannot recover from a finished run. Neither changes the result."""
+
+    head_gradients: bool = False
+    task_weights: bool = False
+
+
 def variant_model(section: str, name: str) -> type[Section]:
     """The settings class of the learner or the defense of this name."""
     return learner_model(name) if section == "learner" else DEFENSES[name]
@@ -138,6 +145,7 @@ class Settings(Section):
     laplace: LaplaceSettings = LaplaceSettings()
     buffer: BufferSettings = BufferSettings()
     train: TrainSettings = TrainSettings()
+    record: RecordSettings = RecordSettings()
 
     @field_validator("learner", "defense", mode="before")
     @classmethod

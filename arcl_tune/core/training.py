@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from arcl_tune.core.context import Context
 from arcl_tune.core.contract import Contract
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.defenses import DEFENSES
+from arcl_tune.core.diagnostics.head_gradients import HeadGradients
 from arcl_tune.core.evaluation import Classifier, Diverged, Verdicts, accuracies, judge
 from arcl_tune.core.learners import learner_class
 from arcl_tune.core.memory import Memory
@@ -83,6 +84,9 @@ class Training:
             for name, regulariser in REGULARISERS.items()
             if (section := getattr(settings, name)).enabled
         }
+        self.recorders: dict[str, HeadGradients] = {}
+        if settings.record.head_gradients:
+            self.recorders["head_gradients"] = HeadGradients(settings.threat, self._run)
         self._optimiser = self._build_optimiser()
 
     @property
@@ -100,6 +104,8 @@ class Training:
         with hardware.true_float32(), self._streams.as_torch_default("dropout"):
             if self.epoch == 0:
                 self._begin(task)
+            for recorder in self.recorders.values():
+                recorder.begin_epoch()
             loss = self._train_epoch()
             self._contract.check(self.supervisor.used)
             self.epoch += 1
@@ -175,6 +181,18 @@ class Training:
         with self.network.evaluating(), eval_mode(self.learner):
             yield self.learner.classifier()
 
+    @contextmanager
+    def deployed_on_own_weights(self) -> Iterator[Classifier]:
+        """Slower, but differentiable in the weights. Class means and the like are constants."""
+        frozen, self._run.frozen = self._run.frozen, lambda: cast(FrozenNetwork, self.network)
+        try:
+            with self.network.evaluating(), eval_mode(self.learner):
+                with torch.no_grad():
+                    classifier = self.learner.classifier()
+                yield classifier
+        finally:
+            self._run.frozen = frozen
+
     @property
     def _seen_tasks(self) -> list[range]:
         return [task.current for task in self.tasks if task.seen <= self._run.task.seen]
@@ -215,7 +233,7 @@ class Training:
 
     def _stateful_parts(self) -> dict[str, Any]:
         parts = {"optimiser": self._optimiser, "memory": self.memory, "learner": self.learner}
-        return {**self._networks, **parts, **self.regularisers}
+        return {**self._networks, **parts, **self.regularisers, **self.recorders}
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only, so that it loads with `weights_only=True`."""
@@ -231,8 +249,9 @@ class Training:
         }
 
     def load_final_state(self, state: dict[str, Any]) -> None:
+        """Takes a `final_state` from the end of any task."""
         self.load_state_dict(self.state_dict() | state)
-        self._run.task = self._schedule[-1]
+        self._run.task = self._schedule[len(self.results) - 1]
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._stateful_parts().items():

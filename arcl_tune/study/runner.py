@@ -16,6 +16,7 @@ from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.metrics import summarise
 from arcl_tune.core.training import Training
+from arcl_tune.study.diagnosis_records import task_weights_name
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import RunRecord, TaskRecord, TrialRecord, now
 from arcl_tune.study.workplace import Workplace, describe_error
@@ -89,6 +90,9 @@ class Runner:
         saved_at = time.monotonic()
         while not training.finished:
             task_ended = training.advance() is not None
+            if task_ended and training.settings.record.task_weights and not training.finished:
+                # Before the checkpoint, which would resume past this task.
+                self._place.save(task_weights_name(len(training.results)), training.final_state())
             if task_ended or time.monotonic() - saved_at >= interval:
                 # The checkpoint goes first, so the record never shows a task that could be lost.
                 self._place.save(self._checkpoint.name, training.state_dict())

@@ -1,0 +1,236 @@
+"""The figures of the diagnostics section."""
+
+import math
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from arcl_tune.analysis.report import style
+from arcl_tune.analysis.report.blocks import Plot
+from arcl_tune.study.diagnosis_records import Diagnosis
+from arcl_tune.study.records import TrialRecord
+
+Curve = tuple[Sequence[float], Sequence[float]]
+
+_MOST_STAGES = 5
+_BANDS = "Lines are means over seeds, and bands their range."
+_HEAD_ROWS = {
+    "all": "whole head",
+    "past": "rows of past classes",
+    "current": "rows of current classes",
+    "future": "rows of future classes",
+}
+_HEAD_LINES: dict[tuple[str, str], dict[str, Any]] = {
+    (source, inputs): {"color": colour, "linestyle": dashes, "linewidth": 1.1}
+    for source, colour in (("stream", style.PALETTE[6]), ("memory", style.PALETTE[4]))
+    for inputs, dashes in (("clean", ":"), ("adversarial", "-"))
+}
+
+
+@dataclass(frozen=True)
+class Diagnosed:
+    record: TrialRecord
+    by_seed: dict[int, Diagnosis]
+
+    @property
+    def name(self) -> str:
+        """Short enough for a legend."""
+        number, short = self.record.number, self.record.variant or self.record.label
+        return f"{number}: {short}" if 0 < len(short) <= 28 else f"trial {number}"
+
+    def findings(self, analysis: str) -> list[Any]:
+        return [found for run in self.by_seed.values() if (found := getattr(run, analysis))]
+
+
+def plots(trials: list[Diagnosed]) -> Iterator[Plot]:
+    def having(analysis: str) -> list[Diagnosed]:
+        return [trial for trial in trials if trial.findings(analysis)]
+
+    if some := having("head_gradients"):
+        yield Plot(
+            "diagnostics_head_gradients",
+            "The L2 norm of the cross-entropy's gradient on the head, before each epoch. Where a "
+            "solid line lies above the dotted one, adversarial images push the head harder than "
+            "clean ones. A large stream gradient on the rows of past classes is what overwrites "
+            "them. The loss is over all outputs, as in ER, whatever the learner's own. Lines are "
+            "means over seeds.",
+            (style.WIDTH, 0.9 + 1.5 * len(some)),
+            partial(_head_gradients, some),
+        )
+    if having("cosine"):
+        yield Plot(
+            "diagnostics_cosine",
+            "The mean cosine between the input gradients of the final model and of the joint "
+            "model, on each task's scored images. At 1 they point the same way; a lower value "
+            f"means more biased gradients, which can mislead an attack. {_BANDS}",
+            (style.WIDTH, 3.0),
+            partial(_cosine, trials),
+        )
+    if some := having("surfaces"):
+        rows, across = _surface_layout(some)
+        yield Plot(
+            "diagnostics_surfaces",
+            "The median class-IL margin on a plane through images of task 1, which lie at the "
+            "centre. Blue is classified correctly and red wrongly; the black line is the boundary. "
+            "Each title gives the share of all images' planes that is correct; a fall from task to "
+            "task is forgetting. Means over seeds; each trial has its own colour scale.",
+            (min(style.WIDTH, across * (1.4 + 1.9 * len(_stages(some)))), 0.5 + 1.8 * rows),
+            partial(_surfaces, some),
+        )
+    if having("weight_noise"):
+        yield Plot(
+            "diagnostics_weight_noise",
+            "Loss and accuracy on training images of all tasks, when each weight θ gets Gaussian "
+            "noise of standard deviation sigma × |θ|. The less a curve moves from its left end, "
+            f"the flatter the minimum. {_BANDS}",
+            (style.WIDTH, 3.0),
+            partial(_weight_noise, trials),
+        )
+    if having("lipschitz"):
+        yield Plot(
+            "diagnostics_lipschitz",
+            "LiDER's estimate for each pair of consecutive feature maps of the final model. It "
+            "lies between 0 and 1, and LiDER lowers it. Crosses are the targets of trials that "
+            f"train with LiDER. {_BANDS}",
+            (style.WIDTH, 3.0),
+            partial(_lipschitz, trials),
+        )
+
+
+def _head_gradients(trials: list[Diagnosed], figure: Figure) -> None:
+    grid = figure.subplots(len(trials), len(_HEAD_ROWS), sharex=True, sharey=True, squeeze=False)
+    for trial, panels in zip(trials, grid, strict=True):
+        found = trial.findings("head_gradients")
+        for rows, axes in zip(_HEAD_ROWS, panels, strict=True):
+            for (source, inputs), look in _HEAD_LINES.items():
+                key = f"{source}/{inputs}/{rows}"
+                norms = np.mean([[e.get(key, np.nan) for e in f.norms] for f in found], axis=0)
+                if not np.isnan(norms).all():
+                    axes.plot(found[0].tasks, norms, marker="." * (len(norms) <= 10), **look)
+            if not axes.lines:
+                axes.text(
+                    0.5, 0.5, "none", ha="center", color=style.MUTED, transform=axes.transAxes
+                )
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        panels[0].set_ylabel(textwrap.fill(trial.name, 20))
+    grid[0, 0].set_ylim(bottom=0)
+    for top, bottom, title in zip(grid[0], grid[-1], _HEAD_ROWS.values(), strict=True):
+        top.set_title(title)
+        bottom.set_xlabel("tasks trained")
+    handles = [Line2D([], [], **look) for look in _HEAD_LINES.values()]
+    style.legend_below(figure, handles, [", ".join(key) for key in _HEAD_LINES])
+
+
+def _cosine(trials: list[Diagnosed], figure: Figure) -> None:
+    axes = figure.subplots()
+    _curves(axes, trials, "cosine", lambda found: _numbered(found.by_task))
+    axes.axhline(0, color=style.MUTED, linewidth=0.6)
+    axes.set(xlabel="task", ylabel="cosine with the joint model", ylim=(None, 1))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    _legend(figure, axes)
+
+
+def _stages(trials: list[Diagnosed]) -> list[int]:
+    """Evenly spread, with the first and the last."""
+    every = sorted({s.after_task for t in trials for s in t.findings("surfaces")[0].stages})
+    picks = np.linspace(0, len(every) - 1, min(len(every), _MOST_STAGES)).round()
+    return [every[int(pick)] for pick in picks]
+
+
+def _surface_layout(trials: list[Diagnosed]) -> tuple[int, int]:
+    """Rows, and trials in each: final models alone stand side by side."""
+    across = min(3, len(trials)) if len(_stages(trials)) == 1 else 1
+    return math.ceil(len(trials) / across), across
+
+
+def _surfaces(trials: list[Diagnosed], figure: Figure) -> None:
+    columns, (rows, across) = _stages(trials), _surface_layout(trials)
+    grid = figure.subplots(rows, across * len(columns), squeeze=False).reshape(-1, len(columns))
+    for axes in grid[len(trials) :].flat:
+        axes.set_axis_off()
+    for trial, panels in zip(trials, grid, strict=False):
+        found = trial.findings("surfaces")
+        stages = {s[0].after_task: s for s in zip(*(f.stages for f in found), strict=True)}
+        margins = {t: np.mean([s.margins for s in seeds], axis=0).T for t, seeds in stages.items()}
+        limit = max(np.abs(plane).max() for plane in margins.values())
+        offsets, mesh = 255 * np.array(found[0].offsets), None
+        for task, axes in zip(columns, panels, strict=True):
+            if task not in stages:
+                axes.set(xticks=[], yticks=[], frame_on=False)
+                continue
+            plane, correct = margins[task], np.mean([stage.correct for stage in stages[task]])
+            mesh = axes.pcolormesh(
+                offsets, offsets, plane, cmap="RdBu", vmin=-limit, vmax=limit, rasterized=True
+            )
+            if plane.min() < 0 < plane.max():
+                axes.contour(offsets, offsets, plane, [0], colors="black", linewidths=1)
+            axes.plot(0, 0, "+", color="black")
+            axes.set(title=f"after task {task}: {correct:.0f}%", box_aspect=1)
+        panels[0].set_ylabel(textwrap.fill(trial.name, 20))
+        if mesh:
+            figure.colorbar(mesh, ax=panels, label="margin", aspect=12, pad=0.02)
+    figure.supxlabel("along the gradient's sign (1/255)", fontsize="medium")
+    figure.supylabel("along random signs (1/255)", fontsize="medium")
+
+
+def _weight_noise(trials: list[Diagnosed], figure: Figure) -> None:
+    left, right = figure.subplots(1, 2)
+    _curves(left, trials, "weight_noise", lambda found: (found.sigmas, found.loss))
+    _curves(right, trials, "weight_noise", lambda found: (found.sigmas, found.accuracy))
+    left.set(xlabel="sigma", ylabel="cross-entropy")
+    if left.dataLim.ymax > 10 * left.dataLim.ymin:  # a deep network's loss explodes
+        style.log_axis(left, "y")
+    right.set(xlabel="sigma", ylabel="class-IL accuracy (%)", ylim=(0, 102))
+    _legend(figure, left)
+
+
+def _lipschitz(trials: list[Diagnosed], figure: Figure) -> None:
+    left, right = figure.subplots(1, 2, sharex=True, sharey=True)
+    _curves(left, trials, "lipschitz", lambda found: _numbered(found.training_images))
+    _curves(right, trials, "lipschitz", lambda found: _numbered(found.exemplars))
+    for index, trial in enumerate(trials):
+        if targets := [found.targets for found in trial.findings("lipschitz") if found.targets]:
+            x, y = _numbered(np.mean(targets, axis=0).tolist())
+            right.plot(_apart(x, index, len(trials)), y, "x", color=style.PALETTE[index], ms=8)
+    layers = max(len(f.training_images) for trial in trials for f in trial.findings("lipschitz"))
+    left.set(title="on training images", xlabel="layer", ylabel="estimate", ylim=(0, None))
+    right.set(title="on exemplars", xlabel="layer", xlim=(0.5, layers + 0.5))
+    right.set_visible(bool(right.lines))
+    left.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    _legend(figure, left)
+
+
+def _numbered(values: Sequence[float] | None) -> Curve:
+    return range(1, len(values or ()) + 1), values or ()
+
+
+def _apart(x: Sequence[float], index: int, count: int) -> Sequence[float]:
+    """Single points would hide each other."""
+    return x if len(x) > 1 else [x[0] + 0.08 * (index - (count - 1) / 2)]
+
+
+def _curves(
+    axes: Axes, trials: list[Diagnosed], analysis: str, curve: Callable[[Any], Curve]
+) -> None:
+    """A trial has the same colour in every figure."""
+    for index, (trial, colour) in enumerate(zip(trials, style.PALETTE, strict=False)):
+        if curves := [c for c in map(curve, trial.findings(analysis)) if c[1]]:
+            x, y = _apart(curves[0][0], index, len(trials)), np.array([c[1] for c in curves])
+            low, high = y.min(axis=0), y.max(axis=0)
+            axes.plot(x, y.mean(axis=0), "o-", color=colour, markersize=3.5, label=trial.name)
+            axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
+            if len(x) == 1:  # a band needs two points
+                axes.vlines(x, low, high, color=colour, alpha=0.3, linewidth=6)
+
+
+def _legend(figure: Figure, axes: Axes) -> None:
+    handles, labels = axes.get_legend_handles_labels()
+    style.legend_below(figure, handles, labels)

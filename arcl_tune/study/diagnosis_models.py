@@ -1,0 +1,47 @@
+"""A finished run's stored models, rebuilt."""
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.core.training import Training
+from arcl_tune.errors import InputError, StudyError
+from arcl_tune.study.diagnosis_records import task_weights_name
+from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.records import RunRecord, TrialRecord
+from arcl_tune.study.workplace import Workplace
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: StudyFolder
+    trial: TrialRecord
+    run: RunRecord
+
+    @property
+    def path(self) -> Path:
+        return self.folder.run_folder(self.trial, self.run.seed)
+
+    @property
+    def identity(self) -> str:
+        """The same wherever the study is moved."""
+        return f"{self.folder.read_study().id} {self.path.name} {self.run.finished_at}"
+
+    def rebuild(
+        self, benchmark: Benchmark, device: torch.device, after_task: int | None = None
+    ) -> Training:
+        try:
+            settings = Workplace(self.folder, self.trial, self.run.seed).settings("none")
+        except StudyError as error:
+            raise InputError(f"{self.path}: {error}") from None
+        training = Training(settings, benchmark, self.run.seed, device)
+        file = self.path / (task_weights_name(after_task) if after_task else "final.pt")
+        try:
+            training.load_final_state(torch.load(file, "cpu", weights_only=True))
+        except (OSError, RuntimeError, EOFError, LookupError, pickle.UnpicklingError):
+            problem = "damaged" if file.exists() else "missing"
+            raise InputError(f"{file} is {problem}; restore it from a copy") from None
+        return training
