@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from arcl_tune.api import (
         Results,
         confirm,
+        diagnose,
         evaluate,
         export,
         init,
@@ -24,6 +25,7 @@ __all__ = [
     "Results",
     "StudyError",
     "confirm",
+    "diagnose",
     "evaluate",
     "export",
     "init",

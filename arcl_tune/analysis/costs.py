@@ -12,7 +12,7 @@ from arcl_tune.config.identity import without_paths
 from arcl_tune.config.metrics import SCENARIOS
 from arcl_tune.study.snapshot import Trial
 
-_WITH_A_DEFENSE = ("defense.", "threat.train_", "lider.inputs", "aflc.in_attack")
+_MAY_DIFFER = ("defense.", "threat.train_", "lider.inputs", "aflc.in_attack", "record.")
 _SHARED_WITH_JOINT = ("the data", "data.", "backbone.", "threat.", "defense.")
 
 
@@ -52,7 +52,7 @@ def costs(trials: Sequence[Trial], split: str) -> Iterator[Costs]:
 
 def _apart_from_defense(trial: Trial) -> str:
     settings = without_paths(trial.record.settings, trial.record.digests)
-    kept = {k: v for k, v in settings.items() if not k.startswith(_WITH_A_DEFENSE)}
+    kept = {k: v for k, v in settings.items() if not k.startswith(_MAY_DIFFER)}
     return json.dumps(kept, sort_keys=True)
 
 

@@ -1,30 +1,27 @@
 """Commands that check a study's results."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from arcl_tune.analysis import attack_plan, confirmation
 from arcl_tune.analysis.results import Results
-from arcl_tune.api.arguments import PathLike, to_choice, to_count
-from arcl_tune.api.observing import observed, refresh_report
+from arcl_tune.api.arguments import PathLike, choose_device, to_choice, to_count
+from arcl_tune.api.observing import observed, publish_report
 from arcl_tune.api.reading import status
 from arcl_tune.api.training import run_study
 from arcl_tune.config.metrics import ATTACKS
+from arcl_tune.config.nodes import from_python
 from arcl_tune.config.presets import PRESETS
-from arcl_tune.config.study_file import Options, load_sweep
-from arcl_tune.errors import InputError
+from arcl_tune.config.study_file import Options, load_sweep, read_seeds
+from arcl_tune.errors import InputError, StudyError
 from arcl_tune.progress.work import AttackWork
 from arcl_tune.study.address import cluster_address
 from arcl_tune.study.files import replacing
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.launch import Launch
 from arcl_tune.study.ray_parent import run_on_ray
-from arcl_tune.tracking.follow import mirrored
-from arcl_tune.tracking.store import Store
-
-if TYPE_CHECKING:
-    pass
 
 WINNER_FILE = "best.yaml"
 
@@ -69,8 +66,7 @@ def confirm(
     with replacing(results.path / WINNER_FILE) as file:
         file.write(confirmation.winner_file(spec, trials[0]).encode())
     if report:
-        with mirrored(source.path, Store.at(source.path.parent)):
-            refresh_report(source)
+        publish_report(source)
     return results
 
 
@@ -107,3 +103,37 @@ def evaluate(
             if plan.runs:
                 run_on_ray(Launch(folder.path, benchmarks, plan, address))
     return status(folder.path)
+
+
+def diagnose(
+    study: PathLike,
+    *,
+    trials: Sequence[int] | None = None,
+    seeds: Sequence[int] | str | None = None,
+    reference: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    progress: bool = True,
+) -> Path:
+    """Run the papers' analyses on finished runs, in this process. Returns the report's page."""
+    folder = StudyFolder(Path(study))
+    folder.read_study()
+    chosen_seeds = None if seeds is None else read_seeds(from_python(seeds, "--seeds"))
+
+    from arcl_tune.analysis.diagnosing import diagnose_study
+
+    try:
+        diagnose_study(
+            folder,
+            trials=trials,
+            seeds=chosen_seeds,
+            reference=Path(reference).expanduser() if reference else None,
+            overrides=overrides,
+            device=choose_device(device),
+            say=lambda line: print(line, file=sys.stderr) if progress else None,
+        )
+    except StudyError:  # the other analyses are stored
+        publish_report(folder)
+        raise
+    publish_report(folder)
+    return folder.report / "index.html"

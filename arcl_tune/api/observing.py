@@ -19,10 +19,15 @@ def observed(folder: StudyFolder, work: Work | None, report: bool) -> Iterator[N
         with showing_progress(work) if work else nullcontext():
             yield
         if report:
-            refresh_report(folder)
+            _write_report(folder)
 
 
-def refresh_report(folder: StudyFolder) -> None:
+def publish_report(folder: StudyFolder) -> None:
+    with mirrored(folder.path, Store.at(folder.path.parent)):
+        _write_report(folder)
+
+
+def _write_report(folder: StudyFolder) -> None:
     """The results are safe in the records, so a fault here must not fail the command."""
     try:
         from arcl_tune.analysis.report.page import write_report

@@ -1,16 +1,12 @@
 """Commands that read a study, and run none of its plug-ins."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from arcl_tune.analysis import rows
 from arcl_tune.analysis.results import Results
 from arcl_tune.api.arguments import PathLike, to_choice
 from arcl_tune.errors import InputError
 from arcl_tune.study.folder import StudyFolder
-
-if TYPE_CHECKING:
-    pass
 
 
 def status(study: PathLike) -> Results:

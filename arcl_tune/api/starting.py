@@ -1,13 +1,9 @@
 """The files that a new user starts from."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from arcl_tune.api.arguments import PathLike
 from arcl_tune.errors import InputError
-
-if TYPE_CHECKING:
-    pass
 
 SLURM_SCRIPT = Path(__file__).parents[1] / "slurm.sbatch"
 SHIPPED_STUDY_FILES = Path(__file__).parents[2] / "search_spaces"

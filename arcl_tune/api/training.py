@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from arcl_tune.analysis.results import Results
 from arcl_tune.api.arguments import PathLike, choose_device
@@ -20,9 +20,6 @@ from arcl_tune.study.precision import settle_auto_precision
 from arcl_tune.study.provenance import code_versions
 from arcl_tune.study.ray_parent import run_on_ray
 from arcl_tune.study.resume import open_study, refuse_changes
-
-if TYPE_CHECKING:
-    pass
 
 
 def search(

@@ -173,6 +173,32 @@ def evaluate(
 
 
 @app.command()
+def diagnose(
+    study: Study,
+    trials: Annotated[
+        list[int] | None,
+        typer.Option("--trial", metavar="N", help="Repeatable. Default: the best, and a baseline."),
+    ] = None,
+    seeds: Annotated[str | None, typer.Option(metavar="0,1", help="Default: all.")] = None,
+    reference: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="A study or run of the learner joint.")
+    ] = None,
+    overrides: MovedData = None,
+    device: Device = None,
+) -> None:
+    """Add the papers' analyses of trained runs to the report."""
+    page = arcl_tune.diagnose(
+        study,
+        trials=trials,
+        seeds=seeds,
+        reference=reference,
+        overrides=to_pairs(overrides),
+        device=device,
+    )
+    print(page)
+
+
+@app.command()
 def train(
     file: Annotated[
         Path | None,

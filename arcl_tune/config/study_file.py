@@ -143,7 +143,7 @@ def _build(
         objectives=[],
         sampler=read_sampler(field("sampler"), dimensions=len(space)),
         trials=field("trials", DEFAULT_TRIALS).scalar(_to_trial_count),
-        seeds=_read_seeds(field("seeds", DEFAULT_SEEDS)),
+        seeds=read_seeds(field("seeds", DEFAULT_SEEDS)),
         resources=_read_resources(field("resources")),
         checkpoint_minutes=field("checkpoint_minutes", DEFAULT_CHECKPOINT_MINUTES).scalar(
             _to_non_negative
@@ -188,7 +188,7 @@ def _to_non_negative(text: str) -> float:
     return number
 
 
-def _read_seeds(node: Node) -> list[int]:
+def read_seeds(node: Node) -> list[int]:
     if isinstance(node.content, str):
         if node.key and "," not in node.content:
             raise node.error(_LIST_THE_SEEDS)

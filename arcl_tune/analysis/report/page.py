@@ -8,6 +8,7 @@ from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.report.sections import (
     answer,
     cells,
+    diagnostics,
     health,
     importance,
     knobs,
@@ -28,7 +29,11 @@ def write_report(folder: StudyFolder, target: Path) -> Path:
     evidence = Evidence(snapshot, list(_confirmations(folder, snapshot.study.id)))
     results = (answer, cells, knobs, pairs, importance, trials, tasks)
     sections = [part.section(evidence) for part in results]
-    sections += [health.section(evidence), provenance.section(evidence)]
+    sections += [
+        diagnostics.section(folder, snapshot),
+        health.section(evidence),
+        provenance.section(evidence),
+    ]
     spec = evidence.spec
     subtitle = (
         f"arcl-tune {spec.kind}: {counted(snapshot.study.trial_count, 'trial')} × "
