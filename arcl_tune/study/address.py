@@ -18,7 +18,10 @@ def cluster_address(given: str | None, study_path: Path) -> str | None:
                 f"{study_path} lies in the job's working directory, which Ray deletes; "
                 "set --root to a folder that every node shares"
             )
-        given = given or os.environ.get("RAY_ADDRESS", "auto")
+        given = given or "auto"
+    named = os.environ.get("RAY_ADDRESS")
+    if given == "auto" and named and "://" not in named:  # a URL is the Jobs API's, not the head's
+        given = named
     if given is not None and given != "auto":
         _require_listener(given)
     return given

@@ -1,42 +1,40 @@
-"""The nodes of the Ray cluster that this process has joined."""
+"""The nodes of the Ray cluster that this process has joined. Each imports this to be examined."""
 
 import os
-import time
 import uuid
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray import tune
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from arcl_tune.config.plugins import code_digest
-from arcl_tune.errors import InputError, StudyError
+from arcl_tune.errors import InputError
 from arcl_tune.study.launch import Launch
-from arcl_tune.study.placement import Amounts, slots_on
 from arcl_tune.study.provenance import source_digest
 
 ANSWER_SECONDS = 60
-SECONDS_WITHOUT_NODES = 300
-_LOOK_SECONDS = 10
+
+Node = dict[str, Any]
 
 
-def live_nodes() -> list[dict[str, Any]]:
+def live_nodes() -> list[Node]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
-def nodes_that_fit(request: Amounts) -> list[dict[str, Any]]:
-    return [node for node in live_nodes() if slots_on(node["Resources"], request)]
+def only(nodes: list[Node]) -> dict[str, str]:
+    """A label selector. A node that joins later has not been checked, so it gets no run."""
+    return {"ray.io/node-id": f"in({','.join(node['NodeID'] for node in nodes)})"}
 
 
-def check_nodes(launch: Launch, request: Amounts, scratch: Path, plugins: dict[str, str]) -> None:
+def check_nodes(launch: Launch, nodes: list[Node], scratch: Path, plugins: dict[str, str]) -> None:
     """Each node that may get a run must share the study folder, and have the same code."""
     (marker := scratch / uuid.uuid4().hex).touch()
     arguments = (replace(launch, benchmarks={}), marker, plugins, source_digest())
     examine = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_examine_node)
     answers = {}
-    for node in nodes_that_fit(request):
+    for node in nodes:
         here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         answer = examine.options(scheduling_strategy=here).remote(*arguments)
         answers[answer] = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
@@ -70,20 +68,3 @@ def _examine_node(launch: Launch, marker: Path, plugins: dict[str, str], source:
     except InputError as error:
         return f"lacks a plug-in: {error}"
     return f"has other code for {changed[0]}" if changed else None
-
-
-class NodeWatch(tune.Callback):
-    """Tune would wait for ever once the last node that can hold a run is gone."""
-
-    def __init__(self, request: Amounts) -> None:
-        self._request = request
-        self._looked_at = self._seen_at = time.monotonic()
-
-    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        if time.monotonic() - self._looked_at < _LOOK_SECONDS:
-            return
-        self._looked_at = time.monotonic()
-        if nodes_that_fit(self._request):
-            self._seen_at = self._looked_at
-        elif self._looked_at - self._seen_at > SECONDS_WITHOUT_NODES:
-            raise StudyError(f"no node has been able to hold a run for {SECONDS_WITHOUT_NODES} s")

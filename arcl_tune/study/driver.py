@@ -1,6 +1,7 @@
 """Run a study's remaining work as Ray Tune trials, one per run."""
 
 import importlib
+import time
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,17 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from arcl_tune.config.identity import plugins_of
-from arcl_tune.errors import InputError
+from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study import cluster
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.launch import Launch
-from arcl_tune.study.placement import place
+from arcl_tune.study.placement import place, slots_on
 from arcl_tune.study.precision import settle_auto_precision
 from arcl_tune.study.records import RunRecord
 from arcl_tune.study.schedule import Schedule
 from arcl_tune.study.work_queue import AttackQueue, WorkQueue
+
+_LOOK_SECONDS = 5
 
 
 class RecordSearcher(Searcher):
@@ -48,16 +51,35 @@ class RecordSearcher(Searcher):
         raise NotImplementedError("a study resumes from its folder, not from Tune's snapshot")
 
 
+class NodeWatch(tune.Callback):
+    """Tune would wait for ever once the last node that can hold a run is gone."""
+
+    def __init__(self, nodes: list[cluster.Node]) -> None:
+        self._ids = {node["NodeID"] for node in nodes}
+        self._looked_at = time.monotonic()
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if time.monotonic() - self._looked_at < _LOOK_SECONDS:
+            return
+        self._looked_at = time.monotonic()
+        if self._ids.isdisjoint(node["NodeID"] for node in cluster.live_nodes()):
+            raise StudyError("every node that could hold a run has been lost")
+
+
 def drive(launch: Launch, scratch: Path) -> None:
     """Ray must be running, and every node must see `scratch`."""
     folder = StudyFolder(launch.study_path)
     study, probes = folder.read_study(), importlib.import_module("trainables.worker")
-    nodes = [node["Resources"] for node in cluster.live_nodes()]
-    request, slots = place(study.spec.resources, nodes)
+    nodes = cluster.live_nodes()
+    request, slots = place(study.spec.resources, [node["Resources"] for node in nodes])
+    nodes = [node for node in nodes if slots_on(node["Resources"], request)]
     if launch.address:
         names = {name for v in study.spec.branch_settings() for name in plugins_of(v).values()}
-        cluster.check_nodes(launch, request, scratch, {name: study.digests[name] for name in names})
-    on_a_worker = ray.remote(num_cpus=request["CPU"], num_gpus=request["GPU"], max_calls=1)
+        cluster.check_nodes(launch, nodes, scratch, {name: study.digests[name] for name in names})
+    checked = cluster.only(nodes)
+    on_a_worker = ray.remote(
+        num_cpus=request["CPU"], num_gpus=request["GPU"], label_selector=checked, max_calls=1
+    )
     if request["GPU"] and not ray.get(on_a_worker(probes.can_use_gpu).remote()):
         raise InputError(
             "Ray sees a GPU that PyTorch cannot use. Install a PyTorch build that suits its "
@@ -67,9 +89,10 @@ def drive(launch: Launch, scratch: Path) -> None:
     queue = AttackQueue(folder, launch.attack) if launch.attack else Schedule(folder, slots)
     name = "attack_run" if launch.attack else "train_run"
     trainable = getattr(importlib.import_module(f"trainables.{name}"), name)
+    resources = tune.PlacementGroupFactory([request], bundle_label_selector=[checked])
     tune.Tuner(
         # Through the object store, so each node holds one copy of the data.
-        tune.with_resources(tune.with_parameters(trainable, launch=launch), request),
+        tune.with_resources(tune.with_parameters(trainable, launch=launch), resources),
         tune_config=tune.TuneConfig(
             search_alg=RecordSearcher(queue),
             num_samples=-1,
@@ -78,6 +101,6 @@ def drive(launch: Launch, scratch: Path) -> None:
             reuse_actors=request["GPU"] == 0,
         ),
         run_config=tune.RunConfig(
-            storage_path=str(scratch), verbose=0, callbacks=[cluster.NodeWatch(request)]
+            storage_path=str(scratch), verbose=0, callbacks=[NodeWatch(nodes)]
         ),
     ).fit()

@@ -9,16 +9,18 @@ import sys
 import threading
 import traceback
 from pathlib import Path
+from typing import NoReturn
 
 import psutil
 
-from arcl_tune.errors import InputError
+from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.files import locked
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.launch import Launch
 from arcl_tune.study.ray_parent import CAUSE_FILE, NO_PROBE_FILE, REFUSED
 
 _SPARE_OBJECT_STORE_BYTES = 256 * 2**20
+_JOIN_SECONDS = 20
 
 
 def main() -> None:
@@ -33,24 +35,29 @@ def main() -> None:
     folder = StudyFolder(launch.study_path)
     threading.Thread(target=_watch_parent, args=(scratch,), daemon=True).start()
     with locked(folder.ray_lock):
-        status = 0
         try:
             from arcl_tune.study.driver import drive
 
             if launch.address:
-                _join(launch.address)
+                _join(launch.address, scratch)
             else:
                 _start_private_ray(launch)
             tune_folder = folder.shared_scratch if launch.address else scratch / "tune"
             tune_folder.mkdir(exist_ok=True)
             drive(launch, tune_folder)
         except InputError as refusal:
-            (scratch / CAUSE_FILE).write_text(str(refusal))
-            status = REFUSED
+            _exit(scratch, REFUSED, str(refusal))
         except BaseException as error:
             traceback.print_exc()
-            (scratch / CAUSE_FILE).write_text(repr(error))
-            status = 1
+            _exit(scratch, 1, str(error) if isinstance(error, StudyError) else repr(error))
+        _exit(scratch, 0)
+
+
+def _exit(scratch: Path, status: int, cause: str = "") -> NoReturn:
+    try:
+        if cause:
+            (scratch / CAUSE_FILE).write_text(cause)
+    finally:
         _kill_descendants()
         os._exit(status)
 
@@ -66,18 +73,24 @@ def _start_private_ray(launch: Launch) -> None:
         num_cpus=joblib.cpu_count(),  # Ray's own count ignores a scheduler's CPU pinning
         include_dashboard=False,
         object_store_memory=2 * sum(p.images.nbytes for p in parts) + _SPARE_OBJECT_STORE_BYTES,
-        _temp_dir=os.environ["HOME"],
+        _temp_dir=str(Path.home() / "r"),  # not HOME itself, as Ray lets every user write here
     )
 
 
-def _join(address: str) -> None:
+def _join(address: str, scratch: Path) -> None:
     import ray
 
+    refusal = f"--address: cannot join the cluster at {address}"
+    # Ray would go on for many minutes at a head that has ended, or at another service's port.
+    silence = f"{refusal}: no Ray head answered in {_JOIN_SECONDS} s"
+    (timer := threading.Timer(_JOIN_SECONDS, _exit, (scratch, REFUSED, silence))).start()
     try:
         ray.init(address=address)
     except Exception as error:
         traceback.print_exc()
-        raise InputError(f"--address: cannot join the cluster at {address}: {error}") from None
+        raise InputError(f"{refusal}: {error}") from None
+    finally:
+        timer.cancel()
 
 
 def _watch_parent(scratch: Path) -> None:

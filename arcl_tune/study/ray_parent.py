@@ -23,7 +23,7 @@ from arcl_tune.study.launch import Launch
 NO_PROBE_FILE = "ray_bootstrap_config.yaml"
 CAUSE_FILE = "cause.txt"
 REFUSED = 2
-_LONGEST_TEMP_ROOT = 29  # bytes; Ray's socket paths start here and may hold 107
+_LONGEST_TEMP_ROOT = 27  # bytes; Ray's socket paths start here and may hold 107
 _STOP_SECONDS = 15
 
 
@@ -49,7 +49,9 @@ def run_on_ray(launch: Launch) -> None:
             child.stdin.flush()
         status = child.wait()
         cause_file = scratch / CAUSE_FILE
-        cause = cause_file.read_text() if cause_file.exists() else f"status {status}"
+        # Ray ends the process without an exception once the head has been silent for a minute.
+        guess = "; the cluster's head may be lost" if launch.address and status == 1 else ""
+        cause = cause_file.read_text() if cause_file.exists() else f"status {status}{guess}"
         if status == REFUSED:
             raise InputError(cause)
         if status != 0:
