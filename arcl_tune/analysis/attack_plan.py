@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from arcl_tune.analysis import ranking
+from arcl_tune.analysis.confirmation import BASELINE
 from arcl_tune.config.identity import DATA
 from arcl_tune.config.keys import KEYS
 from arcl_tune.config.nodes import from_python
@@ -20,7 +21,12 @@ Runs = list[tuple[TrialRecord, RunRecord]]
 def runs_to_attack(snapshot: Snapshot, top: int | None) -> Runs:
     runs = [(trial, run) for trial, run in snapshot.distinct_runs if run.status == "finished"]
     if top:
-        best = ranking.ranked(snapshot.trials, snapshot.study.spec.objectives)[:top]
+        spec = snapshot.study.spec
+        if spec.confirms:  # in the search's order, since these test scores must choose nothing
+            cells = ranking.in_file_order(snapshot)
+            best = [cell for cell in cells if cell.record.variant != BASELINE][:top]
+        else:
+            best = ranking.ranked(snapshot.trials, spec.objectives)[:top]
         wanted = {trial.record.fingerprint for trial in best}
         runs = [(trial, run) for trial, run in runs if trial.fingerprint in wanted]
     if not runs:

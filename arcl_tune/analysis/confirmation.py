@@ -46,9 +46,11 @@ def confirming_study(
         }
 
     variants: dict[str, Any] = {BASELINE: baseline} if baseline is not None else {}
-    for name, values in (earlier.variants if earlier else {}).items():
-        variants.setdefault(name, values)
+    kept = earlier.variants if earlier else {}
+    if BASELINE in kept:
+        variants.setdefault(BASELINE, kept[BASELINE])
     variants |= {variant_name(trial): carried(trial.record.params) for trial in trials}
+    variants |= {name: values for name, values in kept.items() if name not in variants}
     first_fresh = max(tuned.seeds) + 1
     return {
         "preset": preset,

@@ -38,9 +38,10 @@ def costs(trials: Sequence[Trial], split: str) -> Iterator[Costs]:
     defended = [t for t, bare in zip(finished, is_plain, strict=True) if not bare]
     pairs = [(plain[key], t) for t in defended if (key := _apart_from_defense(t)) in plain]
     is_joint = [pair[1].record.settings["learner.name"] == "joint" for pair in pairs]
-    joints = {_protocol(p[1]): p for p, joint in zip(pairs, is_joint, strict=True) if joint}
+    joints = [pair for pair, of_joint in zip(pairs, is_joint, strict=True) if of_joint]
     for pair, of_joint in zip(pairs, is_joint, strict=True):
-        joint = None if of_joint else joints.get(_protocol(pair[1]))
+        matching = [other for other in joints if _is_its_ceiling(other[1], pair[1])]
+        joint = matching[0] if len(matching) == 1 and not of_joint else None
         forgets = f"{split}/class_il/clean_forgetting" in pair[1].means
         yield Costs(
             pair[1],
@@ -54,6 +55,13 @@ def _apart_from_defense(trial: Trial) -> str:
     settings = without_paths(trial.record.settings, trial.record.digests)
     kept = {k: v for k, v in settings.items() if not k.startswith(_MAY_DIFFER)}
     return json.dumps(kept, sort_keys=True)
+
+
+def _is_its_ceiling(joint: Trial, trial: Trial) -> bool:
+    """Each learner may have its own default rate, but what the sweep set for both must agree."""
+    theirs, ours = joint.record.params, trial.record.params
+    agrees = all(theirs[key] == ours[key] for key in (theirs.keys() & ours) - {"learner.name"})
+    return agrees and _protocol(joint) == _protocol(trial)
 
 
 def _protocol(trial: Trial) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from arcl_tune.analysis.scores import Noise, Scores, noise_of
 
 _MOST_KNOTS = 5
 _SPARE_TRIALS = 3  # a curve is made stiffer until this many, or a third, are left to judge its fit
+_POOR_FIT = 0.1  # the share of the trials' variance that is left unexplained
 _ROUNDING = 1e-12  # of a variance
 
 
@@ -55,10 +57,34 @@ class AdditiveModel:
             return None
         explained = _fitted(self._design, values) - _fitted(without, values)  # trials × seeds
         seeds, mean = values.shape[1], explained.mean(axis=1, keepdims=True)
-        # An effect that differs from seed to seed must stand out from that difference too.
+        # An effect that differs from seed to seed must stand out from that difference too. What
+        # exceeds the scatter of single runs may be one curve per seed, and then counts only so.
         disagreement = np.square(explained - mean).sum() / (degrees * (seeds - 1) * seeds)
-        ratio = np.square(mean).sum() / degrees / max(self.error.variance, disagreement, _ROUNDING)
-        return float(stats.f.sf(ratio, degrees, self.error.degrees))
+        variance = max(self.error.variance, disagreement, _ROUNDING)
+        by_seed = max(0, disagreement - self._scatter) / variance
+        above, below = (
+            1 / ((1 - by_seed) ** 2 / usual + by_seed**2 / fewest)  # Satterthwaite's degrees
+            for usual, fewest in ((degrees, 1), (self.error.degrees, seeds - 1))
+        )
+        ratio = np.square(mean).sum() / degrees / variance
+        return float(stats.f.sf(ratio, min(above, degrees), min(below, self.error.degrees)))
+
+    @property
+    def fits_poorly(self) -> bool:
+        """Trials differ in a way that smooth, separate curves miss: a cliff, or an interaction."""
+        if self.error is None or (noise := self.scores.noise) is None:
+            return False
+        is_beyond_noise = self.error.variance > 2 * noise.variance / self.scores.values.shape[1]
+        return is_beyond_noise and self.error.variance > _POOR_FIT * self.scores.gains.var(ddof=1)
+
+    @cached_property
+    def _scatter(self) -> float:
+        """The variance of a trial's mean that is left once each seed has curves of its own."""
+        values = self.scores.values
+        own = values - values.mean(axis=1, keepdims=True)
+        seeds, spare = values.shape[1], len(values) - np.linalg.matrix_rank(self._design)
+        squares = float(np.square(own - _fitted(self._design, own)).sum())
+        return squares / (spare * (seeds - 1) * seeds) if spare else np.inf
 
     def detected(self, error_rate: float) -> dict[str, bool | None]:
         """For all knobs at once, by Holm's method. None where it cannot be judged."""

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.effects import AdditiveModel
+from arcl_tune.analysis.estimates import CONFIDENCE
 from arcl_tune.analysis.knobs import Knob, knobs_of
 from arcl_tune.analysis.scores import ERROR_RATE, Scores
 from arcl_tune.config.spec import StudySpec
@@ -75,10 +76,19 @@ class Evidence:
 
     def tied_with_best(self, metric: str) -> list[Trial]:
         """With one seed, nothing can be told apart."""
-        gap = self.least_real_gap(metric)
-        return self.scores(metric).within(float("inf") if gap is None else gap)
+        if (gap := self.least_real_gap(metric)) is None:
+            return self.scores(metric).trials
+        # Two-sided, like the tables' intervals. On two seeds that would rule out hardly any trial.
+        is_one_sided = self.is_search and len(self.spec.seeds) == 2
+        confidence = CONFIDENCE if is_one_sided else (1 + CONFIDENCE) / 2
+        return self.scores(metric).tied_with_best(gap, confidence)
 
     def effects(self, metric: str) -> dict[str, bool | None]:
         """By knob: whether its effect is detected, or None if that cannot be judged."""
-        verdicts = self.model(metric).detected(self.error_rate)
+        model = self.model(metric)
+        verdicts = model.detected(self.error_rate)
+        if len(verdicts) == 1 and len(self.tied_with_best(metric)) < len(model.scores.trials):
+            verdicts = dict.fromkeys(verdicts, True)  # nothing else tells these trials apart
+        elif model.fits_poorly:
+            verdicts = {key: verdict or None for key, verdict in verdicts.items()}
         return {knob.key: verdicts.get(knob.key) for knob in self.knobs}

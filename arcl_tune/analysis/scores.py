@@ -78,7 +78,11 @@ class Scores:
         quantile = stats.studentized_range.ppf(1 - error_rate, trials, noise.degrees)
         return float(quantile * np.sqrt(variance / seeds))
 
-    def within(self, gap: float) -> list[Trial]:
-        """Those that are no more than this behind the best, best first."""
+    def tied_with_best(self, gap: float, confidence: float) -> list[Trial]:
+        """Best first. `gap` rests on pooled noise, so a trial's own differences must agree."""
         order = np.argsort(-self.gains, kind="stable")
-        return [self.trials[i] for i in order if self.gains.max() - self.gains[i] <= gap + 1e-9]
+        lags = self.sign * (self.values[order[0]] - self.values)
+        seeds = lags.shape[1]
+        doubt = stats.t.ppf(confidence, seeds - 1) * lags.std(axis=1, ddof=1) / np.sqrt(seeds)
+        is_behind = lags.mean(axis=1) > np.maximum(gap, doubt) + 1e-9
+        return [self.trials[row] for row in order if not is_behind[row]]

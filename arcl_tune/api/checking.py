@@ -11,7 +11,8 @@ from arcl_tune.api.arguments import PathLike, choose_device, to_choice, to_count
 from arcl_tune.api.observing import observed, publish_report
 from arcl_tune.api.reading import status
 from arcl_tune.api.training import run_study
-from arcl_tune.config.metrics import ATTACKS
+from arcl_tune.config.keys import to_settings
+from arcl_tune.config.metrics import ATTACKS, needs_task_sequence
 from arcl_tune.config.nodes import from_python
 from arcl_tune.config.presets import PRESETS
 from arcl_tune.config.study_file import Options, load_sweep, read_seeds
@@ -61,7 +62,12 @@ def confirm(
             f"{tuned.name} chose its trials on the seeds {used}; give others with --seeds, "
             "and a new --name if a confirmation has used these"
         )
-    spec = spec.model_copy(update={"confirms": snapshot.study.id})
+    objectives = [metric.replace("val/", "test/") for metric in tuned.objectives]
+    if any(map(needs_task_sequence, objectives)) and not all(
+        to_settings(values).learner.is_sequential for values in spec.branch_settings()
+    ):
+        objectives = spec.objectives  # a joint baseline has no forgetting
+    spec = spec.model_copy(update={"confirms": snapshot.study.id, "objectives": objectives})
     results = run_study(spec, source.path.parent, address, progress, report)
     with replacing(results.path / WINNER_FILE) as file:
         file.write(confirmation.winner_file(spec, trials[0]).encode())

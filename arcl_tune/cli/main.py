@@ -13,6 +13,7 @@ class Interrupted(BaseException):
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler may send it twice
     raise Interrupted(number)
 
 

@@ -88,13 +88,13 @@ def _print_rankings(console: Console, results: Results) -> None:
 
 def _print_cells(console: Console, results: Results) -> None:
     spec = results.snapshot.study.spec
-    console.print(f"\nClass-IL, on the {spec.split} split")
+    console.print(f"\n{results.objectives[0].rpartition('/')[0]}")
     console.print(
         _trial_table(ranking.in_file_order(results.snapshot), results.objectives, spec.grid)
     )
     console.print(f"\n{_units(results)}")
     if spec.confirms:
-        console.print("These seeds and images chose nothing. To choose by them would spoil that.")
+        console.print("The winner was chosen beforehand; do not choose again by these scores.")
 
 
 def _units(results: Results) -> str:

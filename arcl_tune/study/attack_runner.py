@@ -123,19 +123,18 @@ class AttackRunner:
         # An earlier evaluation on fewer images may have broken an example that this one did not.
         files = sorted(self._place.path.glob("attacks/*.json"))
         everything = [self._read(f"attacks/{file.name}") for file in files]
-        widest = _sample(training, max([images, *(a.images for a in run.attacks.values())]))
-        metrics = {}
+        # On the widest set alone, images that a strong attack never saw would pass for robust.
+        counts = {images, *(done.images for other, done in run.attacks.items() if other != name)}
+        samples, metrics = [_sample(training, count) for count in counts], {}
         for scenario in SCENARIOS:
-            prefix, all_attacks = (
-                f"{run.split}/{scenario}",
-                (o.broken[scenario] for o in everything),
-            )
+            prefix, found = f"{run.split}/{scenario}", [o.broken[scenario] for o in everything]
             metrics[f"{prefix}/{name}_faa"] = sample.faa(outcomes.broken[scenario])
-            metrics[f"{prefix}/worst_faa"] = widest.faa(*all_attacks)
+            metrics[f"{prefix}/worst_faa"] = min(each.faa(*found) for each in samples)
         run.attacks[name] = AttackRecord(
             finished_at=now(),
             seconds=outcomes.seconds,
             images=images,
+            is_on_every_image=images == len(training.benchmark.scored.labels),
             pgd_faa={scenario: sample.faa(pgd.broken[scenario]) for scenario in SCENARIOS},
             broken={
                 scenario: {stage: len(rows) for stage, rows in stages.items()}

@@ -80,6 +80,7 @@ class AttackRecord(BaseModel):
     finished_at: datetime
     seconds: float
     images: int
+    is_on_every_image: bool = False
     pgd_faa: dict[str, float]  # by scenario: the run's own PGD-20, on these images
     broken: dict[
         str, dict[str, int]

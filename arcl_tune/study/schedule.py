@@ -23,7 +23,9 @@ class Schedule(WorkQueue):
         self._trial_count = len(snapshot.trials)
         self._failed_in_a_row: set[int] = set()
         # In a study that works, a trial that fails again must not stop every later launch.
-        self._not_counted = begun if snapshot.settled_runs else set()
+        self._is_sweep = self._study.spec.kind == "sweep"
+        self._has_results = snapshot.settled_runs > 0
+        self._not_counted = begun if self._has_results or self._is_sweep else set()
         # A proposal ignores the results of up to this many trials before it, which keep the other
         # slots busy, and waits for all the earlier ones. So timing cannot change what is proposed.
         self._overlap = math.ceil((slots - 1) / len(self._study.spec.seeds))
@@ -56,8 +58,10 @@ class Schedule(WorkQueue):
 
     def _ended(self, number: int, run: RunRecord) -> None:
         if run.is_settled:
+            self._has_results = True
             self._failed_in_a_row.clear()
-        elif number not in self._not_counted:
+        # A sweep's cells are all wanted, so once one has worked, no failure holds the others up.
+        elif number not in self._not_counted and not (self._is_sweep and self._has_results):
             self._failed_in_a_row.add(number)
 
     def _propose(self) -> int | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from arcl_tune.errors import InputError
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store, without_credentials
 
@@ -45,8 +46,11 @@ def mirrored(study_path: Path, store: Store) -> Iterator[None]:
     try:
         yield
         patience = LAST_SYNC_SECONDS
+    except InputError:  # nothing was trained, so there is nothing to wait for
+        patience = 0
+        raise
     finally:
         stopping.set()
         thread.join(patience)
-        if thread.is_alive():
+        if thread.is_alive() and patience:
             logger.warning("MLflow is behind: it did not catch up in time.\n%s", _BEHIND)

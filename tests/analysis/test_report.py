@@ -137,11 +137,13 @@ def test_the_winner_is_optimistic_until_it_is_confirmed():
     best = evidence.ranked[0].record
     assert "optimistic" in answer.section(evidence).blocks[0]
     variants = {"baseline": {}, f"trial_{best.number}": best.params | {"aflc.enabled": True}}
-    design = sweep_design({"variants": variants, "split": "test"})
+    design = sweep_design({"variants": variants, "split": "test", "seeds": [7, 8]})
     confirmed = scored(*design, lambda s: 30 + 4 * s["aflc.enabled"], np.random.default_rng(0), 0)
     evidence.confirmations.append(confirmed.snapshot)
     opening = answer.section(evidence).blocks[0]
     assert "optimistic" not in opening and "scores 34.0 ± 0.0" in opening and "+4.0" in opening
+    evidence.spec.seeds.append(8)  # the search has since chosen by that seed too
+    assert "optimistic" in answer.section(evidence).blocks[0]
 
 
 @pytest.mark.parametrize(

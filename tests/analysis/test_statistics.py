@@ -114,6 +114,63 @@ def test_identical_trials_are_rarely_claimed_to_differ(kind):
     assert 0 < np.mean([silent not in text or "matters" in text for text in texts]) <= 0.08
 
 
+def test_curves_that_differ_by_seed_and_cancel_on_average_are_rarely_claimed_either():
+    design, claims = search_design(ALPHA, 12), []
+    for number in range(400):
+        generator = np.random.default_rng(number)
+        evidence = scored(*design, lambda s: 50, generator, noise=0.3)
+        slopes = generator.normal(0, 1.5, 3)
+        for trial in evidence.trials:
+            for run, slope in zip(trial.runs, slopes, strict=True):
+                run.metrics[OBJECTIVE] += slope * (trial.record.params["aflc.alpha"] / 3.5 - 1)
+        claims.append("matters" in said(evidence))
+    assert np.mean(claims) <= 0.12
+
+
+@pytest.mark.parametrize("design_seed", range(4))
+def test_a_cliff_is_not_smoothed_into_a_false_optimum_or_into_no_effect(design_seed):
+    def cliff(settings):
+        return 45 + 2 * settings["aflc.alpha"] if settings["aflc.alpha"] < 5.5 else 17
+
+    design = search_design(ALPHA, 16, design_seed=design_seed)
+    text = said(scored(*design, cliff, np.random.default_rng(0), noise=0.5))
+    assert "aflc.alpha matters." in text and "trust the measured points" in text
+
+
+def test_the_values_that_diverged_are_named():
+    evidence = scored(*search_design(ALPHA, 12), lambda s: 50, np.random.default_rng(0))
+    high = [t for t in evidence.snapshot.trials if t.record.params["aflc.alpha"] > 4]
+    for trial in high:
+        trial.runs[0].end("diverged")
+    lowest = min(trial.record.params["aflc.alpha"] for trial in high)
+    assert f"{len(high)} trials diverged, with aflc.alpha from {lowest:g}" in said(evidence)
+
+
+def test_a_verdict_never_contradicts_its_paired_interval():
+    evidence = scored(
+        *sweep_design({"variants": ABLATION}), lambda s: 50, np.random.default_rng(0), 0.1
+    )
+    for run, shift in zip(evidence.trials[1].runs, (8, 20, 32), strict=True):
+        run.metrics[OBJECTIVE] += shift
+    assert evidence.least_real_gap(OBJECTIVE) < 20 and "Better" not in said(evidence)
+
+
+def test_rrd_takes_the_joint_cell_at_its_own_point_of_the_grid():
+    grid = {
+        "learner.name": ["er", "joint"],
+        "defense.name": ["none", "at"],
+        "train.epochs": [1, 50],
+    }
+    design = sweep_design({"grid": grid})
+    evidence = scored(
+        *design,
+        lambda s: 9 + s["train.epochs"] * (s["defense.name"] == "at"),
+        np.random.default_rng(0),
+        0,
+    )
+    assert [found.rrd.mean for found in costs(evidence.trials, "val") if found.rrd] == [0, 0]
+
+
 def test_paired_intervals_cover_the_truth_at_their_level():
     design, covered = sweep_design({"variants": {"off": {}, "on": {"raer.enabled": True}}}), []
     for seed in range(1000):
@@ -141,7 +198,7 @@ def test_a_cell_is_compared_with_the_baseline_at_its_own_point_of_the_grid():
     )
     contrasts = comparisons.against_baseline(evidence.spec, evidence.trials)
     assert [c.estimate(OBJECTIVE).mean for c in contrasts] == approx([9, 9, -5, -15], abs=0.1)
-    assert "Worse, against the baseline: sgd vs er, buffer.size=10 (-5.0)" in said(evidence)
+    assert "Worse: sgd vs er, buffer.size=10 (-5.0)" in said(evidence)
 
 
 def test_main_effects_and_interactions_of_the_component_ablation():

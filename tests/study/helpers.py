@@ -5,7 +5,7 @@ import time
 
 import torch
 
-from arcl_tune.config.study_file import Options, load_search
+from arcl_tune.config.study_file import Options, load_search, load_sweep
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.inputs import load_inputs
 from arcl_tune.study.precision import settle_auto_precision
@@ -60,7 +60,7 @@ class Bench:
     """A study whose runs the test itself executes, in this process."""
 
     def __init__(self, root, study=STUDY, points=({"aflc.alpha": 3.5},)):
-        spec = load_search(study, Options())
+        spec = (load_search if "space" in study else load_sweep)(study, Options())
         self.folder = StudyFolder(root / spec.name)
         inputs = load_inputs(spec)
         self.benchmarks = inputs.benchmarks

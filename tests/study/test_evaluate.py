@@ -93,6 +93,10 @@ def test_a_trial_has_an_attacks_mean_only_once_every_seed_had_the_same_images(tm
             if "pgd" in name or "worst" in name
         ]
     attack(bench, "pgd", 40, seed=0)
+    attack(bench, "adaptive", None, seed=0)
+    metrics = attack(bench, "adaptive", None, seed=1).metrics
+    lowest = min(metrics[f"val/task_il/{name}_faa"] for name in ("pgd", "adaptive", "robust"))
+    assert metrics["val/task_il/worst_faa"] <= lowest
     assert "val/class_il/worst_faa" in bench.folder.snapshot().trials[0].means
 
 

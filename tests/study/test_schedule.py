@@ -7,7 +7,7 @@ from arcl_tune.study.placement import place
 from arcl_tune.study.runner import Runner
 from arcl_tune.study.schedule import Schedule
 from arcl_tune.study.workplace import Superseded
-from tests.study.helpers import STUDY, Bench
+from tests.study.helpers import SMALL, STUDY, Bench
 
 
 def test_unfinished_runs_come_before_new_trials(tmp_path):
@@ -114,3 +114,21 @@ def test_a_worker_that_was_given_up_for_lost_cannot_undo_its_successors_work(tmp
         lost.execute(bench.benchmarks, torch.device("cpu"), {}, on_task_end=lambda run: bench.run())
     assert bench.folder.snapshot().runs[0][1].status == "finished"
     assert not bench.file("checkpoint.pt").exists()
+
+
+def test_a_failing_variant_does_not_keep_a_sweep_from_its_other_cells(tmp_path):
+    variants = {"fails": {"learner.name": "der"}, "works": {}, "fails_too": {"learner.name": "gss"}}
+    study = {"fixed": SMALL, "variants": variants, "grid": {"buffer.size": [1, 2, 3, 4]}}
+    bench = Bench(tmp_path, study | {"seeds": [0]}, points=[])
+
+    def launch():
+        schedule = Schedule(bench.folder, slots=1)
+        while not schedule.is_exhausted:
+            number, seed = schedule.start_next()
+            run = bench.folder.snapshot().runs[number][1].model_copy()
+            run.end("finished" if 4 <= number < 8 else "failed", "an error")
+            schedule.end(number, seed, run)
+        return bench.folder.snapshot().counts
+
+    assert launch() == {"failed": 3, "unfinished": 9}
+    assert launch() == {"failed": 8, "finished": 4}

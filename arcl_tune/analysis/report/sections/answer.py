@@ -65,7 +65,7 @@ def _search(evidence: Evidence) -> Iterator[str]:
         )
         if evidence.least_real_gap(metric) is not None:
             yield _ties(evidence, metric)
-            yield _effects(evidence, metric)
+            yield " ".join(_effects(evidence, metric))
     if len(spec.seeds) == 1:
         yield _ONE_SEED
 
@@ -75,15 +75,19 @@ def _confirmation(evidence: Evidence, best: Trial, metric: str) -> str:
     for snapshot in evidence.confirmations:
         cells = {trial.record.variant: trial for trial in snapshot.trials}
         cell, baseline = cells.get(variant_name(best)), cells.get(BASELINE)
-        if cell and on_test in cell.means:
+        is_fresh = not set(snapshot.study.spec.seeds) & set(evidence.spec.seeds)
+        if cell and is_fresh and on_test in cell.means:
+            ours, theirs = best.record.settings, cell.record.settings
+            changed = {k: v for k, v in theirs.items() if ours.get(k, v) != v and k != "data.path"}
             sentences.append(
-                f"On fresh seeds and the test split of {cell.record.settings['data.name']} it "
-                f"scores {score_text(cell, on_test)} ({snapshot.study.spec.name})."
+                "On fresh seeds and the test "
+                f"split{f', with {format_point(changed)},' * bool(changed)} "
+                f"it scores {score_text(cell, on_test)} ({snapshot.study.spec.name})."
             )
             if baseline and (gap := Contrast("", [(1, cell), (-1, baseline)]).estimate(on_test)):
                 sentences.append(f"Less the baseline, that is {cell_text(gap, 1)}, paired at 95%.")
     if sentences:
-        return " ".join([*sentences, "Quote the confirmed score, and not the search's own."])
+        return " ".join([*sentences, "Quote the confirmed score, and not this study's own."])
     return (
         f"As the best of {counted(len(evidence.ranked), 'validation score')} it is optimistic, "
         "until "
@@ -91,54 +95,71 @@ def _confirmation(evidence: Evidence, best: Trial, metric: str) -> str:
     )
 
 
+def _threshold(evidence: Evidence, metric: str, noun: str) -> str:
+    seeds, count = len(evidence.spec.seeds), len(evidence.scores(metric).trials)
+    return (
+        f"With {counted(seeds, 'seed')} and {counted(count, noun)}, a gap stands out from noise if "
+        "it "
+        f"exceeds {evidence.least_real_gap(metric):.1f} points and the seeds agree on it."
+    )
+
+
 def _ties(evidence: Evidence, metric: str) -> str:
     tied, everyone = evidence.tied_with_best(metric), evidence.scores(metric).trials
-    opening = (
-        f"With {counted(len(evidence.spec.seeds), 'seed')} and {counted(len(everyone), 'trial')}, "
-        "a "
-        f"gap must exceed {evidence.least_real_gap(metric):.1f} points to stand out from noise."
-    )
+    opening = _threshold(evidence, metric, "finished trial")
     if len(tied) == len(everyone):
-        return f"{opening} No trial is that far behind, so none can be told from the best."
+        return f"{opening} No trial has such a gap, so none can be told from the best."
     if len(tied) == 1:
-        return f"{opening} Every other trial is further behind than that."
-    spans = [_span(knob, tied, everyone) for knob in evidence.knobs if knob.levels(tied)]
+        return f"{opening} Every other trial is behind by that test."
     return (
-        f"{opening} That leaves {len(tied)} trials, the best among them, that cannot be told "
-        "apart. "
-        f"They have {listed(spans, most=12, separator='; ')}."
+        f"{opening} That leaves {counted(len(tied) - 1, 'trial')} that cannot be told from the "
+        "best. "
+        f"With it, they have {_spans(evidence, tied)}."
     )
 
 
-def _span(knob: Knob, tied: list[Trial], everyone: list[Trial]) -> str:
-    levels, tried = knob.levels(tied), knob.levels(everyone)
-    if knob.is_numeric and len(levels) > 2:
-        whole = (levels[0], levels[-1]) == (tried[0], tried[-1])
+def _spans(evidence: Evidence, trials: list[Trial]) -> str:
+    def span(knob: Knob) -> str:
+        levels, tried = knob.levels(trials), knob.levels(evidence.trials)
+        if not knob.is_numeric or len(levels) <= 2:
+            return f"{knob.key} {' or '.join(map(format_value, levels))}"
+        is_whole = (levels[0], levels[-1]) == (tried[0], tried[-1])
         return (
-            f"{knob.key} from {levels[0]:g} to {levels[-1]:g}" + " (the whole range tried)" * whole
+            f"{knob.key} from {levels[0]:g} to {levels[-1]:g}" + " (all that was tried)" * is_whole
         )
-    return f"{knob.key} {' or '.join(map(format_value, levels))}"
+
+    return listed([span(k) for k in evidence.knobs if k.levels(trials)], most=12, separator="; ")
 
 
-def _effects(evidence: Evidence, metric: str) -> str:
-    verdicts, model, sentences = evidence.effects(metric), evidence.model(metric), []
+def _effects(evidence: Evidence, metric: str) -> Iterator[str]:
+    verdicts, model = evidence.effects(metric), evidence.model(metric)
     for key in sorted(filter(verdicts.get, verdicts), key=lambda key: model.p_value(key) or 0):
-        fit = model.fit(key)
-        assert fit
+        fit, is_curve = model.fit(key), model.terms[key].is_curve
+        if fit is None or (is_curve and model.fits_poorly):
+            yield f"{key} matters."
+            continue
         value = fit.values[int((model.scores.sign * fit.means).argmax())]
-        place = f"near {value:.3g}" if model.terms[key].is_curve else f"at {format_value(value)}"
+        place = f"near {value:.3g}" if is_curve else f"at {format_value(value)}"
         reach = fit.means.max() - fit.means.min()
-        sentences.append(
-            f"{key} matters: its fitted effect spans {reach:.1f} points, and is best {place}."
-        )
+        yield f"{key} matters: its fitted effect spans {reach:.1f} points, and is best {place}."
+    diverged = [trial for trial in evidence.trials if trial.status == "diverged"]
     if inert := [key for key, verdict in verdicts.items() if verdict is False]:
-        sentences.append(
-            f"No detectable effect: {listed(inert, most=12)}. An effect that is small against the "
-            "noise, or that appears only together with another knob, would go unseen."
+        yield (
+            f"No detectable effect{' among the trials that finished' * bool(diverged)}: "
+            f"{listed(inert, most=12)}. An effect that is small against the noise would go unseen."
         )
-    if unjudged := [key for key, verdict in verdicts.items() if verdict is None]:
-        sentences.append(f"There are too few trials to judge {listed(unjudged, most=12)}.")
-    return " ".join(sentences)
+    unjudged = listed([key for key, verdict in verdicts.items() if verdict is None], most=12)
+    if model.fits_poorly:
+        yield (
+            "Smooth curves, one for each knob, fit these trials poorly, as at a cliff or where "
+            "knobs "
+            "interact. So trust the measured points"
+            + (f"; nothing can be said of {unjudged}." if unjudged else ".")
+        )
+    elif unjudged:
+        yield f"There are too few trials to judge {unjudged}."
+    if diverged:
+        yield f"{counted(len(diverged), 'trial')} diverged, with {_spans(evidence, diverged)}."
 
 
 def _limits(evidence: Evidence) -> Iterator[str]:
@@ -149,6 +170,8 @@ def _limits(evidence: Evidence) -> Iterator[str]:
             yield "A larger buffer is a cost, so read its curve, and not only the winner's size."
         elif edge and evidence.is_search and evidence.effects(metric)[knob.key]:
             yield f"The best {knob.key} is at the {edge} end of its range; beyond it is unknown."
+    if len(evidence.spec.seeds) == 2:
+        yield "Two seeds can agree by chance; a third makes these claims much safer."
     findings = {kind for run in evidence.ranked[0].runs for kind, _ in health.run_findings(run)}
     if findings:
         yield f"The leading trial has findings under Health: {listed(sorted(findings))}."
@@ -169,48 +192,55 @@ def _limits(evidence: Evidence) -> Iterator[str]:
 
 def _sweep(evidence: Evidence) -> Iterator[str]:
     spec, metric = evidence.spec, evidence.spec.objectives[0]
-    scores, name, split = evidence.scores(metric), metric_name(metric), SPLIT_NAMES[spec.split]
+    scores, name = evidence.scores(metric), metric_name(metric)
+
+    def names(trials: list[Trial]) -> str:
+        """With the cells that share their runs."""
+        shared = {trial.record.fingerprint for trial in trials}
+        cells = (cell for cell in evidence.ranked if cell.record.fingerprint in shared)
+        return listed([cell_name(spec, cell) for cell in cells], separator="; ")
+
     if spec.confirms:
         cells = [f"{cell_name(spec, t)} {score_text(t, metric)}" for t in scores.trials]
         yield (
             f"On fresh seeds and the test split, {name} is: {listed(cells, separator='; ')}. The "
-            "search chose its winner beforehand; choosing again by these would make them "
-            "optimistic."
+            "winner was chosen beforehand, and choosing again by these would make them optimistic."
         )
     else:
+        caveat = "As the best of several test scores it is optimistic."
+        if spec.split == "val":
+            caveat = _confirmation(evidence, scores.best, metric)
         yield (
-            f"The highest {name} on the {split} split is {score_text(scores.best, metric)}, for "
-            f"{cell_name(spec, scores.best)}."
-            + f" As the best of {len(scores.trials)} cells it is optimistic."
+            f"The best {name} on the {SPLIT_NAMES[spec.split]} split is "
+            f"{score_text(scores.best, metric)}, for {names([scores.best])}."
+            + f" {caveat}"
             * (len(scores.trials) > 1)
         )
     if len(spec.seeds) == 1:
         yield _ONE_SEED
     if (gap := evidence.least_real_gap(metric)) is None:
         return
-    tied = [cell_name(spec, trial) for trial in evidence.tied_with_best(metric)[1:]]
-    ties = f"These cannot be told from the highest: {listed(tied, separator='; ')}."
-    if len(tied) == len(scores.trials) - 1:
-        ties = (
-            f"No two cells are that far apart: no detectable effect on {name}. That does not show "
-            "them to be equal, and other metrics may differ."
+    tied, verdicts = evidence.tied_with_best(metric)[1:], _against_baseline(evidence, metric, gap)
+    opening = _threshold(evidence, metric, "distinct cell")
+    if len(tied) == len(scores.trials) - 1 and not (verdicts["Better"] or verdicts["Worse"]):
+        yield (
+            f"{opening} By that test there is no detectable effect on {name}. That does not show "
+            "the cells to be equal, and other metrics may differ."
         )
-    yield (
-        f"With {counted(len(spec.seeds), 'seed')} and {counted(len(scores.trials), 'cell')}, a gap "
-        "must "
-        f"exceed {gap:.1f} points to stand out from noise. "
-        f"{ties if tied else 'Every other cell is further behind.'}"
-    )
-    verdicts: dict[str, list[str]] = {"Better": [], "Worse": [], "No detectable difference": []}
-    for contrast in against_baseline(spec, evidence.trials):
-        if difference := contrast.estimate(metric):
-            is_clear = abs(difference.mean) > gap + 1e-9
-            verdict = (
-                ("Better" if difference.mean > 0 else "Worse")
-                if is_clear
-                else "No detectable difference"
-            )
-            verdicts[verdict].append(f"{contrast.label} ({difference.mean:+z.1f})")
+        return
+    ties = f"These cannot be told from the best: {names(tied)}." if tied else "The rest are behind."
+    yield f"{opening} {ties}"
     for verdict, labels in verdicts.items():
-        if labels and len(tied) < len(scores.trials) - 1:
-            yield f"{verdict}, against the baseline: {listed(labels, separator='; ')}."
+        if labels:
+            yield f"{verdict}: {listed(labels, separator='; ')}."
+
+
+def _against_baseline(evidence: Evidence, metric: str, gap: float) -> dict[str, list[str]]:
+    verdicts: dict[str, list[str]] = {"Better": [], "Worse": [], "No detectable difference": []}
+    for contrast in against_baseline(evidence.spec, evidence.trials):
+        if found := contrast.estimate(metric):
+            verdict = "No detectable difference"
+            if abs(found.mean) > gap + 1e-9 and (found.low or 0) * (found.high or 0) > 0:
+                verdict = "Better" if evidence.scores(metric).sign * found.mean > 0 else "Worse"
+            verdicts[verdict].append(f"{contrast.label} ({found.mean:+z.1f})")
+    return verdicts

@@ -67,12 +67,15 @@ def _results(evidence: Evidence) -> Iterator[Table]:
         yield Table(f"results_{scenario}", caption, columns, rows)
 
 
-def _contrast_table(
+def _contrast_tables(
     evidence: Evidence, name: str, caption: str, contrasts: list[Contrast]
-) -> Table:
-    metrics = _compared(evidence)
-    rows = [[c.label, *(c.estimate(metric) for metric in metrics)] for c in contrasts]
-    return Table(name, caption, ["comparison", *map(metric_name, metrics)], rows, digits=1)
+) -> Iterator[Table]:
+    names = dict.fromkeys(metric.rpartition("/")[2] for metric in _compared(evidence))
+    for scenario in SCENARIO_NAMES:
+        metrics = [f"{evidence.spec.split}/{scenario}/{each}" for each in names]
+        rows = [[c.label, *(c.estimate(metric) for metric in metrics)] for c in contrasts]
+        columns = ["comparison", *map(metric_name, metrics)]
+        yield Table(f"{name}_{scenario}", caption, columns, rows, digits=1)
 
 
 def _compared(evidence: Evidence) -> list[str]:
@@ -92,7 +95,7 @@ def _differences(evidence: Evidence) -> Iterator[Table | Plot]:
     if len(contrasts) <= _MOST_DRAWN:
         size = (WIDTH, 1.1 + 0.3 * len(contrasts))
         yield Plot("differences", caption, size, partial(_draw_differences, evidence, contrasts))
-    yield _contrast_table(evidence, "differences", caption, contrasts)
+    yield from _contrast_tables(evidence, "differences", caption, contrasts)
 
 
 def _draw_differences(evidence: Evidence, contrasts: list[Contrast], figure: Figure) -> None:
@@ -126,7 +129,7 @@ def _effects(evidence: Evidence) -> Iterator[Table | str]:
         + f" {left_out} cells that do not read the whole grid are left out."
         * bool(left_out)
     )
-    yield _contrast_table(
+    yield from _contrast_tables(
         evidence, "effects", caption, list(comparisons.factorial_effects(cells, factors))
     )
 
@@ -149,7 +152,12 @@ def _published(evidence: Evidence) -> Iterator[Table]:
     for trial in evidence.trials:
         if trial.status == "finished" and (paper := published_for(trial)):
             for metric, value in paper.metrics.items():
-                if ours := spread_of(trial, metric):
+                attacked = [
+                    trial.runs[0].attacks[name] for name, _ in trial.runs[0].basis_of(metric)
+                ]
+                if (ours := spread_of(trial, metric)) and all(
+                    a.is_on_every_image for a in attacked
+                ):
                     rows.append(
                         [
                             cell_name(evidence.spec, trial),

@@ -35,7 +35,7 @@ def section(evidence: Evidence) -> Section:
             Table("health", "Each finding.", ["finding", "trial", "seed", "detail"], rows)
         )
     elif counts["finished"]:
-        blocks.append("No run collapsed to the last task, and no buffer lost a class.")
+        blocks.append("No run with a buffer collapsed to the last task, or lost a class from it.")
     return Section("Health", blocks)
 
 
