@@ -19,7 +19,7 @@ _CLASSES = {
     "mini_imagenet": 100,
     "cub200": 200,
 }
-_FREE = ("data.path", "data.val_fraction", "train.precision")
+_FREE = ("data.path", "data.val_fraction", "train.precision", "train.capture")
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ def check_trials_are_comparable(spec: StudySpec, searched: Nodes) -> None:
     scores_robustness = any("/clean_" not in objective for objective in spec.objectives)
     trains_with_attack = any("threat.train_steps" in values for values in spec.branch_settings())
     for key, node in searched.items():
-        if key.startswith("record."):
+        if key.startswith("record.") or key == "train.capture":
             raise node.error("changes no result, so it belongs under fixed")
         changes_data = key.startswith("data.") and key != "data.augment"
         changes_attack = key in ("threat.eps", "threat.eval_step_size")

@@ -43,7 +43,9 @@ def missing_switch(key: str, values: Mapping[str, Any]) -> str | None:
     if key in learner.ignores or (section == "buffer" and not learner.has_memory):
         return f"a learner.name other than {values['learner.name']}"
     match key:
-        case "threat.train_steps" | "threat.train_step_size" | "aflc.in_attack":
+        case "train.capture" if values["defense.name"] == "score":
+            return "a defense.name other than score, whose attack runs in training mode"
+        case "threat.train_steps" | "threat.train_step_size" | "aflc.in_attack" | "train.capture":
             if values["defense.name"] == "none" and not values["raer.enabled"]:
                 return "a defense.name other than none"
         case "lider.inputs" if values["defense.name"] == "none":

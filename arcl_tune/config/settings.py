@@ -117,6 +117,7 @@ class TrainSettings(Section):
     momentum: float = Field(0.0, ge=0, lt=1)
     weight_decay: Weight = 0.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    capture: bool = False
 
 
 class RecordSettings(Section):

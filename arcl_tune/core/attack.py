@@ -1,8 +1,9 @@
-"""The one L∞ PGD loop, shared by training and evaluation."""
+"""L∞ PGD. Training and evaluation share its one step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,12 +12,13 @@ from torch.nn import functional
 LogitsOf = Callable[[Tensor], Tensor]
 Objective = Callable[[Tensor], Tensor]
 """Logits to one value per example, which the attack raises."""
+Box = tuple[Tensor, Tensor]
+"""The least and the greatest value of each pixel."""
 StepRule = Callable[[Tensor, Tensor], Tensor]
 """The usual step and the logits before it, to the step that is taken."""
 
 
-@dataclass(frozen=True)
-class Attacked:
+class Attacked(NamedTuple):
     images: Tensor
     logits: Tensor  # steps × N × classes: what the model said before each step
 
@@ -33,19 +35,62 @@ class Pgd:
         images: Tensor,
         noise: Tensor,
         objective: Objective,
-        rule: StepRule = lambda step, logits: step,
+        rule: StepRule | None = None,
     ) -> Attacked:
-        lower, upper = (images - self.eps).clamp_(min=0), (images + self.eps).clamp_(max=1)
-        iterate = (images + noise).clamp_(lower, upper)
-        history = []
-        with torch.enable_grad():
-            for _ in range(self.steps):
-                logits = model(iterate.requires_grad_())
-                (gradient,) = torch.autograd.grad(objective(logits).sum(), iterate)
-                history.append(logits.detach())
-                step = rule(gradient.sign_().mul_(self.step_size), history[-1])
-                iterate = (iterate.detach() + step).clamp_(lower, upper)
+        """Every step on every image: fixed in shape, and without a read on the host."""
+        box = self._box(images)
+        iterate, history = (images + noise).clamp_(*box), []
+        for _ in range(self.steps):
+            iterate, logits = self._step(model, iterate, box, objective, rule)
+            history.append(logits)
         return Attacked(iterate, torch.stack(history))
+
+    def survivors(
+        self,
+        model: LogitsOf,
+        images: Tensor,
+        noise: Tensor,
+        labels: Tensor,
+        objective_for: Callable[[Tensor], Objective],
+        batch_size: int,
+    ) -> Tensor:
+        """The positions of the images that are classified correctly at every iterate.
+
+        One that falls is dropped at once, and the rest close ranks into fewer batches.
+        """
+        iterates = (images + noise).clamp_(*self._box(images))
+        left = torch.arange(len(images), device=images.device)
+        for steps_taken in range(self.steps + 1):
+            if not len(left):
+                break
+            verdicts = []
+            for part in left.split(batch_size):
+                if steps_taken < self.steps:
+                    box, objective = self._box(images[part]), objective_for(labels[part])
+                    iterates[part], logits = self._step(model, iterates[part], box, objective)
+                else:
+                    logits = model(iterates[part])
+                verdicts.append(logits.argmax(dim=1) == labels[part])
+            left = left[torch.cat(verdicts)]
+        return left
+
+    def _box(self, images: Tensor) -> Box:
+        return (images - self.eps).clamp_(min=0), (images + self.eps).clamp_(max=1)
+
+    def _step(
+        self,
+        model: LogitsOf,
+        iterate: Tensor,
+        box: Box,
+        objective: Objective,
+        rule: StepRule | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The next iterate, and the logits of this one."""
+        with torch.enable_grad():
+            logits = model(iterate.requires_grad_())
+            (gradient,) = torch.autograd.grad(objective(logits).sum(), iterate)
+        step, logits = gradient.sign_().mul_(self.step_size), logits.detach()
+        return (iterate.detach() + (rule(step, logits) if rule else step)).clamp_(*box), logits
 
     def uniform_noise(self, images: Tensor, generator: torch.Generator) -> Tensor:
         return torch.empty_like(images).uniform_(-self.eps, self.eps, generator=generator)

@@ -19,7 +19,14 @@ from arcl_tune.config.defenses import (
     ScoreSettings,
     TradesSettings,
 )
-from arcl_tune.core.attack import Attacked, LogitsOf, Pgd, cross_entropy_ascent, kl_divergence
+from arcl_tune.core.attack import (
+    Attacked,
+    LogitsOf,
+    Objective,
+    Pgd,
+    cross_entropy_ascent,
+    kl_divergence,
+)
 from arcl_tune.core.batches import Batch, one_hot
 from arcl_tune.core.network import Network
 
@@ -29,27 +36,30 @@ _SMALL_NOISE = 0.001
 
 @dataclass(frozen=True)
 class Adversary:
+    """One batch's attack. Its noise is drawn beforehand, so that it can be captured."""
+
     pgd: Pgd
     model: LogitsOf
-    generator: torch.Generator
+    images: Tensor
+    labels: Tensor
+    noise: Tensor
 
-    def small_noise(self, images: Tensor) -> Tensor:
-        return torch.empty_like(images).normal_(std=_SMALL_NOISE, generator=self.generator)
+    def ascend(self, objective: Objective) -> Attacked:
+        return self.pgd(self.model, self.images, self.noise, objective)
 
-    def uniform_noise(self, images: Tensor) -> Tensor:
-        return self.pgd.uniform_noise(images, self.generator)
+    def raise_cross_entropy(self) -> Attacked:
+        return self.ascend(cross_entropy_ascent(self.labels))
 
-    def raise_cross_entropy(self, images: Tensor, labels: Tensor) -> Attacked:
-        noise = self.uniform_noise(images)
-        return self.pgd(self.model, images, noise, cross_entropy_ascent(labels))
+    def raise_divergence(self) -> Attacked:
+        return self.ascend(partial(kl_divergence, self.model(self.images)))
 
-    def raise_divergence(self, images: Tensor) -> Attacked:
-        noise = self.small_noise(images)
-        return self.pgd(self.model, images, noise, partial(kl_divergence, self.model(images)))
+
+def small_noise(images: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.empty_like(images).normal_(std=_SMALL_NOISE, generator=generator)
 
 
 class Defense:
-    """None: CE(h(x), y)."""
+    """None: CE(h(x), y). It attacks only for RAER."""
 
     classifies_adversarial: ClassVar[bool] = False  # whether the label's loss is taken on x̃
     attacks_in_eval_mode: ClassVar[bool] = True
@@ -58,9 +68,13 @@ class Defense:
     def __init__(self, settings: DefenseSettings, network: Network, guide: Network | None) -> None:
         self.settings, self.network, self.guide = settings, network, guide
 
-    def attack(self, adversary: Adversary, batch: Batch, offset: Tensor) -> Attacked | None:
+    def noise(self, pgd: Pgd, images: Tensor, generator: torch.Generator) -> Tensor:
+        """Every random number that `attack` needs."""
+        return pgd.uniform_noise(images, generator)
+
+    def attack(self, adversary: Adversary, offset: Tensor) -> Attacked:
         """Here `offset` is what the loss subtracts beyond what the adversary's model does."""
-        return None
+        return adversary.raise_cross_entropy()
 
     def losses(self, logits: Tensor, batch: Batch, adversarial: Tensor, offset: Tensor) -> Tensor:
         """One per example. `logits` are of x̃ if `classifies_adversarial`, and otherwise of x."""
@@ -72,27 +86,30 @@ class AdversarialTraining(Defense):
 
     classifies_adversarial = True
 
-    def attack(self, adversary: Adversary, batch: Batch, offset: Tensor) -> Attacked:
-        return adversary.raise_cross_entropy(batch.images, batch.labels)
-
 
 class Fat(AdversarialTraining):
     """Zhang et al. 2020: the attack on an example stops once it is misclassified."""
 
     settings: FatSettings
 
-    def attack(self, adversary: Adversary, batch: Batch, offset: Tensor) -> Attacked:
-        labels = batch.labels if batch.labels.ndim == 1 else batch.labels.argmax(dim=1)
-        mistakes = torch.zeros_like(labels)
+    def noise(self, pgd: Pgd, images: Tensor, generator: torch.Generator) -> Tensor:
+        """The start's, then each step's, as one long batch."""
+        start = pgd.uniform_noise(images, generator)
+        return torch.cat([start, *(small_noise(images, generator) for _ in range(pgd.steps))])
+
+    def attack(self, adversary: Adversary, offset: Tensor) -> Attacked:
+        given = adversary.labels
+        labels = given if given.ndim == 1 else given.argmax(dim=1)
+        mistakes, noises = torch.zeros_like(labels), iter(adversary.noise.split(len(labels)))
 
         def friendly(step: Tensor, logits: Tensor) -> Tensor:
             # On raw logits, a new class under AFLC looks wrong at once and is never attacked.
             mistakes.add_((logits - offset).argmax(dim=1) != labels)
             moving = mistakes <= self.settings.extra_steps
-            return (step + adversary.small_noise(step)) * moving[:, None, None, None]
+            return (step + next(noises)) * moving[:, None, None, None]
 
-        noise, objective = adversary.uniform_noise(batch.images), cross_entropy_ascent(batch.labels)
-        return adversary.pgd(adversary.model, batch.images, noise, objective, friendly)
+        objective = cross_entropy_ascent(given)
+        return adversary.pgd(adversary.model, adversary.images, next(noises), objective, friendly)
 
 
 class Trades(Defense):
@@ -100,8 +117,11 @@ class Trades(Defense):
 
     settings: TradesSettings
 
-    def attack(self, adversary: Adversary, batch: Batch, offset: Tensor) -> Attacked:
-        return adversary.raise_divergence(batch.images)
+    def noise(self, pgd: Pgd, images: Tensor, generator: torch.Generator) -> Tensor:
+        return small_noise(images, generator)
+
+    def attack(self, adversary: Adversary, offset: Tensor) -> Attacked:
+        return adversary.raise_divergence()
 
     def losses(self, logits: Tensor, batch: Batch, adversarial: Tensor, offset: Tensor) -> Tensor:
         attacked = self.network(adversarial) - offset
@@ -120,8 +140,11 @@ class Lbgat(Defense):
     classifies_adversarial = True
     needs_guide = True
 
-    def attack(self, adversary: Adversary, batch: Batch, offset: Tensor) -> Attacked:
-        return adversary.raise_divergence(batch.images)
+    def noise(self, pgd: Pgd, images: Tensor, generator: torch.Generator) -> Tensor:
+        return small_noise(images, generator)
+
+    def attack(self, adversary: Adversary, offset: Tensor) -> Attacked:
+        return adversary.raise_divergence()
 
     def losses(self, logits: Tensor, batch: Batch, adversarial: Tensor, offset: Tensor) -> Tensor:
         guidance = self.guide(batch.images)
@@ -137,11 +160,10 @@ class Score(Defense):
     settings: ScoreSettings
     attacks_in_eval_mode = False
 
-    def attack(self, adversary: Adversary, batch: Batch, offset: Tensor) -> Attacked:
+    def attack(self, adversary: Adversary, offset: Tensor) -> Attacked:
         with torch.no_grad():
-            clean = adversary.model(batch.images).softmax(dim=1)
-        noise = adversary.uniform_noise(batch.images)
-        return adversary.pgd(adversary.model, batch.images, noise, partial(_squared_gap, clean))
+            clean = adversary.model(adversary.images).softmax(dim=1)
+        return adversary.ascend(partial(_squared_gap, clean))
 
     def losses(self, logits: Tensor, batch: Batch, adversarial: Tensor, offset: Tensor) -> Tensor:
         attacked = self.network(adversarial) - offset

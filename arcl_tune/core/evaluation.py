@@ -15,6 +15,7 @@ from arcl_tune.core.batches import Batch, DeviceImages, in_batches
 # By pixels, not images: an attack on ResNet-18 holds about 2 KB of activations for each.
 _PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 512 * 32 * 32}
 FEWEST_PER_BATCH = 16  # backbones for large images shrink them at once
+_BATCHES_PER_POOL = 8  # attacked in step, so that their survivors still fill a batch
 
 Verdicts = dict[str, np.ndarray]
 """By SCENARIO/clean and SCENARIO/robust: whether each image is classified correctly."""
@@ -41,18 +42,21 @@ def judge(
 ) -> Verdicts:
     pgd = Pgd(threat.eps, threat.eval_step_size, EVALUATION_STEPS)
     seen = range(tasks[-1].stop)
-    batch_size = max(
-        FEWEST_PER_BATCH, _PIXELS_PER_BATCH[generator.device.type] // images.pixels_per_image
-    )
+    batch_size = evaluation_batch_size(images)
     verdicts: Verdicts = defaultdict(lambda: np.zeros(len(images.host_labels), dtype=bool))
     for task in tasks:
-        for part in in_batches(images.rows_of(task), batch_size):
-            batch = images.batch(part)
-            noise = pgd.uniform_noise(batch.images, generator)
+        for part in in_batches(images.rows_of(task), _BATCHES_PER_POOL * batch_size):
+            pool = images.batch(part)
+            noise = pgd.uniform_noise(pool.images, generator)
             for scenario, allowed in (("class_il", seen), ("task_il", task)):
-                for kind, correct in _judge_batch(model, batch, allowed, pgd, noise).items():
+                judged = _judge_pool(model, pool, allowed, pgd, noise, batch_size)
+                for kind, correct in judged.items():
                     verdicts[f"{scenario}/{kind}"][part] = correct.cpu().numpy()
     return dict(verdicts)
+
+
+def evaluation_batch_size(images: DeviceImages) -> int:
+    return max(FEWEST_PER_BATCH, _PIXELS_PER_BATCH[images.device.type] // images.pixels_per_image)
 
 
 def accuracies(
@@ -67,24 +71,21 @@ def accuracies(
 
 
 @torch.no_grad()
-def _judge_batch(
-    model: Classifier, batch: Batch, allowed: range, pgd: Pgd, noise: Tensor
+def _judge_pool(
+    model: Classifier, pool: Batch, allowed: range, pgd: Pgd, noise: Tensor, batch_size: int
 ) -> dict[str, Tensor]:
     """Robust means correct on the clean image and at every iterate of every attack."""
 
     def deployed(images: Tensor) -> Tensor:
         return model.scores(images)[:, allowed.start : allowed.stop]
 
-    labels = batch.labels - allowed.start
-    logits = deployed(batch.images)
+    labels = pool.labels - allowed.start
+    logits = torch.cat([deployed(part) for part in pool.images.split(batch_size)])
     if not logits.isfinite().all():
         raise Diverged("the logits are not finite")
     correct = logits.argmax(dim=1) == labels
-    robust = correct.clone()
+    left = correct.nonzero()[:, 0]
     for objective in model.objectives:
-        if robust.any():
-            left = labels[robust]
-            attacked = pgd(deployed, batch.images[robust], noise[robust], objective(left))
-            iterates = torch.cat([attacked.logits, deployed(attacked.images)[None]])
-            robust[robust.clone()] = (iterates.argmax(dim=2) == left).all(dim=0)
-    return {"clean": correct, "robust": robust}
+        attacked = (pool.images[left], noise[left], labels[left])
+        left = left[pgd.survivors(deployed, *attacked, objective, batch_size)]
+    return {"clean": correct, "robust": torch.zeros_like(correct).index_fill_(0, left, True)}

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from arcl_tune.config.settings import Settings
 from arcl_tune.core import aflc, raer
-from arcl_tune.core.attack import Pgd
+from arcl_tune.core.attack import Attacked, Pgd
 from arcl_tune.core.batches import Batch
+from arcl_tune.core.capture import Captured
 from arcl_tune.core.defenses import DEFENSES, Adversary
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.core.streams import Streams
@@ -44,6 +45,7 @@ class Supervisor:
         self._network = network
         self._frozen = FrozenNetwork(network, network.compute_dtype)
         self._streams = streams
+        self.attack = Captured(self._attack) if settings.train.capture else self._attack
         self.v = network.mean.new_zeros(classes)  # AFLC's calibration, fixed within a task
         self.used: set[str] = set()  # which of the three a learner has gone through
 
@@ -88,29 +90,37 @@ class Supervisor:
         v = self.v[:classes]
         in_attack = v if self._aflc.in_attack else torch.zeros_like(v)
         offset = (v if mask is None else mask) - in_attack
-        adversary = self._adversary(classes, in_attack, stream)
-        attacked = self._defense.attack(adversary, batch, offset)
-        images = attacked.images if attacked else batch.images
+        reach = len(batch) if self._attacks else candidates
+        images, labels = batch.images[:reach], batch.labels[:reach]
+        noise = self._defense.noise(self._pgd, images, self._streams.device(stream))
+        adversarial, logits = self.attack(classes, images, labels, noise, in_attack, offset)
         if stream == "attack":  # and not LiDER's
             self.used.add("defense")
-        if not screens:
-            return Perturbed(images, None)
-        labels = batch.labels[:candidates]
-        attacked = attacked or adversary.raise_cross_entropy(batch.images[:candidates], labels)
-        offset = -in_attack if self._raer.logits == "raw" else offset
-        judged = attacked.logits[:, :candidates] - offset
-        return Perturbed(images, raer.admits(self._raer.rho, judged, labels))
+        admitted = None
+        if screens:
+            offset = -in_attack if self._raer.logits == "raw" else offset
+            judged = logits[:, :candidates] - offset
+            admitted = raer.admits(self._raer.rho, judged, labels[:candidates])
+        return Perturbed(adversarial if self._attacks else batch.images, admitted)
 
-    def _adversary(self, classes: int | None, offset: Tensor, stream: str) -> Adversary:
+    def _attack(
+        self,
+        classes: int | None,
+        images: Tensor,
+        labels: Tensor,
+        noise: Tensor,
+        in_attack: Tensor,
+        offset: Tensor,
+    ) -> Attacked:
         in_eval_mode = self._defense.attacks_in_eval_mode
         if in_eval_mode:
             self._frozen.refresh()
 
-        def model(images: Tensor) -> Tensor:
-            logits = self._frozen(images) if in_eval_mode else self._on_batch_statistics(images)
-            return logits[:, :classes] - offset if classes or self._aflc.in_attack else logits
+        def model(inputs: Tensor) -> Tensor:
+            logits = self._frozen(inputs) if in_eval_mode else self._on_batch_statistics(inputs)
+            return logits[:, :classes] - in_attack if classes or self._aflc.in_attack else logits
 
-        return Adversary(self._pgd, model, self._streams.device(stream))
+        return self._defense.attack(Adversary(self._pgd, model, images, labels, noise), offset)
 
     def _on_batch_statistics(self, images: Tensor) -> Tensor:
         with self._network.running_statistics_held():

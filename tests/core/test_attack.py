@@ -10,7 +10,7 @@ from arcl_tune.config.settings import ThreatSettings
 from arcl_tune.core.attack import Pgd, cross_entropy_ascent, kl_divergence
 from arcl_tune.core.batches import DeviceImages
 from arcl_tune.core.data.arrays import ImageSet
-from arcl_tune.core.defenses import Adversary
+from arcl_tune.core.defenses import Adversary, small_noise
 from arcl_tune.core.evaluation import Classifier, accuracies, judge
 from arcl_tune.core.network import FrozenNetwork
 from tests.core.helpers import CPU, TINY_RESNET, start, trained
@@ -75,6 +75,29 @@ def test_evaluation_matches_the_exact_robust_accuracy_of_a_linear_model(confiden
     assert first_only["class_il/clean"] == rows["task_il/clean"][:1]  # unseen classes cannot win
 
 
+@pytest.mark.parametrize("steps", [1, 20])
+def test_dropping_fallen_images_spares_work_and_no_image(steps):
+    training = trained({"learner.name": "joint", "defense.name": "none", "train.epochs": 4})
+    network, batch = training.network.double().eval(), training.scored.batch(np.arange(300))
+    images, labels, seen = batch.images.double(), batch.labels, []
+
+    def model(inputs):
+        seen.append(len(inputs))
+        return network.head(network.backbone(network.normalise(inputs))[0])
+
+    pgd = Pgd(0.12, 0.03, steps)
+    noise = pgd.uniform_noise(images, seeded())
+    attacked = pgd(model, images, noise, cross_entropy_ascent(labels))
+    iterates = torch.cat([attacked.logits, model(attacked.images)[None]])
+    is_correct = iterates.argmax(dim=2) == labels
+    expected = is_correct.all(dim=0).nonzero()[:, 0]
+    assert 10 < len(expected) < 290
+    seen.clear()
+    left = pgd.survivors(model, images, noise, labels, cross_entropy_ascent, 64)
+    assert torch.equal(left, expected)
+    assert sum(seen) == 300 + is_correct.cumprod(dim=0)[:-1].sum() and max(seen) == 64
+
+
 def test_the_objective_has_the_gradient_direction_of_cross_entropy():
     logits = torch.randn(20, 5, generator=seeded(), dtype=torch.float64, requires_grad=True)
     labels = torch.arange(20) % 5
@@ -87,8 +110,9 @@ def test_the_objective_has_the_gradient_direction_of_cross_entropy():
 def test_an_attack_stays_in_bounds_and_leaves_the_network_alone(resnet, dtype):
     before = copy.deepcopy(resnet.state_dict())
     images = random_images()
-    adversary = Adversary(PGD, FrozenNetwork(resnet, dtype), seeded())
-    attacked = adversary.raise_cross_entropy(images, torch.arange(8)).images
+    noise = PGD.uniform_noise(images, seeded())
+    adversary = Adversary(PGD, FrozenNetwork(resnet, dtype), images, torch.arange(8), noise)
+    attacked = adversary.raise_cross_entropy().images
     assert attacked.dtype == torch.float32 and not attacked.requires_grad
     assert (attacked - images).abs().max().item() == approx(0.1, abs=1e-6)
     assert attacked.min() >= 0 and attacked.max() <= 1
@@ -100,7 +124,8 @@ def test_the_trades_attack_is_as_strong_in_bfloat16(resnet):
     images, exact = random_images(32), FrozenNetwork(resnet, torch.float32)
     divergences = []
     for dtype in (torch.float32, torch.bfloat16):
-        attacked = Adversary(PGD, FrozenNetwork(resnet, dtype), seeded()).raise_divergence(images)
+        frozen, noise = FrozenNetwork(resnet, dtype), small_noise(images, seeded())
+        attacked = Adversary(PGD, frozen, images, None, noise).raise_divergence()
         assert ((attacked.images - images).abs().flatten(1).mean(dim=1) > 0.05).all()
         divergences.append(kl_divergence(exact(images), exact(attacked.images)).mean())
     assert divergences[1] > 0.8 * divergences[0]

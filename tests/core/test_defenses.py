@@ -9,7 +9,6 @@ from torch.nn import functional
 
 from arcl_tune.config.defenses import FatSettings
 from arcl_tune.core.attack import Pgd
-from arcl_tune.core.batches import Batch
 from arcl_tune.core.defenses import Adversary, Fat
 from tests.core.helpers import TINY, TINY_RESNET, in_task, start, trained
 
@@ -25,11 +24,12 @@ def test_fat_stops_each_example_where_it_is_first_misclassified(extra_steps, off
         return torch.stack([torch.full_like(brightness, 0.5), brightness], dim=1)
 
     images = torch.tensor([0.55, 0.95, 0.3]).view(3, 1, 1, 1).repeat(1, 1, 200, 200)
-    adversary = Adversary(Pgd(0.25, 0.02, 10), model, torch.Generator().manual_seed(0))
-    object.__setattr__(adversary, "uniform_noise", torch.zeros_like)
+    pgd = Pgd(0.25, 0.02, 10)
     fat = Fat(FatSettings(name="fat", extra_steps=extra_steps), None, None)
-    batch = Batch(images, torch.ones(3, dtype=torch.long), range(3))
-    attacked = fat.attack(adversary, batch, torch.tensor([0, offset]))
+    noise = fat.noise(pgd, images, torch.Generator().manual_seed(0))
+    noise[:3] = 0
+    adversary = Adversary(pgd, model, images, torch.ones(3, dtype=torch.long), noise)
+    attacked = fat.attack(adversary, torch.tensor([0, offset]))
     expected = [first_ends_at, 0.75, 0.3 - 0.02 * extra_steps]
     assert attacked.images.mean(dim=(1, 2, 3)).tolist() == approx(expected, abs=1e-3)
     assert (attacked.logits.argmax(dim=2) == 0).sum(dim=0).tolist() == [7, 0, 10]  # RAER's k

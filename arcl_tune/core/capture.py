@@ -1,0 +1,71 @@
+"""Record a function's kernels once, and replay them without Python in between."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+
+Outputs = tuple[Tensor, ...]
+Replay = Callable[..., Outputs]
+
+_CALLS_BEFORE_RECORDING = 2  # a growing buffer gives many shapes that never return
+
+
+class Captured:
+    """`function(constant, *tensors)`, recorded once for each constant and shape of its tensors.
+
+    It must draw no random number and read no value on the host. Whatever else it reads, such as
+    weights, may change only in place.
+    """
+
+    def __init__(self, function: Callable[..., Outputs]) -> None:
+        self._function = function
+        self._calls: Counter[Hashable] = Counter()
+        self._pool: Any = None
+        self.replays: dict[Hashable, Replay] = {}
+
+    def __call__(self, constant: Hashable, *tensors: Tensor) -> Outputs:
+        key = (constant, *((t.shape, t.stride(), t.dtype) for t in tensors))
+        if key not in self.replays:
+            function = partial(self._function, constant)
+            self._calls[key] += 1
+            if self._calls[key] <= _CALLS_BEFORE_RECORDING:
+                return function(*tensors)
+            record = self._as_cuda_graph if tensors[0].is_cuda else _as_trace
+            self.replays[key] = record(function, tensors)
+        return self.replays[key](*tensors)
+
+    def _as_cuda_graph(self, function: Replay, examples: Outputs) -> Replay:
+        inputs = [tensor.clone() for tensor in examples]
+        with torch.cuda.device(inputs[0].device):
+            graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):  # libraries set up each stream on its first use
+                function(*inputs)
+            with torch.cuda.graph(graph, self._pool, stream):
+                outputs = function(*inputs)
+        self._pool = graph.pool()
+
+        def replay(*tensors: Tensor) -> Outputs:
+            for target, tensor in zip(inputs, tensors, strict=True):
+                target.copy_(tensor)
+            graph.replay()
+            # The graphs share their memory, so the next replay of any may overwrite these.
+            return tuple(output.clone() for output in outputs)
+
+        return replay
+
+
+def _as_trace(function: Replay, examples: Outputs) -> Replay:
+    """Like a CUDA graph, it holds other tensors by reference and refuses a read on the host."""
+    traced = make_fx(lambda tensors: function(*tensors))([t.clone() for t in examples])
+
+    @torch.no_grad()
+    def replay(*tensors: Tensor) -> Outputs:
+        return tuple(traced(list(tensors)))
+
+    return replay

@@ -1,0 +1,13 @@
+# The exhaustive table that benchmarks/replay.py searches. The short runs are a cheap signal.
+name: search_table
+preset: quick
+fixed:
+  defense.name: trades
+  aflc.enabled: true
+  raer.enabled: true
+grid:
+  train.epochs: [10, 3]
+  aflc.alpha: [0, 1.4, 2.8, 4.2, 5.6, 7]
+  defense.beta: [0.5, 1.5, 4, 12]
+  raer.rho: [1, 3, 5, 11]
+seeds: [0, 1, 2]

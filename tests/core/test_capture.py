@@ -1,0 +1,61 @@
+import pytest
+import torch
+
+from arcl_tune.core.capture import Captured
+from tests.core.helpers import TINY, TINY_RESNET, finish, restored, same_run, start, trained
+
+SHORT = TINY | {"threat.train_steps": 2, "train.batch_size": 8, "data.tasks": 2}
+GUARDED = {"aflc.enabled": True, "aflc.in_attack": True, "raer.enabled": True, "raer.rho": 2}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        GUARDED | {"defense.name": "trades"},
+        GUARDED | {"defense.name": "fat", "learner.name": "er_ace"},
+        GUARDED | {"defense.name": "none"},
+        {"learner.name": "derpp", "lider.enabled": True, "lider.inputs": "adversarial"},
+        {"learner.name": "flair"},
+        {"learner.name": "gdumb", "train.epochs": 4},
+        TINY_RESNET | {"train.precision": "bfloat16", "learner.name": "sgd", "train.batch_size": 2},
+    ],
+    ids=lambda values: f"{values.get('learner.name', 'er')}-{values.get('defense.name', 'at')}",
+)
+def test_a_captured_run_is_the_eager_run(values, device):
+    """Weights, AFLC's v, masks and the number of classes all change after the recording."""
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        captured = trained(SHORT | values | {"train.capture": True}, device=device)
+        assert captured.supervisor.attack.replays
+        assert same_run(captured, trained(SHORT | values, device=device))
+
+
+def test_a_captured_run_resumes():
+    values = SHORT | {"train.capture": True}
+    training = start(values)
+    training.advance()
+    assert same_run(finish(restored(values, training)), finish(training))
+
+
+def test_python_runs_only_until_a_shape_is_recorded(device):
+    weight, calls = torch.ones((), device=device), []
+
+    def scaled(power, values):
+        calls.append(len(values))
+        return (weight * values**power,)
+
+    captured = Captured(scaled)
+    for _ in range(3):
+        captured(2, torch.ones(3, device=device))
+    calls.clear()
+    weight.fill_(10)
+    first, second = (captured(2, torch.full([3], x, device=device))[0] for x in (2.0, 3.0))
+    assert (first.tolist(), second.tolist(), calls) == ([40] * 3, [90] * 3, [])
+    assert captured(3, torch.full([3], 2.0, device=device))[0].tolist() == [80] * 3
+    assert captured(2, torch.ones(4, device=device))[0].tolist() == [10] * 4
+
+
+def test_a_branch_on_a_value_is_refused_and_not_frozen_in():
+    captured = Captured(lambda _, values: (values if values.sum() > 0 else -values,))
+    with pytest.raises(RuntimeError):
+        for _ in range(3):
+            captured(None, torch.ones(3))
