@@ -9,5 +9,5 @@ grid:
   train.epochs: [10, 3]
   aflc.alpha: [0, 1.4, 2.8, 4.2, 5.6, 7]
   defense.beta: [0.5, 1.5, 4, 12]
-  raer.rho: [1, 3, 5, 11]
+  raer.rho: [2, 5, 11]
 seeds: [0, 1, 2]

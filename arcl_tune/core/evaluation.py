@@ -48,9 +48,13 @@ def judge(
         for part in in_batches(images.rows_of(task), _BATCHES_PER_POOL * batch_size):
             pool = images.batch(part)
             noise = pgd.uniform_noise(pool.images, generator)
-            for scenario, allowed in (("class_il", seen), ("task_il", task)):
-                judged = _judge_pool(model, pool, allowed, pgd, noise, batch_size)
-                for kind, correct in judged.items():
+            scenarios = {"class_il": seen, "task_il": task}  # the same, after the first task
+            judged = {
+                allowed: _judge_pool(model, pool, allowed, pgd, noise, batch_size)
+                for allowed in dict.fromkeys(scenarios.values())
+            }
+            for scenario, allowed in scenarios.items():
+                for kind, correct in judged[allowed].items():
                     verdicts[f"{scenario}/{kind}"][part] = correct.cpu().numpy()
     return dict(verdicts)
 

@@ -51,6 +51,7 @@ def test_init_keeps_a_users_edits():
 def test_csv_text_is_never_a_formula():
     row = dict.fromkeys(["trial", "variant", "seed", "status", "finished_at", "seconds"], 0)
     row |= {"error": "=cmd()", "params": {}, "metrics": {"forgetting": -3.0}, "settings": {}}
+    row["attacks"] = {}
     assert to_csv([row]).splitlines()[1].endswith(",'=cmd(),-3.0")
 
 
