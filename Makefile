@@ -8,7 +8,7 @@ search: $(INSTALLED)
 	$(BIN)/arcl-tune search search_spaces/aflc_alpha.yaml
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -9,6 +9,9 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 # Two runs at a time on any machine, so that a search lasts long enough to be interrupted.
 os.environ["LOKY_MAX_CPU_COUNT"] = "2"
 torch.set_num_threads(1)
+# The tests start hundreds of processes, which should neither compile nor spin on idle threads.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_addoption(parser):

@@ -43,6 +43,11 @@ class Evidence:
     def ranked(self) -> list[Trial]:
         return ranking.ranked(self.trials, self.spec.objectives)
 
+    @cached_property
+    def pruned(self) -> list[Trial]:
+        """With any, the ranked trials are the good side only, and understate every effect."""
+        return [trial for trial in self.trials if trial.status == "pruned"]
+
     @property
     def scenario(self) -> str:
         """SPLIT/SCENARIO of the first objective."""
@@ -89,6 +94,6 @@ class Evidence:
         verdicts = model.detected(self.error_rate)
         if len(verdicts) == 1 and len(self.tied_with_best(metric)) < len(model.scores.trials):
             verdicts = dict.fromkeys(verdicts, True)  # nothing else tells these trials apart
-        elif model.fits_poorly:
+        elif model.fits_poorly or self.pruned:
             verdicts = {key: verdict or None for key, verdict in verdicts.items()}
         return {knob.key: verdicts.get(knob.key) for knob in self.knobs}

@@ -2,6 +2,7 @@
 
 from arcl_tune.analysis.results import Results
 from arcl_tune.api.checking import confirm, diagnose, evaluate
+from arcl_tune.api.planning import plan
 from arcl_tune.api.reading import export, report, status
 from arcl_tune.api.starting import init
 from arcl_tune.api.training import search, sweep, train
@@ -13,6 +14,7 @@ __all__ = [
     "evaluate",
     "export",
     "init",
+    "plan",
     "report",
     "search",
     "status",

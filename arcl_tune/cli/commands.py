@@ -22,6 +22,7 @@ from arcl_tune.cli.options import (
     Seeds,
     Split,
     Study,
+    Trials,
     to_pairs,
 )
 from arcl_tune.config.metrics import ATTACKS
@@ -55,7 +56,7 @@ def search(
     file: File,
     preset: Preset = None,
     overrides: Overrides = None,
-    trials: Annotated[int | None, typer.Option(metavar="N", help="Trials in all.")] = None,
+    trials: Trials = None,
     seeds: Seeds = None,
     name: Name = None,
     root: Root = DEFAULT_ROOT,
@@ -102,6 +103,37 @@ def sweep(
         report=report,
     )
     _conclude(results)
+
+
+@app.command()
+def plan(
+    file: File,
+    preset: Preset = None,
+    overrides: Overrides = None,
+    trials: Trials = None,
+    seeds: Seeds = None,
+    split: Split = None,
+    name: Name = None,
+    root: Root = DEFAULT_ROOT,
+    slots: Annotated[
+        int | None, typer.Option(metavar="N", help="Runs at once. Default: what fits here.")
+    ] = None,
+) -> None:
+    """Check the file, time a few real steps, and predict the study's time, memory and disk."""
+    predicted = arcl_tune.plan(
+        file,
+        preset=preset,
+        overrides=to_pairs(overrides),
+        trials=trials,
+        seeds=seeds,
+        split=split,
+        name=name,
+        root=root,
+        slots=slots,
+    )
+    from arcl_tune.cli.plan_summary import print_plan
+
+    print_plan(predicted, root)
 
 
 @app.command()

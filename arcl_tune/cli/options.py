@@ -19,6 +19,7 @@ Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The st
 Root = Annotated[Path, typer.Option(metavar="DIR", help="Where studies and MLflow's store live.")]
 Study = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder, ROOT/NAME.")]
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The study file.")]
+Trials = Annotated[int | None, typer.Option(metavar="N", help="Trials in all.")]
 Seeds = Annotated[str | None, typer.Option(metavar="0,1,2", help="Every trial's seeds.")]
 Split = Annotated[str | None, typer.Option(metavar="val|test", help="Default: the file's, or val.")]
 Address = Annotated[

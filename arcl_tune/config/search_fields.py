@@ -1,4 +1,4 @@
-"""What only a search's file has: a sampler, objectives and starting points."""
+"""What only a search's file has: a sampler, a stopping rule, objectives and starting points."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from arcl_tune.config.nodes import Node
 from arcl_tune.config.resolve import layer
 from arcl_tune.config.rules import missing_switch
 from arcl_tune.config.space import Dimension, refuse_repeats
-from arcl_tune.config.spec import Sampler, SamplerName, StudySpec
+from arcl_tune.config.spec import Sampler, SamplerName, Stopping, StudySpec
 
 MAX_TRIALS = 100_000
 
@@ -34,6 +34,22 @@ def read_sampler(node: Node, dimensions: int) -> Sampler:
     if given.get("name") == "random" and "startup_trials" in given:
         raise fields["startup_trials"].error("every trial of the random sampler is random")
     return Sampler.model_validate({"startup_trials": max(4, dimensions + 1)} | given)
+
+
+def read_stopping(node: Node, seeds: int) -> Stopping | None:
+    readers: dict[str, Any] = {
+        "over": partial(scalars.to_choice, choices=("seeds", "none")),
+        "factor": partial(scalars.to_int_between, low=2, high=10),
+    }
+    fields = {"over": node} if isinstance(node.content, str) else node.fields(readers)
+    given = {key: child.scalar(readers[key]) for key, child in fields.items()}
+    if given.get("over") == "none":
+        if "factor" in given:
+            raise fields["factor"].error("no trial is stopped, so nothing reads this")
+        return None
+    if seeds == 1:
+        raise node.error("spares poor trials their further seeds, so it needs at least two")
+    return Stopping.model_validate(given)
 
 
 def read_objectives(node: Node, split: str) -> list[str]:

@@ -22,6 +22,11 @@ class Sampler(Section):
     startup_trials: int
 
 
+class Stopping(Section):
+    over: Literal["seeds"] = "seeds"
+    factor: int = 3
+
+
 class Resources(Section):
     """Per run. Without `gpus`, a run takes one GPU where there is one."""
 
@@ -48,6 +53,7 @@ class StudySpec(Section):
     start: list[Values]
     objectives: list[str]
     sampler: Sampler
+    stopping: Stopping | None = None
     trials: int
     seeds: list[int]
     resources: Resources

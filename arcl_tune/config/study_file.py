@@ -12,7 +12,13 @@ from arcl_tune.config import checks, scalars
 from arcl_tune.config.keys import KEYS, Key, collect_keys
 from arcl_tune.config.nodes import Node, from_python
 from arcl_tune.config.presets import DEFAULT_PRESET, PRESETS
-from arcl_tune.config.search_fields import MAX_TRIALS, read_objectives, read_sampler, read_start
+from arcl_tune.config.search_fields import (
+    MAX_TRIALS,
+    read_objectives,
+    read_sampler,
+    read_start,
+    read_stopping,
+)
 from arcl_tune.config.settings import Split
 from arcl_tune.config.space import read_dimension, refuse_repeats
 from arcl_tune.config.spec import Kind, Resources, StudySpec
@@ -21,7 +27,7 @@ from arcl_tune.config.yaml_reader import read_yaml
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any]
 
-SEARCH_KEYS = ("space", "start", "objective", "sampler", "trials")
+SEARCH_KEYS = ("space", "start", "objective", "sampler", "stopping", "trials")
 SWEEP_KEYS = ("variants", "grid")
 TOP_LEVEL_KEYS = (
     *("name", "preset", "fixed", *SEARCH_KEYS, *SWEEP_KEYS),
@@ -81,6 +87,16 @@ def load_train(source: StudySource | None, options: Options) -> StudySpec:
     return spec.model_copy(update={"name": name, "trials": 1, "seeds": spec.seeds[:1]})
 
 
+def load_any(source: StudySource, options: Options) -> StudySpec:
+    """A search, a sweep or one run, by what the file has."""
+    fields = _read_source(source, options)[1]
+    if fields.keys() & SWEEP_KEYS:
+        return load_sweep(source, options)
+    if fields.keys() & SEARCH_KEYS:
+        return load_search(source, options)
+    return load_train(source, options)
+
+
 def _read_source(source: StudySource, options: Options) -> tuple[Node, dict[str, Node]]:
     if isinstance(source, Mapping):
         root, default_name = from_python(source, "study"), "study"
@@ -127,6 +143,7 @@ def _build(
     asked_for = overrides.dotted(keys) if derived else fixed
     checks.check_nothing_is_overridden(asked_for, searched, gridded, variants)
     space = {key: read_dimension(node, keys[key]) for key, node in searched.items()}
+    seeds = read_seeds(field("seeds", DEFAULT_SEEDS))
     spec = StudySpec(
         kind=kind,
         name=name,
@@ -142,8 +159,9 @@ def _build(
         start=[],
         objectives=[],
         sampler=read_sampler(field("sampler"), dimensions=len(space)),
+        stopping=read_stopping(field("stopping", "none"), len(seeds)),
         trials=field("trials", DEFAULT_TRIALS).scalar(_to_trial_count),
-        seeds=read_seeds(field("seeds", DEFAULT_SEEDS)),
+        seeds=seeds,
         resources=_read_resources(field("resources")),
         checkpoint_minutes=field("checkpoint_minutes", DEFAULT_CHECKPOINT_MINUTES).scalar(
             _to_non_negative

@@ -21,3 +21,8 @@ class Task:
     @property
     def future(self) -> int:
         return self.classes - self.seen
+
+
+def task_sequence(classes: int, count: int) -> list[Task]:
+    width = classes // count
+    return [Task(range(first, first + width), classes) for first in range(0, classes, width)]

@@ -27,7 +27,7 @@ from arcl_tune.core.rates import scheduled_rate
 from arcl_tune.core.regularisers import REGULARISERS
 from arcl_tune.core.streams import Streams
 from arcl_tune.core.supervision import Supervisor
-from arcl_tune.core.task import Task
+from arcl_tune.core.task import Task, task_sequence
 
 # A finished run does not keep these, which can be many times the network's size.
 _TRAINING_ONLY = ("optimiser", "guide", "ewc", "laplace")
@@ -56,8 +56,8 @@ class Training:
         self._streams = streams = Streams(seed, device)
         self._train = DeviceImages(benchmark.train, device, settings.data.augment)
         self.scored = DeviceImages(benchmark.scored, device, "none")
-        width, classes = benchmark.classes_per_task, benchmark.classes
-        self.tasks = [Task(range(c, c + width), classes) for c in range(0, classes, width)]
+        classes = benchmark.classes
+        self.tasks = task_sequence(classes, benchmark.tasks)
         learner = learner_class(settings.learner.name)
         self._schedule = learner.schedule(self.tasks)
 

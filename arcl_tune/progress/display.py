@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from arcl_tune.progress.work import RunState, Work
 
 POLL_SECONDS = 0.5
+_SHARE_OF_A_CORE = 0.005  # at most, however large the study
 QUIET_LOG_SECONDS = 60  # without a terminal there is no bar, so a line is printed this often
 
 
@@ -79,8 +80,11 @@ def showing_progress(work: Work) -> Iterator[None]:
     stopping = threading.Event()
 
     def follow() -> None:
-        while not stopping.wait(POLL_SECONDS):
+        pause = POLL_SECONDS
+        while not stopping.wait(pause):
+            before = time.thread_time()
             reporter.update()
+            pause = max(POLL_SECONDS, (time.thread_time() - before) / _SHARE_OF_A_CORE)
         reporter.update()
 
     thread = threading.Thread(target=follow, name="progress", daemon=True)

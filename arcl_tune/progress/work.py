@@ -9,6 +9,8 @@ from arcl_tune.study.launch import AttackPlan
 from arcl_tune.study.outcomes import attack_progress
 from arcl_tune.study.records import RunRecord, TrialRecord
 from arcl_tune.study.snapshot import Snapshot
+from arcl_tune.study.watcher import Watcher
+from arcl_tune.study.work_queue import Run
 
 
 @dataclass(frozen=True)
@@ -28,46 +30,52 @@ class Work(Protocol):
 
 class TrainingWork:
     def __init__(self, study_path: Path) -> None:
-        self._folder = StudyFolder(study_path)
-        snapshot = self._folder.snapshot()
+        folder = StudyFolder(study_path)
+        snapshot = folder.snapshot()
         self.total, self.opening = snapshot.planned_runs, _opening(snapshot, study_path)
+        self._watcher = Watcher(folder)
+        self._states: dict[str, RunState] = {}
 
     def states(self) -> dict[str, RunState]:
-        snapshot = self._folder.snapshot()
-        objectives = snapshot.study.spec.objectives
-        return {
-            _label(trial, run): RunState(
-                1 if run.is_settled else run.progress,
-                run.seconds,
-                _outcome(run, objectives) if run.finished_at else None,
-                run.finished_at,
-            )
-            for trial, run in snapshot.runs
-        }
+        objectives = self._watcher.study.spec.objectives
+        for trial in self._watcher.changed():
+            for run in trial.runs:
+                self._states[_label(trial.record, run)] = RunState(
+                    1 if run.is_settled else run.progress,
+                    run.seconds,
+                    _outcome(run, objectives) if run.finished_at else None,
+                    run.finished_at,
+                )
+        return dict(self._states)
 
 
 class AttackWork:
     def __init__(self, study_path: Path, plan: AttackPlan) -> None:
-        self._folder, self._plan = StudyFolder(study_path), plan
-        self._study, self.total = self._folder.read_study(), len(plan.runs)
-        self._before = {key: self._read(*key)[1].attacks.get(plan.name) for key in plan.runs}
+        self._folder, self._name = StudyFolder(study_path), plan.name
+        self._watcher, self.total = Watcher(self._folder), len(plan.runs)
+        self._runs: dict[Run, tuple[TrialRecord, RunRecord]] = {}
+        self._wanted = set(plan.runs)
+        self._catch_up()
+        self._before = {key: run.attacks.get(plan.name) for key, (_, run) in self._runs.items()}
         self.opening = f"Attacking {self.total} run(s) in {study_path} with {plan.name}"
 
     def states(self) -> dict[str, RunState]:
-        name, states = self._plan.name, {}
-        for key, before in self._before.items():
-            trial, run = self._read(*key)
+        self._catch_up()
+        name, states = self._name, {}
+        for key, (trial, run) in self._runs.items():
             share, outcome = attack_progress(self._folder, trial, run.seed, name), None
-            if run.attacks.get(name) != before:
+            if run.attacks.get(name) != self._before[key]:
                 share, outcome = 1, _outcome(run, [f"{run.split}/class_il/{name}_faa"])
             elif name in run.attack_errors:
                 outcome = f"failed: {run.attack_errors[name]}"
             states[_label(trial, run)] = RunState(share, share, outcome, outcome)
         return states
 
-    def _read(self, number: int, seed: int) -> tuple[TrialRecord, RunRecord]:
-        trial = self._folder.read_trial(number)
-        return trial, self._folder.read_run(self._study, trial, seed)
+    def _catch_up(self) -> None:
+        for trial in self._watcher.changed():
+            for run in trial.runs:
+                if (key := (trial.record.number, run.seed)) in self._wanted:
+                    self._runs[key] = (trial.record, run)
 
 
 def _opening(snapshot: Snapshot, path: Path) -> str:
@@ -85,5 +93,5 @@ def _label(trial: TrialRecord, run: RunRecord) -> str:
 
 def _outcome(run: RunRecord, metrics: list[str]) -> str:
     if run.status != "finished":
-        return f"{run.status}: {run.error}"
+        return f"{run.status}: {run.error}" if run.error else run.status
     return ", ".join(f"{name.split('/')[-1]} {run.metrics[name]:.2f}" for name in metrics)

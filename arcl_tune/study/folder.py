@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from arcl_tune.errors import InputError
 from arcl_tune.study.files import is_locked, locked, replacing
@@ -24,10 +24,15 @@ class StudyFolder:
         self.ray_lock = self.path / ".ray.lock"
         self.shared_scratch = self.path / ".scratch"  # Tune's, when every node must see it
         self._lock = self.path / ".lock"
-        self._cache: dict[Path, tuple[tuple[int, ...], Any]] = {}
+
+    def trial_file(self, number: int) -> Path:
+        return self.path / "trials" / f"{number:04}.json"
 
     def run_folder(self, trial: TrialRecord, seed: int) -> Path:
         return self.path / "runs" / trial.run_key(seed)
+
+    def run_file(self, trial: TrialRecord, seed: int) -> Path:
+        return self.run_folder(trial, seed) / "run.json"
 
     def weights_file(self, digest: str) -> Path:
         return self.path / "weights" / f"{digest}.pt"
@@ -40,38 +45,37 @@ class StudyFolder:
         return self.read(self.study_file, StudyRecord)
 
     def read_trial(self, number: int) -> TrialRecord:
-        return self.read(self._trial_file(number), TrialRecord)
+        return self.read(self.trial_file(number), TrialRecord)
 
     def read_trials(self) -> list[TrialRecord]:
         paths = (self.path / "trials").glob("[0-9]*.json")
         trials = sorted((self.read(path, TrialRecord) for path in paths), key=lambda t: t.number)
         for number, trial in enumerate(trials):
             if trial.number != number:
-                raise InputError(f"{self._trial_file(number)} is missing; restore it from a copy")
+                raise InputError(f"{self.trial_file(number)} is missing; restore it from a copy")
         return trials
 
     def read_run(self, study: StudyRecord, trial: TrialRecord, seed: int) -> RunRecord:
         try:
-            return self.read(self.run_folder(trial, seed) / "run.json", RunRecord)
+            return self.read(self.run_file(trial, seed), RunRecord)
         except FileNotFoundError:
             return RunRecord(seed=seed, split=study.spec.split, settings=trial.settings)
 
+    def read_with_runs(self, study: StudyRecord, trial: TrialRecord) -> Trial:
+        return Trial(trial, [self.read_run(study, trial, seed) for seed in study.spec.seeds])
+
     def snapshot(self) -> Snapshot:
         study = self.read_study()
-        trials = [
-            Trial(trial, [self.read_run(study, trial, seed) for seed in study.spec.seeds])
-            for trial in self.read_trials()
-        ]
-        return Snapshot(study, trials)
+        return Snapshot(study, [self.read_with_runs(study, t) for t in self.read_trials()])
 
     def write_study(self, study: StudyRecord) -> None:
         self.write(self.study_file, study)
 
     def write_trial(self, trial: TrialRecord) -> None:
-        self.write(self._trial_file(trial.number), trial)
+        self.write(self.trial_file(trial.number), trial)
 
     def write_run(self, trial: TrialRecord, run: RunRecord) -> None:
-        self.write(self.run_folder(trial, run.seed) / "run.json", run)
+        self.write(self.run_file(trial, run.seed), run)
 
     def write(self, path: Path, record: Record) -> None:
         with replacing(path) as file:
@@ -100,30 +104,18 @@ class StudyFolder:
                 pass  # a killed driver's Ray process holds this until its workers are gone
             yield
 
-    def _trial_file(self, number: int) -> Path:
-        return self.path / "trials" / f"{number:04}.json"
-
     def read(self, path: Path, model: type[R]) -> R:
-        """Parsed once per version of the file, since progress and MLflow poll the folder."""
-        stat = path.stat()
-        version = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
-        if path not in self._cache or self._cache[path][0] != version:
-            self._cache[path] = (version, _parse(path, model))
-        return self._cache[path][1]
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format"] <= FORMAT:
+                return model.model_validate(content)
+        except (ValueError, KeyError, TypeError) as error:
+            remedy = "; delete it to train that run again" if model is RunRecord else ""
+            raise InputError(f"{path} is damaged ({str(error).splitlines()[0]}){remedy}") from None
+        raise InputError(
+            f"{path} has format {content['format']}; this arcl-tune reads {FORMAT}, so upgrade it"
+        )
 
 
 def studies_in(root: Path) -> list[Path]:
     return sorted(root.glob("*/study.json"))
-
-
-def _parse(path: Path, model: type[R]) -> R:
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format"] <= FORMAT:
-            return model.model_validate(content)
-    except (ValueError, KeyError, TypeError) as error:
-        remedy = "; delete it to train that run again" if model is RunRecord else ""
-        raise InputError(f"{path} is damaged ({str(error).splitlines()[0]}){remedy}") from None
-    raise InputError(
-        f"{path} has format {content['format']}; this arcl-tune reads {FORMAT}, so upgrade it"
-    )

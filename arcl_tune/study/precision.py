@@ -3,15 +3,19 @@
 from collections.abc import Callable
 
 from arcl_tune.config.keys import to_settings
+from arcl_tune.config.settings import Precision
+from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.folder import StudyFolder
 
 
-def settle_auto_precision(folder: StudyFolder, has_fast_bfloat16: Callable[[], bool]) -> None:
+def auto_precision(spec: StudySpec, has_fast_bfloat16: Callable[[], bool]) -> Precision:
     """The hardware is asked only when its answer matters."""
+    pays = any(to_settings(run).backbone.gains_from_bfloat16 for run in spec.branch_settings())
+    return "bfloat16" if pays and has_fast_bfloat16() else "float32"
+
+
+def settle_auto_precision(folder: StudyFolder, has_fast_bfloat16: Callable[[], bool]) -> None:
     study = folder.read_study()
-    if study.auto_precision:
-        return
-    runs = study.spec.branch_settings()
-    pays = any(to_settings(values).backbone.gains_from_bfloat16 for values in runs)
-    precision = "bfloat16" if pays and has_fast_bfloat16() else "float32"
-    folder.write_study(study.model_copy(update={"auto_precision": precision}))
+    if not study.auto_precision:
+        study.auto_precision = auto_precision(study.spec, has_fast_bfloat16)
+        folder.write_study(study)

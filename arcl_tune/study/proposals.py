@@ -1,5 +1,6 @@
 """The next point to try, from an Optuna study that is rebuilt from the records each time."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -15,14 +16,16 @@ from optuna.distributions import (
 from optuna.trial import TrialState
 
 from arcl_tune.config.keys import Values
-from arcl_tune.config.metrics import lower_is_better
 from arcl_tune.config.space import Dimension, Range
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.neighbours import points_around, shortened
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.standing import Standing
+from arcl_tune.study.stopping import rungs
 
 _ATTEMPTS = 4
 _FEWEST_TO_MODEL = 2
+_MOST_FOR_GP = 128
+_LEAST_SHARE_KNOWN = 2 / 3  # or a machine that fits every trial at once would search at random
 # NSGA-II ignores trials without this mark. With all of them in one generation it breeds from the
 # best of the whole history, which is its steady-state form.
 _ONE_GENERATION = {"NSGAIISampler:generation": 0}
@@ -32,25 +35,39 @@ def learns_from_results(spec: StudySpec, number: int) -> bool:
     return spec.sampler.name != "random" and number >= spec.sampler.startup_trials
 
 
-def propose(spec: StudySpec, trials: Sequence[Trial], known: int) -> Values:
+def results_awaited(spec: StudySpec, number: int, slots: int) -> int:
+    """How many trials must have ended before this one is proposed.
+
+    It ignores the latest ones, which keep the other slots busy, even if they have ended too. So
+    timing cannot change what is proposed.
+    """
+    if not learns_from_results(spec, number):
+        return 0
+    overlap = math.ceil((slots - 1) / rungs(spec)[0])
+    return max(number - overlap, math.ceil(number * _LEAST_SHARE_KNOWN))
+
+
+def propose(spec: StudySpec, trials: Sequence[Standing], known: int) -> Values:
     """An untried point. Only the first `known` trials' results are read; the rest count as busy.
 
     So do failed trials, which keeps the sampler from going straight back to them.
     """
     number = len(trials)
     generator = np.random.default_rng([spec.sampler.seed, number])
-    tried = [trial.record.params for trial in trials]
-    scores = _scores(spec, trials[:known])
+    tried = [trial.params for trial in trials]
+    scores = _scores(trials[:known])
     informed = learns_from_results(spec, number) and len(scores) >= _FEWEST_TO_MODEL
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         study = optuna.create_study(
-            directions=["minimize" if lower_is_better(m) else "maximize" for m in spec.objectives],
+            directions=["maximize"] * len(spec.objectives),
             sampler=_sampler(spec, informed, int(generator.integers(2**32)), len(scores)),
         )
-        for index, params in enumerate(tried):
-            study.add_trial(frozen_trial(spec, params, scores.get(index)))
+        left_out = _left_out(scores, generator) if spec.sampler.name == "gp" else set()
+        for index, params in enumerate(tried if informed else ()):
+            if index not in left_out:
+                study.add_trial(frozen_trial(spec, params, scores.get(index)))
         given = spec.start[number] if number < len(spec.start) else {}
         for _ in range(_ATTEMPTS):
             if (params := _ask(spec, study, given)) not in tried:
@@ -60,16 +77,30 @@ def propose(spec: StudySpec, trials: Sequence[Trial], known: int) -> Values:
     return next(point for point in nearby if point not in tried)
 
 
-def _scores(spec: StudySpec, trials: Sequence[Trial]) -> dict[int, list[float]]:
+def _scores(trials: Sequence[Standing]) -> dict[int, list[float]]:
     """A diverged trial scores as the worst so far, since samplers learn nothing from a failure."""
-    scores = {t.record.number: [t.means[m] for m in spec.objectives] for t in trials if t.means}
-    if not scores:
+    finished = {n: t.gains for n, t in enumerate(trials) if set(t.statuses) == {"finished"}}
+    if not finished:
         return {}
-    worst = [
-        max(column) + 1 if lower_is_better(metric) else min(column) - 1
-        for metric, column in zip(spec.objectives, zip(*scores.values(), strict=True), strict=True)
-    ]
-    return scores | {t.record.number: worst for t in trials if t.status == "diverged"}
+    scores = {number: gains.mean(axis=0) for number, gains in finished.items()}
+    # A pruned trial has had other seeds than the rest, so what each seed adds is taken out.
+    by_seed = np.mean(list(finished.values()), axis=0)
+    for number, trial in enumerate(trials):
+        if set(trial.statuses) == {"finished", "pruned"}:
+            scores[number] = np.nanmean(trial.gains - by_seed, axis=0) + by_seed.mean(axis=0)
+    worst = np.min(list(scores.values()), axis=0) - 1
+    scores |= {n: worst for n, trial in enumerate(trials) if "diverged" in trial.statuses}
+    return {number: score.tolist() for number, score in scores.items()}
+
+
+def _left_out(scores: dict[int, list[float]], generator: np.random.Generator) -> set[int]:
+    """A GP's cost is cubic, so it sees the best trials on each objective and a sample of others."""
+    if len(scores) <= _MOST_FOR_GP:
+        return set()
+    numbers, table = np.array(list(scores)), np.array(list(scores.values()))
+    best = numbers[np.argsort(-table, axis=0)[: _MOST_FOR_GP // 2 // table.shape[1]]]
+    others = np.setdiff1d(numbers, best)
+    return set(generator.choice(others, len(scores) - _MOST_FOR_GP, replace=False).tolist())
 
 
 def _sampler(spec: StudySpec, informed: bool, seed: int, known: int) -> optuna.samplers.BaseSampler:

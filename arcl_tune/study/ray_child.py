@@ -42,6 +42,7 @@ def main() -> None:
                 _join(launch.address, scratch)
             else:
                 _start_private_ray(launch)
+            os.environ["OMP_NUM_THREADS"] = "1"  # for the sampler; the cores belong to the runs
             tune_folder = folder.shared_scratch if launch.address else scratch / "tune"
             tune_folder.mkdir(exist_ok=True)
             drive(launch, tune_folder)

@@ -12,7 +12,8 @@ from arcl_tune.config.spec import StudySpec
 
 FORMAT = 1
 
-Status = Literal["finished", "diverged", "failed", "unfinished"]
+Status = Literal["finished", "pruned", "diverged", "failed", "unfinished"]
+SETTLED = {"finished", "pruned", "diverged"}  # divergence is a result; a failure is tried again
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]*$")]  # it becomes part of a path
 
 
@@ -109,8 +110,7 @@ class RunRecord(Record):
 
     @property
     def is_settled(self) -> bool:
-        """Divergence is a result. A failure is not, and is tried again."""
-        return self.status in ("finished", "diverged")
+        return self.status in SETTLED
 
     @property
     def matrices(self) -> dict[str, list[list[float]]]:

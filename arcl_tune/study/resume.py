@@ -70,6 +70,7 @@ def _design(spec: StudySpec) -> dict[str, Any]:
     search = {
         "objective": ", ".join(spec.objectives),
         "start": spec.start,
+        "stopping": spec.stopping,
         **{f"sampler.{name}": value for name, value in spec.sampler},
         **{f"space.{key}": dimension for key, dimension in spec.space.items()},
     }

@@ -16,7 +16,7 @@ class Trial:
     @property
     def status(self) -> Status:
         statuses = {run.status for run in self.runs}
-        worst_first: tuple[Status, ...] = ("unfinished", "failed", "diverged", "finished")
+        worst_first: tuple[Status, ...] = ("unfinished", "failed", "diverged", "pruned", "finished")
         return next(status for status in worst_first if status in statuses)
 
     @cached_property

@@ -39,7 +39,7 @@ class WorkQueue(ABC):
         """`reported` is the record that the worker returned, if it lived to."""
         self._running.remove((number, seed))
         trial = self._folder.read_trial(number)
-        run = self._folder.read_run(self._study, trial, seed).model_copy(deep=True)
+        run = self._folder.read_run(self._study, trial, seed)
         if reported and reported != run:  # a network filesystem may show an older file for a while
             self._folder.write_run(trial, run := reported)
         elif not reported and not self._is_done(run):

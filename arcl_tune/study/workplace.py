@@ -29,7 +29,7 @@ class Workplace:
     def __init__(self, folder: StudyFolder, trial: TrialRecord, seed: int) -> None:
         self.path = folder.run_folder(trial, seed)
         self.study = folder.read_study()
-        self.run = folder.read_run(self.study, trial, seed).model_copy(deep=True)
+        self.run = folder.read_run(self.study, trial, seed)
         self._folder = folder
         self._token = uuid.uuid4().hex.encode()
 

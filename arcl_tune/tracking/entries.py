@@ -151,7 +151,7 @@ def _curves(run: RunRecord) -> list[Point]:
 def _state(status: Status, is_live: bool) -> str:
     if status == "unfinished":
         return "RUNNING" if is_live else "KILLED"
-    return "FINISHED" if status == "finished" else "FAILED"
+    return {"finished": "FINISHED", "pruned": "KILLED"}.get(status, "FAILED")
 
 
 def _params(settings: Values) -> dict[str, str]:

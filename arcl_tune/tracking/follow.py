@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,8 @@ from arcl_tune.errors import InputError
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store, without_credentials
 
-SYNC_SECONDS = 3
+SYNC_SECONDS, LONGEST_PAUSE_SECONDS = 3, 30
+_SHARE_OF_A_CORE = 0.01  # the runs need the rest
 LAST_SYNC_SECONDS = 60
 LAST_SYNC_SECONDS_IF_INTERRUPTED = 5
 
@@ -27,7 +29,7 @@ def mirrored(study_path: Path, store: Store) -> Iterator[None]:
     def follow() -> None:
         is_failing = False
         while True:
-            is_last = stopping.is_set()
+            is_last, before = stopping.is_set(), time.thread_time()
             try:
                 mirror.sync(is_live=not is_last)
                 is_failing = False
@@ -38,7 +40,8 @@ def mirrored(study_path: Path, store: Store) -> Iterator[None]:
                 is_failing = True
             if is_last:
                 return
-            stopping.wait(SYNC_SECONDS)
+            pause = (time.thread_time() - before) / _SHARE_OF_A_CORE
+            stopping.wait(min(max(SYNC_SECONDS, pause), LONGEST_PAUSE_SECONDS))
 
     thread = threading.Thread(target=follow, name="mlflow-mirror", daemon=True)
     thread.start()

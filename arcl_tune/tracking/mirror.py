@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import StudyRecord
+from arcl_tune.study.watcher import Watcher
 from arcl_tune.tracking.entries import (
     Entry,
     Point,
@@ -20,7 +21,6 @@ from arcl_tune.tracking.store import Store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities import Run
 
 STUDY_TAG, KEY_TAG, REVISION_TAG = "arcl.study", "arcl.key", "arcl.revision"
 VIEW = "arcl-tune"
@@ -37,7 +37,10 @@ class Mirror:
     def __init__(self, study_path: Path, store: Store) -> None:
         self._folder = StudyFolder(study_path)
         self._store = store
-        self._experiment_id: str | None = None
+        self._watcher: Watcher | None = None
+        self._experiment_id = ""
+        self._owners: dict[str, int] = {}  # by fingerprint: the first trial to have these runs
+        self._shown_as_running: set[int] = set()
         self._mirrored: dict[str, _Mirrored] = {}
 
     def sync(self, is_live: bool) -> str:
@@ -46,7 +49,7 @@ class Mirror:
             with self._store.writing() as client:
                 return self._sync(client, is_live)
         except BaseException:
-            self._experiment_id = None  # a write may or may not have arrived, so look again
+            self._watcher = None  # a write may or may not have arrived, so look again
             raise
 
     def find_experiment(self) -> str | None:
@@ -55,19 +58,23 @@ class Mirror:
         return found.experiment_id if found else None
 
     def _sync(self, client: "MlflowClient", is_live: bool) -> str:
-        snapshot = self._folder.snapshot()
-        study = snapshot.study
-        if self._experiment_id is None:
-            self._experiment_id = self._open_experiment(client, study)
+        if self._watcher is None:
+            self._watcher = Watcher(self._folder)
+            self._experiment_id = self._open_experiment(client, self._watcher.study)
             self._mirrored = _existing_runs(client, self._experiment_id)
-        owners = {trial.fingerprint: trial.number for trial, _ in snapshot.distinct_runs}
-        for trial in snapshot.trials:
+        while not is_live and self._shown_as_running:
+            self._watcher.forget(self._shown_as_running.pop())
+        for trial in self._watcher.changed():
+            number = trial.record.number
+            is_owner = self._owners.setdefault(trial.record.fingerprint, number) == number
             if started := [run for run in trial.runs if run.started_at]:
-                parent = self._write(client, trial_entry(study, trial, is_live))
-                for run in (
-                    started if owners[trial.record.fingerprint] == trial.record.number else ()
-                ):
+                parent = self._write(client, trial_entry(self._watcher.study, trial, is_live))
+                for run in started if is_owner else ():
                     self._write(client, run_entry(trial, run, is_live), parent)
+            if is_live and trial.status == "unfinished":
+                self._shown_as_running.add(number)
+            else:
+                self._shown_as_running.discard(number)
         if report := report_entry(self._folder.report):
             self._write(client, report)
         return self._experiment_id
@@ -98,7 +105,6 @@ class Mirror:
         from mlflow.entities import Metric, Param, RunTag
 
         if entry.key not in self._mirrored:
-            assert self._experiment_id
             tags = {KEY_TAG: entry.key, "mlflow.source.name": "arcl-tune"}
             tags |= {"mlflow.parentRunId": parent} if parent else {}
             created = client.create_run(self._experiment_id, entry.started_at, tags, entry.name)
@@ -144,17 +150,12 @@ def _existing_runs(client: "MlflowClient", experiment_id: str) -> dict[str, _Mir
     """Deleted runs too, or they would be made again."""
     from mlflow.entities import ViewType
 
-    runs: list[Run] = []
-    token = None
+    runs, token = {}, None
     while True:
         page = client.search_runs([experiment_id], run_view_type=ViewType.ALL, page_token=token)
-        runs += page
+        for run in page:
+            tags, is_deleted = run.data.tags, run.info.lifecycle_stage == "deleted"
+            if KEY_TAG in tags:
+                runs[tags[KEY_TAG]] = _Mirrored(run.info.run_id, tags.get(REVISION_TAG), is_deleted)
         if not (token := page.token):
-            break
-    return {
-        run.data.tags[KEY_TAG]: _Mirrored(
-            run.info.run_id, run.data.tags.get(REVISION_TAG), run.info.lifecycle_stage == "deleted"
-        )
-        for run in runs
-        if KEY_TAG in run.data.tags
-    }
+            return runs

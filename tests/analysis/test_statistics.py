@@ -100,7 +100,7 @@ def test_a_knob_that_only_some_trials_read_is_judged_too():
 def test_too_little_evidence_is_said_to_be_so():
     few = scored(*search_design(THREE_KNOBS, 4), planted, np.random.default_rng(0))
     assert not importances(few.spec, few.scores(OBJECTIVE), few.knobs)
-    assert "too few trials to judge" in said(few) and "matters" not in said(few)
+    assert "Too few trials finished to judge" in said(few) and "matters" not in said(few)
     one_seed = said(scored(*search_design(ALPHA, 12, seeds=1), planted, np.random.default_rng(0)))
     assert "With one seed" in one_seed and "matters" not in one_seed
 

@@ -17,7 +17,7 @@ def load(file, preset):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_file_loads_on_every_preset(preset):
     specs = [load(file, preset) for file in FILES]
-    assert len(specs) == 19
+    assert len(specs) == 20
     assert all(1 < spec.trials <= spec.point_count and len(spec.seeds) > 1 for spec in specs)
 
 

@@ -42,10 +42,10 @@ def test_bad_input_has_status_2(arguments, cause):
 
 
 def test_init_keeps_a_users_edits():
-    assert cli("init", "work").stdout.count("wrote") == 20
+    assert cli("init", "work").stdout.count("wrote") == 21
     edited = Path("work/search_spaces/aflc_alpha.yaml")
     edited.write_text("mine")
-    assert cli("init", "work").stdout.count("kept") == 20 and edited.read_text() == "mine"
+    assert cli("init", "work").stdout.count("kept") == 21 and edited.read_text() == "mine"
 
 
 def test_csv_text_is_never_a_formula():

@@ -7,6 +7,7 @@ from arcl_tune.config.study_file import Options, load_search
 from arcl_tune.study.proposals import propose
 from arcl_tune.study.records import RunRecord, TrialRecord
 from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.standing import Standing
 
 FAA, FORGETTING = "val/class_il/clean_faa", "val/class_il/clean_forgetting"
 RATE = {"train.lr": {"low": 0.001, "high": 1}}
@@ -28,10 +29,14 @@ def trial(number, params, *outcomes):
     return Trial(TrialRecord(number=number, params=params, settings={}, fingerprint=""), runs)
 
 
+def standings(spec, trials):
+    return [Standing.of(trial, spec.objectives) for trial in trials]
+
+
 def search(study, count, outcome=lambda params: (50, 0)):
     spec, trials = load_search({"objective": FAA} | study, Options()), []
     for number in range(count):
-        params = propose(spec, trials, known=number)
+        params = propose(spec, standings(spec, trials), known=number)
         trials.append(trial(number, params, outcome(params)))
     return [t.record.params for t in trials]
 
@@ -80,7 +85,8 @@ def test_results_beyond_the_known_ones_change_nothing():
     spec = load_search({"space": RATE, "objective": FAA}, Options())
     known = [trial(n, {"train.lr": rate}, (rate, 0)) for n, rate in enumerate([0.1, 0.5, 0.7])]
     late, early = (trial(3, {"train.lr": 0.2}, outcome) for outcome in ("unfinished", (99, 0)))
-    assert propose(spec, [*known, late], 3) == propose(spec, [*known, early], 3)
+    first, second = (propose(spec, standings(spec, [*known, t]), 3) for t in (late, early))
+    assert first == second
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)

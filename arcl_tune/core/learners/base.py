@@ -42,6 +42,11 @@ class Learner(Method, ABC):
         rows = self.run.task_rows
         return rows, self.run.images.host_labels[rows]
 
+    @staticmethod
+    def epoch_size(new: int, past: int, capacity: int) -> int:
+        """For a plan: how many `examples` there are, from the sizes of the tasks and the buffer."""
+        return new
+
     def rate_factor(self, epoch: int) -> float:
         return 1.0
 

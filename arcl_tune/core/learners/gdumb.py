@@ -24,6 +24,10 @@ class Gdumb(Learner):
     def examples(self) -> tuple[np.ndarray, np.ndarray]:
         return self.run.memory.buffer.rows, self.run.memory.buffer.labels
 
+    @staticmethod
+    def epoch_size(new: int, past: int, capacity: int) -> int:
+        return min(past + new, capacity)
+
     def rate_factor(self, epoch: int) -> float:
         """A cosine with warm restarts at epochs 1, 2, 4, 8 and so on."""
         if epoch == 0:

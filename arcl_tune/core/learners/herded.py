@@ -24,6 +24,10 @@ class HerdedLearner(BalancedLearner):
         (rows, labels), buffer = super().examples(), self.run.memory.buffer
         return np.concatenate([rows, buffer.rows]), np.concatenate([labels, buffer.labels])
 
+    @staticmethod
+    def epoch_size(new: int, past: int, capacity: int) -> int:
+        return new + min(past, capacity)
+
     def perturb(self, batch: Batch) -> Perturbed:
         """RAER and FAT judge an example within its own task.
 

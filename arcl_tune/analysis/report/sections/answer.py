@@ -36,8 +36,13 @@ def _state(evidence: Evidence) -> Iterator[str]:
         state = "" if snapshot.is_complete else "The study is unfinished. "
         yield (
             f"{state}What follows rests on the {ranked} of {snapshot.study.trial_count} trials "
-            "that "
-            "finished on every seed. The others are counted under Health."
+            "that finished on every seed. The others are counted under Health."
+        )
+    if pruned := evidence.pruned:
+        yield (
+            f"{counted(len(pruned), 'trial')} fell behind on the first seeds and got no more. "
+            "That hides the poor side of each knob, so the curves understate every effect. For "
+            "sensitivity, search without stopping."
         )
 
 
@@ -52,8 +57,7 @@ def _search(evidence: Evidence) -> Iterator[str]:
         front = ranking.pareto_front(evidence.ranked, spec.objectives)
         yield (
             f"The search has {len(spec.objectives)} objectives. Its Pareto front, of trials that "
-            "no "
-            "other beats on all of them, holds "
+            "no other beats on all of them, holds "
             f"{listed([f'trial {t.record.number}' for t in front])}."
         )
     for metric in spec.objectives:
@@ -90,8 +94,7 @@ def _confirmation(evidence: Evidence, best: Trial, metric: str) -> str:
         return " ".join([*sentences, "Quote the confirmed score, and not this study's own."])
     return (
         f"As the best of {counted(len(evidence.ranked), 'validation score')} it is optimistic, "
-        "until "
-        "'arcl-tune confirm' has retrained it on fresh seeds."
+        "until 'arcl-tune confirm' has retrained it on fresh seeds."
     )
 
 
@@ -99,8 +102,7 @@ def _threshold(evidence: Evidence, metric: str, noun: str) -> str:
     seeds, count = len(evidence.spec.seeds), len(evidence.scores(metric).trials)
     return (
         f"With {counted(seeds, 'seed')} and {counted(count, noun)}, a gap stands out from noise if "
-        "it "
-        f"exceeds {evidence.least_real_gap(metric):.1f} points and the seeds agree on it."
+        f"it exceeds {evidence.least_real_gap(metric):.1f} points and the seeds agree on it."
     )
 
 
@@ -113,8 +115,7 @@ def _ties(evidence: Evidence, metric: str) -> str:
         return f"{opening} Every other trial is behind by that test."
     return (
         f"{opening} That leaves {counted(len(tied) - 1, 'trial')} that cannot be told from the "
-        "best. "
-        f"With it, they have {_spans(evidence, tied)}."
+        f"best. With it, they have {_spans(evidence, tied)}."
     )
 
 
@@ -152,12 +153,11 @@ def _effects(evidence: Evidence, metric: str) -> Iterator[str]:
     if model.fits_poorly:
         yield (
             "Smooth curves, one for each knob, fit these trials poorly, as at a cliff or where "
-            "knobs "
-            "interact. So trust the measured points"
+            "knobs interact. So trust the measured points"
             + (f"; nothing can be said of {unjudged}." if unjudged else ".")
         )
     elif unjudged:
-        yield f"There are too few trials to judge {unjudged}."
+        yield f"Too few trials finished to judge {unjudged}."
     if diverged:
         yield f"{counted(len(diverged), 'trial')} diverged, with {_spans(evidence, diverged)}."
 

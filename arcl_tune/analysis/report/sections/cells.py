@@ -124,8 +124,7 @@ def _effects(evidence: Evidence) -> Iterator[Table | str]:
     left_out = len(evidence.trials) - len(cells)
     caption = (
         "Main effects, each averaged over the other factors, and then interactions (×): how much "
-        "one "
-        f"effect grows with the other. {_PAIRED}"
+        f"one effect grows with the other. {_PAIRED}"
         + f" {left_out} cells that do not read the whole grid are left out."
         * bool(left_out)
     )
@@ -139,9 +138,8 @@ def _costs(evidence: Evidence) -> Iterator[Table]:
     rows = [[cell_name(evidence.spec, c.defended), c.crd, c.fri, c.rrd] for c in found]
     caption = (
         "What the defense costs, averaged over class-IL and task-IL: the drop in clean FAA (CRD), "
-        "the "
-        "rise in clean forgetting (FRI), and the robustness gained less than joint training gains "
-        f"(RRD). {_PAIRED}"
+        "the rise in clean forgetting (FRI), and the robustness gained less than joint training "
+        f"gains (RRD). {_PAIRED}"
     )
     if rows:
         yield Table("costs", caption, ["cell", "CRD", "FRI", "RRD"], rows)

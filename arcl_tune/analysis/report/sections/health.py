@@ -8,13 +8,13 @@ from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.report.blocks import Cell, Section, Table
 from arcl_tune.analysis.report.words import counted, listed
 
-_STATUSES = ("finished", "diverged", "failed", "unfinished")
+_STATUSES = ("finished", "pruned", "diverged", "failed", "unfinished")
 
 
 def section(evidence: Evidence) -> Section:
     snapshot = evidence.snapshot
     counts = snapshot.counts
-    statuses = listed([f"{counts[s]:,} {s}" for s in dict.fromkeys([*_STATUSES, *counts])])
+    statuses = listed([f"{counts[s]:,} {s}" for s in _STATUSES])
     rows: list[list[Cell]] = [
         [kind, trial.number, run.seed, detail]
         for trial, run in snapshot.distinct_runs

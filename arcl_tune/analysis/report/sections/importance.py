@@ -21,6 +21,8 @@ def section(evidence: Evidence) -> Section:
     knobs = evidence.knobs
     if not evidence.is_search or len(knobs) < 2:
         return Section(_TITLE)
+    if evidence.pruned:
+        return Section(_TITLE, ["Withheld: without the pruned trials, the shares would mislead."])
     found = {m: importances(evidence.spec, evidence.scores(m), knobs) for m in evidence.metrics}
     if not (found := {metric: shares for metric, shares in found.items() if shares}):
         needs = f"{fewest_trials(knobs)} finished trials whose scores differ"

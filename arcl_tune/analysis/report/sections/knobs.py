@@ -37,8 +37,7 @@ def section(evidence: Evidence) -> Section:
         if evidence.is_search:
             caption = (
                 f"Against {knob.key}. Dots are measured, one for each seed. The dashed line is "
-                "fitted, "
-                "and its 95% band is the noise in comparing values on these seeds."
+                "fitted, and its 95% band is the noise in comparing values on these seeds."
                 + " The fit averages over the other knobs, which scatter the dots."
                 * (len(knobs) > 1)
             )
@@ -95,9 +94,7 @@ def _dots(axes: Axes, x: np.ndarray, values: np.ndarray, colour: str) -> Any:
 
 def _draw_searched(evidence: Evidence, knob: Knob, figure: Figure) -> None:
     levels, legend = knob.levels(evidence.trials), {}
-    diverged = [
-        t for t in evidence.trials if t.status == "diverged" and knob.key in t.record.params
-    ]
+    reading = [trial for trial in evidence.trials if knob.key in trial.record.params]
     for axes, metric in _panels(figure, evidence, knob):
         scores, model = evidence.scores(metric), evidence.model(metric)
         own = knob.values(scores.trials)
@@ -112,9 +109,12 @@ def _draw_searched(evidence: Evidence, knob: Knob, figure: Figure) -> None:
                 axes.fill_between(along, *band, color=FITTED, alpha=0.15, linewidth=0)
             else:
                 axes.errorbar(along, fit.means, fit.margins, fmt="none", color=FITTED, capsize=3)
-        if diverged:
-            at, floor = places(knob, knob.values(diverged), levels), np.full(len(diverged), 0.03)
-            (legend["diverged"],) = axes.plot(at, floor, "kx", transform=axes.get_xaxis_transform())
+        for status, marker in (("diverged", "kx"), ("pruned", "k|")):
+            if unranked := [trial for trial in reading if trial.status == status]:
+                at, floor = places(knob, knob.values(unranked), levels), [0.03] * len(unranked)
+                (legend[status],) = axes.plot(
+                    at, floor, marker, transform=axes.get_xaxis_transform()
+                )
         label_axis(axes, knob, levels)
         at_least_a_point(axes)
     legend_below(figure, list(legend.values()), list(legend))

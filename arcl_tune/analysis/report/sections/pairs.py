@@ -33,8 +33,7 @@ def section(evidence: Evidence) -> Section:
         return Section("Pairs of knobs")
     caption = (
         f"Mean {metric_name(metric)}, over seeds and any other settings. Numbered tiles and "
-        "outlined "
-        "dots are measured. A smooth surface is fitted, by a Gaussian process."
+        "outlined dots are measured. A smooth surface is fitted, by a Gaussian process."
     )
     size = (min(WIDTH, 1.3 + 4.2 * len(pairs)), 3.4)
     return Section(

@@ -23,8 +23,7 @@ def section(evidence: Evidence) -> Section:
     if len(evidence.ranked) > 1:
         caption = (
             "Clean against robust FAA. Each dot is a trial's mean, with one standard deviation "
-            "over "
-            "seeds; the line joins those that no other beats on both."
+            "over seeds; the line joins those that no other beats on both."
         )
         blocks.append(
             Plot(

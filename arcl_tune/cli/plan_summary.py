@@ -1,0 +1,36 @@
+"""A plan, as text on standard output."""
+
+import shutil
+from pathlib import Path
+
+import psutil
+from rich.filesize import decimal
+
+from arcl_tune.progress.display import format_duration
+from arcl_tune.study.planning import Plan
+
+
+def print_plan(plan: Plan, root: Path) -> None:
+    root = root.expanduser().absolute()
+    free_disk = shutil.disk_usage(next(p for p in (root, *root.parents) if p.exists())).free
+    runs = f"{plan.runs:,} in {plan.trials:,} trial(s)"
+    if plan.runs_left != plan.runs:
+        runs += f", of which about {plan.runs_left:,.0f} are left to train"
+    unit = "GPU" if plan.run_gpu_bytes else "core"
+    lines = {
+        "runs": runs,
+        "device": f"{plan.device} in {plan.precision}, {plan.slots:,} run(s) at once",
+        "one run": format_duration(plan.run_seconds),
+        "compute": f"{plan.device_hours:,.{3 if plan.device_hours < 1 else 1}f} {unit}-hours",
+        "wall time": format_duration(plan.wall_seconds),
+        "memory": f"{_size(plan.memory_bytes)} of {_size(psutil.virtual_memory().total)} here; "
+        f"a run takes {_size(plan.run_memory_bytes)}"
+        + (f", and {_size(plan.run_gpu_bytes)} on its GPU" if plan.run_gpu_bytes else ""),
+        "disk": f"{_size(plan.disk_bytes)} of {_size(free_disk)} free",
+    }
+    for name, text in lines.items():
+        print(f"{name:10} {text}")
+
+
+def _size(count: float) -> str:
+    return decimal(round(count))

@@ -1,0 +1,38 @@
+"""The peak host memory of a run with CIFAR-10's shapes, on a CPU: two steps and an evaluation."""
+
+import argparse
+import resource
+
+import numpy as np
+import torch
+
+from arcl_tune.config.keys import to_settings
+from arcl_tune.config.resolve import resolve
+from arcl_tune.core.data.arrays import ImageSet, numbered_classes
+from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.core.training import Training
+
+HEAVIEST = {"defense.name": "trades", "lider.enabled": True, "buffer.size": 5120}
+
+
+def random_images(count: int) -> ImageSet:
+    pixels = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
+    return ImageSet(pixels, np.arange(count) % 10)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--precision", default="float32")
+    values = HEAVIEST | {"train.precision": parser.parse_args().precision}
+    torch.set_num_threads(1)
+    data = Benchmark(random_images(50_000), random_images(10_000), numbered_classes(10), 5)
+    training = Training(to_settings(resolve("cifar10", values)), data, 0, torch.device("cpu"))
+    training.memory.offer(np.arange(5120), admitted=None)
+    for _ in range(2):
+        training.step(training.learner.run.images.batch(np.arange(32)))
+    training.judge()
+    print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+"""Replay search strategies against an exhaustive table of real runs.
+
+    python -m benchmarks.replay [--replays 50]
+
+search_table.csv has each run's class-IL balanced accuracy after every task. To make it anew:
+
+    arcl-tune sweep benchmarks/search_table.yaml
+    python -m benchmarks.replay --study studies/search_table
+"""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import stats
+
+import arcl_tune
+from arcl_tune.analysis.scores import noise_of
+from arcl_tune.config.study_file import Options, load_search
+from arcl_tune.study import stopping
+from arcl_tune.study.proposals import propose, results_awaited
+from arcl_tune.study.standing import Standing
+
+TABLE = Path(__file__).with_name("search_table.csv")
+KNOBS = ["aflc.alpha", "defense.beta", "raer.rho"]
+FIXED = {"defense.name": "trades", "aflc.enabled": True, "raer.enabled": True}
+EPOCHS, FEW_EPOCHS, TASKS, SEEDS, SLOTS = 10, 3, 5, 3, 2
+
+
+@dataclass(frozen=True)
+class Signal:
+    """What a trial is first judged by."""
+
+    seeds: int = SEEDS
+    epochs: int = EPOCHS
+    tasks: int = TASKS
+
+    @property
+    def cost(self) -> float:
+        return self.seeds / SEEDS * self.epochs / EPOCHS * self.tasks / TASKS
+
+    @property
+    def cost_to_finish(self) -> float:
+        """Runs of fewer epochs are no part of the full ones."""
+        return 1 - self.cost if self.epochs == EPOCHS else 1
+
+    def by_seed(self, table: pd.DataFrame) -> pd.DataFrame:
+        runs = table[table["train.epochs"] == self.epochs]
+        return runs.pivot_table(f"task{self.tasks}", KNOBS, "seed")
+
+
+SIGNALS = {
+    "1 seed": Signal(seeds=1),
+    "2 seeds": Signal(seeds=2),
+    "3 epochs": Signal(epochs=FEW_EPOCHS),
+    "3 epochs, 1 seed": Signal(epochs=FEW_EPOCHS, seeds=1),
+    **{f"task {task}": Signal(tasks=task) for task in range(1, TASKS)},
+}
+STRATEGIES = [
+    *((sampler, None) for sampler in ("random", "nsga2", "tpe", "gp")),
+    *((sampler, "1 seed") for sampler in ("random", "tpe", "gp")),
+    *((sampler, signal) for signal in ("3 epochs", "task 2") for sampler in ("random", "gp")),
+]
+
+
+def tabulate(study: Path) -> None:
+    rows = []
+    for row in arcl_tune.status(study).rows:
+        clean, robust = (row["matrices"][f"val/class_il/{kind}"] for kind in ("clean", "robust"))
+        curve = (np.sqrt(np.mean(c) * np.mean(r)) for c, r in zip(clean, robust, strict=True))
+        scores = {f"task{task}": round(score, 2) for task, score in enumerate(curve, start=1)}
+        rows.append(row["params"] | {"seed": row["seed"]} | scores)
+    pd.DataFrame(rows).to_csv(TABLE, index=False)
+
+
+def replay(
+    table: pd.DataFrame, sampler: str, signal: Signal | None, number: int
+) -> Iterator[tuple[float, float]]:
+    """After each trial that finishes: the share of the grid's compute spent, and its score.
+
+    Halving over seeds is the product's own. With another signal, the sampler is told that signal.
+    """
+    order = np.random.default_rng(number).permutation(SEEDS)
+    full, cheap = (each.by_seed(table)[order] for each in (Signal(), signal or Signal()))
+    is_over_seeds = signal is not None and signal.seeds < SEEDS
+    study = {
+        "fixed": FIXED,
+        "space": {knob: sorted(table[knob].unique().tolist()) for knob in KNOBS},
+        "sampler": {"name": sampler, "seed": number},
+        "stopping": "seeds" if is_over_seeds else "none",
+        "seeds": list(range(SEEDS)),
+    }
+    spec, spent = load_search(study, Options()), 0.0
+    trials: list[Standing] = []
+    for count in range(len(full)):
+        params = propose(spec, trials, results_awaited(spec, count, SLOTS))
+        cell = tuple(params[knob] for knob in KNOBS)
+        trial = Standing(params, ["finished"] * SEEDS, cheap.loc[cell].to_numpy(copy=True)[:, None])
+        goes_on = not signal or stopping.goes_on(trial, trials, signal.seeds, factor=3)
+        spent += signal.cost + goes_on * signal.cost_to_finish if signal else 1
+        if is_over_seeds and not goes_on:
+            trial.statuses[1:], trial.gains[1:] = ["pruned"] * (SEEDS - 1), np.nan
+        trials.append(trial)
+        if goes_on:
+            yield spent / len(full), full.loc[cell].mean()
+
+
+def costs_to_reach(steps: Iterator[tuple[float, float]], goals: list[float]) -> list[float]:
+    """Infinite for a goal that is not reached with half of the grid's compute."""
+    costs = [np.inf] * len(goals)
+    for spent, score in steps:
+        if spent > 0.5:
+            break
+        costs = [min(c, spent) if score >= g else c for c, g in zip(costs, goals, strict=True)]
+        if max(costs) < np.inf:
+            break
+    return costs
+
+
+def print_correlations(table: pd.DataFrame) -> None:
+    truth = Signal().by_seed(table).mean(axis=1)
+    for name, signal in SIGNALS.items():
+        scores = signal.by_seed(table)
+        choices = (np.roll(range(SEEDS), turn)[: signal.seeds] for turn in range(SEEDS))
+        ranks = [stats.spearmanr(scores[seeds].mean(axis=1), truth).statistic for seeds in choices]
+        print(f"{name:17} costs {signal.cost:4.0%}, rank correlation {np.mean(ranks):5.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--replays", type=int, default=50)
+    parser.add_argument("--study", type=Path, help="first write the table from this sweep")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    if options.study:
+        tabulate(options.study)
+    table = pd.read_csv(TABLE)
+    scores = Signal().by_seed(table)
+    truth, noise = scores.mean(axis=1), noise_of(scores.to_numpy()).variance ** 0.5
+    goals = [truth.max() - noise, truth.max() - noise / SEEDS**0.5]
+    print(f"{len(truth)} cells from {truth.min():.1f} to {truth.max():.1f}, at {truth.idxmax()}")
+    for name, goal in zip(("one run", "a mean"), goals, strict=True):
+        print(f"within the noise of {name} ({truth.max() - goal:.1f}): {(truth >= goal).sum()}")
+    print_correlations(table)
+    print("share of the grid's compute for each goal: median, 9 replays of 10; met with a fifth")
+    for sampler, name in STRATEGIES:
+        replays = (replay(table, sampler, SIGNALS.get(name), n) for n in range(options.replays))
+        costs = np.array([costs_to_reach(steps, goals) for steps in replays])
+        median, most = np.quantile(costs, [0.5, 0.9], axis=0, method="inverted_cdf")
+        cells = zip(median, most, (costs <= 0.2).mean(axis=0), strict=True)
+        text = " | ".join("{:5.1%} {:5.1%}; {:4.0%}".format(*cell) for cell in cells)
+        print(f"{sampler:7} {name or 'no stopping':12} {text}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+"""Successive halving, on the real schedule with planted results."""
+
+import json
+
+import numpy as np
+import pytest
+
+import arcl_tune
+from arcl_tune.analysis.evidence import Evidence
+from arcl_tune.analysis.report.sections import answer, health, importance
+from arcl_tune.config.study_file import Options, load_search
+from arcl_tune.errors import InputError
+from arcl_tune.study.proposals import _scores
+from arcl_tune.study.schedule import Schedule
+from arcl_tune.study.standing import Standing
+from arcl_tune.study.stopping import is_among_best
+from arcl_tune.tracking.entries import trial_entry
+from tests.analysis.helpers import finished_run
+from tests.study.helpers import STUDY, Bench
+
+FIRST_SEED = [50, 40, 60, 55, 30, 52, 70, 45]
+SEARCH = STUDY | {"stopping": "seeds", "seeds": [0, 1, 2], "trials": 8, "sampler": "random"}
+
+
+def planted(trial, seed):
+    """The further seeds are much harder, so a pruned trial's own mean would top the ranking."""
+    return FIRST_SEED[trial.number] - 25 * (seed > 0)
+
+
+def drive(folder, slots, score=planted, order=0, stop_after=None):
+    """Runs end in a random order. A score may be a status instead."""
+    schedule, running, ended = Schedule(folder, slots), [], []
+    generator = np.random.default_rng(order)
+    while not schedule.is_exhausted and len(ended) != stop_after:
+        while len(running) < slots and (run := schedule.start_next()):
+            running.append(run)
+        number, seed = running.pop(generator.integers(len(running)))
+        trial = folder.read_trial(number)
+        outcome = score(trial, seed)
+        run = finished_run(trial, seed, 50 if isinstance(outcome, str) else outcome)
+        if isinstance(outcome, str):
+            run.metrics = {}
+            run.end(outcome, "planted")
+        schedule.end(number, seed, run)
+        ended.append((number, seed))
+    return ended
+
+
+def seeds_trained(folder):
+    return [sum(bool(run.started_at) for run in t.runs) for t in folder.snapshot().trials]
+
+
+@pytest.mark.parametrize(("slots", "order"), [(1, 0), (3, 1), (8, 2), (64, 3)])
+def test_the_best_third_so_far_go_on_whatever_the_timing(tmp_path, slots, order):
+    folder = Bench(tmp_path, SEARCH, points=[]).folder
+    drive(folder, slots, order=order)
+    assert seeds_trained(folder) == [3, 1, 3, 3, 1, 1, 3, 1]
+    results = arcl_tune.status(folder.path)
+    assert results.is_complete and results.counts == {"finished": 16, "pruned": 8}
+    assert [trial.record.number for trial in results.ranked] == [6, 2, 3, 0]
+    assert Schedule(folder, slots).is_exhausted
+
+
+def test_each_rung_halves_those_that_reached_it(tmp_path):
+    study = SEARCH | {"stopping": {"factor": 2}, "seeds": [0, 1, 2, 3]}
+    folder = Bench(tmp_path, study, points=[]).folder
+    drive(folder, 4)
+    assert seeds_trained(folder) == [4, 1, 4, 4, 1, 2, 4, 1]
+
+
+def test_an_interrupted_search_proposes_and_prunes_as_an_unbroken_one(tmp_path):
+    def score(trial, seed):
+        return 60 - (trial.params["aflc.alpha"] - 5) ** 2 + seed
+
+    study = SEARCH | {"sampler": {"name": "tpe", "startup_trials": 3}}
+    whole, broken = (Bench(tmp_path / name, study, points=[]).folder for name in "ab")
+    expected, ended = drive(whole, 3, score), []
+    while not broken.snapshot().is_complete:
+        ended += drive(broken, 3, score, order=len(ended), stop_after=1)
+    assert sorted(ended) == sorted(expected) and len(ended) < 24
+    assert [t.params for t in whole.read_trials()] == [t.params for t in broken.read_trials()]
+
+
+def test_a_failed_trial_holds_no_other_up_and_is_judged_when_it_is_retried(tmp_path):
+    folder = Bench(tmp_path, SEARCH, points=[]).folder
+    drive(folder, 2, lambda t, s: {1: "diverged", 2: "failed"}.get(t.number) or planted(t, s))
+    assert seeds_trained(folder) == [3, 1, 1, 3, 1, 3, 3, 1]
+    assert sorted(drive(folder, 2)) == [(2, 0), (2, 1), (2, 2)]
+    assert folder.snapshot().is_complete and folder.snapshot().trials[1].status == "diverged"
+
+
+def test_an_added_seed_is_trained_only_by_trials_that_went_on(tmp_path):
+    drive(Bench(tmp_path, SEARCH | {"seeds": [0, 1]}, points=[]).folder, 2)
+    folder = Bench(tmp_path, SEARCH, points=[]).folder
+    assert sorted(drive(folder, 2)) == [(0, 2), (2, 2), (3, 2), (6, 2)]
+    assert folder.snapshot().is_complete
+    with pytest.raises(InputError, match=r"stopping: .*seeds.* -> not set"):
+        Bench(tmp_path, SEARCH | {"stopping": "none"}, points=[])
+
+
+def test_lower_forgetting_is_better_and_a_trade_off_is_never_behind(tmp_path):
+    study = SEARCH | {"objective": "val/class_il/clean_forgetting"}
+    spec = load_search(study, Options())
+    bench = Bench(tmp_path, study)
+    bench.folder.write_run(trial := bench.folder.read_trial(0), finished_run(trial, 0, 50))
+    assert Standing.of(bench.folder.snapshot().trials[0], spec.objectives).gains[0] == [-12.5]
+    rivals = [np.array([60, 20]), np.array([70, 25])]
+    assert is_among_best(np.array([10, 26]), rivals, 3)
+    assert not is_among_best(np.array([10, 25]), rivals, 3)
+
+
+def test_the_sampler_is_told_a_pruned_score_without_its_seeds_luck():
+    whole = Standing({}, ["finished"] * 2, np.array([[60.0], [20.0]]))
+    pruned = Standing({}, ["finished", "pruned"], np.array([[55.0], [np.nan]]))
+    assert _scores([whole, pruned]) == {0: [40], 1: [35]}
+
+
+def test_rows_mlflow_and_the_report_own_up_to_pruning(tmp_path):
+    study = SEARCH | {"space": SEARCH["space"] | {"train.lr": {"low": 0.01, "high": 0.1}}}
+    folder = Bench(tmp_path, study, points=[]).folder
+    drive(folder, 2)
+    rows = json.loads(arcl_tune.export(folder.path))
+    assert [(row["status"], bool(row["metrics"])) for row in rows[3:6]] == [
+        *[("finished", True), ("pruned", False), ("pruned", False)]
+    ]
+    snapshot = folder.snapshot()
+    entry = trial_entry(snapshot.study, snapshot.trials[1], is_live=False)
+    assert (entry.tags["status"], entry.state, entry.means) == ("pruned", "KILLED", {})
+    said = str([part.section(Evidence(snapshot)).blocks for part in (answer, importance, health)])
+    assert "4 trials fell behind" in said and "8 pruned" in said and "Withheld: without" in said
+    assert "No detectable effect" not in said
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"seeds": [0]}, "at least two"),
+        ({"stopping": "epochs"}, "choose from seeds, none"),
+        ({"stopping": {"factor": 1}}, "stopping.factor"),
+        ({"stopping": {"over": "none", "factor": 2}}, "nothing reads this"),
+    ],
+)
+def test_a_rule_that_cannot_work_is_refused(changes, cause):
+    with pytest.raises(InputError, match=cause):
+        load_search(SEARCH | changes, Options())
