@@ -28,11 +28,11 @@ def our_loop(device: torch.device, kind: str, **values: object) -> loops.OurLoop
     )
 
 
-def weights_gap(device: torch.device, **values: object) -> float:
-    """The largest difference after the same steps, eager and captured."""
+def weights_gap(device: torch.device, other: str, **values: object) -> float:
+    """The largest difference from an eager run, after the same steps."""
     weights = []
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-        for kind in ("eager", "captured"):
+        for kind in ("eager", other):
             loop = our_loop(device, kind, **values)
             loops.seconds(loop, device, WARM_UP_STEPS)
             weights.append(torch.nn.utils.parameters_to_vector(loop.training.network.parameters()))
@@ -45,7 +45,9 @@ def waits_for_the_gpu(device: torch.device) -> bool:
     torch.cuda.set_sync_debug_mode("error")
     try:
         loop()
-    except RuntimeError:
+    except RuntimeError as error:
+        if "synchroniz" not in str(error):
+            raise
         return True
     finally:
         torch.cuda.set_sync_debug_mode("default")
@@ -83,10 +85,11 @@ def main() -> None:
     device = options.device
     print(loops.machine(device))
     for name, values in (("at", {}), ("trades", SWITCHED_ON | {"defense.name": "trades"})):
-        gap = weights_gap(device, **values)
+        gap = weights_gap(device, "captured", **values)
         print(f"{name}: captured and eager weights differ by {gap:g}", flush=True)
         if not gap < 1e-6:
-            sys.exit("The captured step is not the eager one. Leave train.capture off.")
+            control = weights_gap(device, "eager", **values)
+            sys.exit(f"Two eager runs differ by {control:g}. Leave train.capture off.")
     if device.type == "cuda":
         print(f"an ER+AT step waits for the GPU: {'yes' if waits_for_the_gpu(device) else 'no'}")
     plain = throughput(device, PLAIN, 1, options.seconds)

@@ -1,7 +1,7 @@
 """What the step benchmarks time: arcl-tune's training step, and a plain PyTorch loop.
 
-Each takes 32 stream and 32 replayed CIFAR-sized images through augmentation, PGD-10 and one SGD
-step on ResNet-18.
+Each takes 32 stream and 32 replayed CIFAR-sized images through PGD-10 and one SGD step on
+ResNet-18.
 """
 
 import statistics
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision import models, transforms
+from torchvision import models
 
 from arcl_tune.config.keys import to_settings
 from arcl_tune.config.resolve import resolve
@@ -37,23 +37,21 @@ class Normalise(nn.Module):
 
 
 class PlainLoop:
-    """The usual loop, with no handicap: its attack computes no weight gradients either."""
+    """With no handicap: its attack takes no weight gradients, and its augmentation is free."""
 
     def __init__(self, device: torch.device) -> None:
         resnet = models.resnet18(num_classes=10)
         resnet.conv1, resnet.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
         self.model, self.device = nn.Sequential(Normalise(), resnet).to(device), device
         self.optimiser = torch.optim.SGD(self.model.parameters(), lr=0.01)
-        self.augment = transforms.Compose(
-            [transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip()]
-        )
         self.images = torch.tensor(DATA.images).permute(0, 3, 1, 2).contiguous() / 255
         self.labels = torch.tensor(DATA.labels)
 
     def __call__(self) -> None:
         rows = torch.randperm(len(self.labels))[: 2 * BATCH]
-        x = torch.stack([self.augment(image) for image in self.images[rows]]).to(self.device)
-        y = self.labels[rows].to(self.device)
+        x, y = (
+            part[rows].to(self.device, non_blocking=True) for part in (self.images, self.labels)
+        )
         self.model.eval()
         adversarial = self.attack(x, y)
         self.model.train()
@@ -107,6 +105,8 @@ class OurLoop:
             settings, Benchmark(DATA, DATA, numbered_classes(10), 5), 0, device
         )
         self.training.memory.offer(np.arange(settings.buffer.size), admitted=None)
+        if settings.aflc.enabled:
+            self.training.supervisor.v.copy_(torch.linspace(3, 0, 10))
         self.order, self.augmentation = np.random.default_rng(0), torch.Generator(device)
 
     def __call__(self) -> Tensor:

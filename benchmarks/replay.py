@@ -45,7 +45,7 @@ class Signal:
 
     @property
     def cost_to_finish(self) -> float:
-        """Runs of fewer epochs are no part of the full ones."""
+        """In training steps. Runs of fewer epochs are no part of the full ones."""
         return 1 - self.cost if self.epochs == EPOCHS else 1
 
     def by_seed(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -62,14 +62,18 @@ SIGNALS = {
 }
 STRATEGIES = [
     *((sampler, None) for sampler in ("random", "nsga2", "tpe", "gp")),
-    *((sampler, "1 seed") for sampler in ("random", "tpe", "gp")),
-    *((sampler, signal) for signal in ("3 epochs", "task 2") for sampler in ("random", "gp")),
+    *(
+        (sampler, signal)
+        for signal in ("1 seed", "3 epochs", "3 epochs, 1 seed", "task 2")
+        for sampler in ("random", "gp")
+    ),
 ]
 
 
 def tabulate(study: Path) -> None:
     rows = []
     for row in arcl_tune.status(study).rows:
+        assert row["status"] == "finished", "a cell's mean needs every seed"
         clean, robust = (row["matrices"][f"val/class_il/{kind}"] for kind in ("clean", "robust"))
         curve = (np.sqrt(np.mean(c) * np.mean(r)) for c, r in zip(clean, robust, strict=True))
         scores = {f"task{task}": round(score, 2) for task, score in enumerate(curve, start=1)}
@@ -82,16 +86,15 @@ def replay(
 ) -> Iterator[tuple[float, float]]:
     """After each trial that finishes: the share of the grid's compute spent, and its score.
 
-    Halving over seeds is the product's own. With another signal, the sampler is told that signal.
+    The sampler and the halving are the product's own. Any signal takes the first seed's place.
     """
     order = np.random.default_rng(number).permutation(SEEDS)
     full, cheap = (each.by_seed(table)[order] for each in (Signal(), signal or Signal()))
-    is_over_seeds = signal is not None and signal.seeds < SEEDS
     study = {
         "fixed": FIXED,
         "space": {knob: sorted(table[knob].unique().tolist()) for knob in KNOBS},
         "sampler": {"name": sampler, "seed": number},
-        "stopping": "seeds" if is_over_seeds else "none",
+        "stopping": "seeds" if signal else "none",
         "seeds": list(range(SEEDS)),
     }
     spec, spent = load_search(study, Options()), 0.0
@@ -99,10 +102,12 @@ def replay(
     for count in range(len(full)):
         params = propose(spec, trials, results_awaited(spec, count, SLOTS))
         cell = tuple(params[knob] for knob in KNOBS)
-        trial = Standing(params, ["finished"] * SEEDS, cheap.loc[cell].to_numpy(copy=True)[:, None])
-        goes_on = not signal or stopping.goes_on(trial, trials, signal.seeds, factor=3)
+        trial = Standing(params, ["finished"] * SEEDS, full.loc[cell].to_numpy(copy=True)[:, None])
+        if signal:
+            trial.gains[0] = cheap.loc[cell].iloc[: signal.seeds].mean()
+        goes_on = not signal or stopping.goes_on(trial, trials, 1, factor=3)
         spent += signal.cost + goes_on * signal.cost_to_finish if signal else 1
-        if is_over_seeds and not goes_on:
+        if not goes_on:
             trial.statuses[1:], trial.gains[1:] = ["pruned"] * (SEEDS - 1), np.nan
         trials.append(trial)
         if goes_on:
@@ -122,12 +127,19 @@ def costs_to_reach(steps: Iterator[tuple[float, float]], goals: list[float]) -> 
 
 
 def print_correlations(table: pd.DataFrame) -> None:
-    truth = Signal().by_seed(table).mean(axis=1)
+    """A signal shares noise with the full result, so one seed's is also held against the others."""
+    full = Signal().by_seed(table)
+
+    def correlation(signal: Signal, own: list[int], against: list[int]) -> float:
+        means = (signal.by_seed(table)[own].mean(axis=1), full[against].mean(axis=1))
+        return stats.spearmanr(*means).statistic
+
+    orders = [np.roll(range(SEEDS), turn).tolist() for turn in range(SEEDS)]
+    print("signal, its cost, rank correlation with the full result; of one seed with the others")
     for name, signal in SIGNALS.items():
-        scores = signal.by_seed(table)
-        choices = (np.roll(range(SEEDS), turn)[: signal.seeds] for turn in range(SEEDS))
-        ranks = [stats.spearmanr(scores[seeds].mean(axis=1), truth).statistic for seeds in choices]
-        print(f"{name:17} costs {signal.cost:4.0%}, rank correlation {np.mean(ranks):5.2f}")
+        whole = np.mean([correlation(signal, order[: signal.seeds], order) for order in orders])
+        apart = np.mean([correlation(signal, order[:1], order[1:]) for order in orders])
+        print(f"{name:17} {signal.cost:4.0%} {whole:5.2f}; {apart:5.2f}")
 
 
 def main() -> None:
@@ -153,7 +165,7 @@ def main() -> None:
         median, most = np.quantile(costs, [0.5, 0.9], axis=0, method="inverted_cdf")
         cells = zip(median, most, (costs <= 0.2).mean(axis=0), strict=True)
         text = " | ".join("{:5.1%} {:5.1%}; {:4.0%}".format(*cell) for cell in cells)
-        print(f"{sampler:7} {name or 'no stopping':12} {text}", flush=True)
+        print(f"{sampler:7} {name or 'no stopping':17} {text}", flush=True)
 
 
 if __name__ == "__main__":

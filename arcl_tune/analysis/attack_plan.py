@@ -19,7 +19,12 @@ Runs = list[tuple[TrialRecord, RunRecord]]
 
 
 def runs_to_attack(snapshot: Snapshot, top: int | None) -> Runs:
-    runs = [(trial, run) for trial, run in snapshot.distinct_runs if run.status == "finished"]
+    pruned = {trial.record.number for trial in snapshot.trials if trial.status == "pruned"}
+    runs = [
+        (trial, run)
+        for trial, run in snapshot.distinct_runs
+        if run.status == "finished" and trial.number not in pruned
+    ]
     if top:
         spec = snapshot.study.spec
         if spec.confirms:  # in the search's order, since these test scores must choose nothing

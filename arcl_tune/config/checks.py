@@ -71,6 +71,8 @@ def check_trials_are_comparable(spec: StudySpec, searched: Nodes) -> None:
     for key, node in searched.items():
         if key.startswith("record.") or key == "train.capture":
             raise node.error("changes no result, so it belongs under fixed")
+        if key == "buffer.size" and spec.stopping:
+            raise node.error("is a cost, and stopping would prune every size but the largest")
         changes_data = key.startswith("data.") and key != "data.augment"
         changes_attack = key in ("threat.eps", "threat.eval_step_size")
         if changes_attack and not scores_robustness:

@@ -92,7 +92,7 @@ def load_any(source: StudySource, options: Options) -> StudySpec:
     fields = _read_source(source, options)[1]
     if fields.keys() & SWEEP_KEYS:
         return load_sweep(source, options)
-    if fields.keys() & SEARCH_KEYS:
+    if fields.keys() & SEARCH_KEYS or options.seeds is not None:
         return load_search(source, options)
     return load_train(source, options)
 

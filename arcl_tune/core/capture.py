@@ -1,7 +1,8 @@
 """Record a function's kernels once, and replay them without Python in between."""
 
+import gc
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any
 
@@ -18,18 +19,20 @@ _CALLS_BEFORE_RECORDING = 2  # a growing buffer gives many shapes that never ret
 class Captured:
     """`function(constant, *tensors)`, recorded once for each constant and shape of its tensors.
 
-    It must draw no random number and read no value on the host. Whatever else it reads, such as
-    weights, may change only in place.
+    It must draw no random number and read no value on the host. A graph reads by address, so of
+    whatever else it reads, all that someone might rebind must be among the `weights`.
     """
 
-    def __init__(self, function: Callable[..., Outputs]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Outputs], weights: Iterable[Tensor]) -> None:
+        self._function, self._weights = function, list(weights)
         self._calls: Counter[Hashable] = Counter()
         self._pool: Any = None
+        self._stream: torch.cuda.Stream | None = None  # graphs share a pool only on one stream
         self.replays: dict[Hashable, Replay] = {}
 
     def __call__(self, constant: Hashable, *tensors: Tensor) -> Outputs:
-        key = (constant, *((t.shape, t.stride(), t.dtype) for t in tensors))
+        addresses = tuple(weight.data_ptr() for weight in self._weights)
+        key = (constant, hash(addresses), *((t.shape, t.stride(), t.dtype) for t in tensors))
         if key not in self.replays:
             function = partial(self._function, constant)
             self._calls[key] += 1
@@ -42,10 +45,12 @@ class Captured:
     def _as_cuda_graph(self, function: Replay, examples: Outputs) -> Replay:
         inputs = [tensor.clone() for tensor in examples]
         with torch.cuda.device(inputs[0].device):
-            graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+            graph = torch.cuda.CUDAGraph()
+            stream = self._stream = self._stream or torch.cuda.Stream()
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):  # libraries set up each stream on its first use
                 function(*inputs)
+            gc.collect()  # freeing an earlier run's graph would spoil the recording
             with torch.cuda.graph(graph, self._pool, stream):
                 outputs = function(*inputs)
         self._pool = graph.pool()

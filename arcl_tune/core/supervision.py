@@ -45,7 +45,8 @@ class Supervisor:
         self._network = network
         self._frozen = FrozenNetwork(network, network.compute_dtype)
         self._streams = streams
-        self.attack = Captured(self._attack) if settings.train.capture else self._attack
+        weights = network.state_dict(keep_vars=True).values()
+        self.attack = Captured(self._attack, weights) if settings.train.capture else self._attack
         self.v = network.mean.new_zeros(classes)  # AFLC's calibration, fixed within a task
         self.used: set[str] = set()  # which of the three a learner has gone through
 

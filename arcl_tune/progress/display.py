@@ -11,8 +11,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from arcl_tune.progress.work import RunState, Work
 
-POLL_SECONDS = 0.5
-_SHARE_OF_A_CORE = 0.005  # at most, however large the study
+POLL_SECONDS, LONGEST_POLL_SECONDS = 0.5, 5
+_SHARE_OF_A_CORE = 0.005  # the runs need the rest
 QUIET_LOG_SECONDS = 60  # without a terminal there is no bar, so a line is printed this often
 
 
@@ -84,7 +84,8 @@ def showing_progress(work: Work) -> Iterator[None]:
         while not stopping.wait(pause):
             before = time.thread_time()
             reporter.update()
-            pause = max(POLL_SECONDS, (time.thread_time() - before) / _SHARE_OF_A_CORE)
+            pause = (time.thread_time() - before) / _SHARE_OF_A_CORE
+            pause = min(max(POLL_SECONDS, pause), LONGEST_POLL_SECONDS)
         reporter.update()
 
     thread = threading.Thread(target=follow, name="progress", daemon=True)

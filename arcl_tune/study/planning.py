@@ -70,12 +70,16 @@ def make_plan(spec: StudySpec, inputs: Inputs, stored: Snapshot | None, slots: i
         copies = values["data.tasks"] if values.get("record.task_weights") else 1
         kept_bytes.append(copies * timing.costs.final_bytes + _RECORDS_BYTES_PER_RUN)
     shares = _shares_left(spec, list(typical), points, stored)
-    left = sum(shares)
+    left = round(sum(shares), 6)
     run_seconds = float(np.average(seconds, weights=shares if left else None))
     turns = max(math.ceil(left / slots), _longest_chain(spec, points, slots) * left / runs)
+    longest = max(each * min(1, share) for each, share in zip(seconds, shares, strict=True))
+    on_ray = spec.kind != "train"
 
     parts = [part for data in inputs.benchmarks.values() for part in (data.train, data.scored)]
     data_bytes = sum(part.images.nbytes for part in parts)
+    # The command, its child and Ray's object store each hold the data.
+    shared_bytes = _COMMAND_AND_RAY_BYTES + 3 * data_bytes if on_ray else data_bytes
     run_bytes = max(timing.host_bytes for timing in timings)
     checkpoints = slots * max(timing.costs.checkpoint_bytes for timing in timings)
     other_bytes = checkpoints + _STORE_AND_REPORT_BYTES
@@ -88,9 +92,9 @@ def make_plan(spec: StudySpec, inputs: Inputs, stored: Snapshot | None, slots: i
         slots=slots,
         run_seconds=run_seconds,
         device_hours=left * run_seconds * (request["GPU"] or request["CPU"]) / 3600,
-        wall_seconds=left and turns * run_seconds + _START_AND_REPORT_SECONDS,
-        # The command, its child and Ray's object store each hold the data.
-        memory_bytes=min(slots, slots_here) * run_bytes + _COMMAND_AND_RAY_BYTES + 3 * data_bytes,
+        wall_seconds=left
+        and max(turns * run_seconds, longest) + on_ray * _START_AND_REPORT_SECONDS,
+        memory_bytes=min(slots, slots_here) * run_bytes + shared_bytes,
         run_memory_bytes=run_bytes + data_bytes,
         run_gpu_bytes=request["GPU"] and max(t.gpu_bytes for t in timings) + data_bytes,
         disk_bytes=left and float(np.dot(shares, kept_bytes)) + other_bytes,
@@ -132,7 +136,9 @@ def _shares_left(
 
 
 def _expected_seeds(spec: StudySpec, number: int) -> float:
-    """If trials come in no order of merit."""
+    """If trials come in no order of merit. In a trade-off, hardly any is behind another."""
+    if len(spec.objectives) > 1:
+        return len(spec.seeds)
     counts, rivals = rungs(spec), number + 1
     expected = float(counts[0])
     for done, goal in pairwise(counts):

@@ -64,6 +64,8 @@ def _changed_design(snapshot: Snapshot, spec: StudySpec) -> Iterator[str]:
     yield from _changed(_design(old), _design(spec))
     if any(run.is_settled and run.seed not in spec.seeds for _, run in snapshot.runs):
         yield f"seeds: {old.seeds} -> {spec.seeds} (a seed that has results cannot be removed)"
+    elif spec.stopping and any(a != b for a, b in zip(old.seeds, spec.seeds, strict=False)):
+        yield f"seeds: {old.seeds} -> {spec.seeds} (stopping judges by the first; add at the end)"
 
 
 def _design(spec: StudySpec) -> dict[str, Any]:

@@ -56,8 +56,11 @@ def _kind(values: Values) -> str:
 
 
 def _rehearse(values: Values, data: Benchmark, device: torch.device, threads: int) -> Timing:
-    # Nothing may diverge, and RAER must fill the buffer although the network learns nothing.
+    # Nothing may diverge, and the buffer must fill although the network learns nothing.
     calm = {"train.lr": 1e-9} | ({"raer.rho": 10**6} if values["raer.enabled"] else {})
+    if "buffer.size" in values:
+        soon_full = max(values["train.batch_size"], data.classes)
+        calm["buffer.size"] = min(values["buffer.size"], soon_full)
     with hardware.cpu_threads(threads), calling(f"rehearsing {values['learner.name']}"):
         costs = Rehearsal(to_settings(values | calm), data, 0, device).costs()
     # getrusage would count the parent's memory too.

@@ -43,7 +43,7 @@ def test_python_runs_only_until_a_shape_is_recorded(device):
         calls.append(len(values))
         return (weight * values**power,)
 
-    captured = Captured(scaled)
+    captured = Captured(scaled, [weight])
     for _ in range(3):
         captured(2, torch.ones(3, device=device))
     calls.clear()
@@ -52,10 +52,12 @@ def test_python_runs_only_until_a_shape_is_recorded(device):
     assert (first.tolist(), second.tolist(), calls) == ([40] * 3, [90] * 3, [])
     assert captured(3, torch.full([3], 2.0, device=device))[0].tolist() == [80] * 3
     assert captured(2, torch.ones(4, device=device))[0].tolist() == [10] * 4
+    weight.data = torch.full_like(weight, 5)
+    assert captured(2, torch.ones(3, device=device))[0].tolist() == [5] * 3 and calls[-1] == 3
 
 
 def test_a_branch_on_a_value_is_refused_and_not_frozen_in():
-    captured = Captured(lambda _, values: (values if values.sum() > 0 else -values,))
+    captured = Captured(lambda _, values: (values if values.sum() > 0 else -values,), [])
     with pytest.raises(RuntimeError):
         for _ in range(3):
             captured(None, torch.ones(3))

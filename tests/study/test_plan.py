@@ -68,6 +68,15 @@ def test_a_cluster_helps_a_random_search_more_than_one_that_waits(a_second_a_ste
     assert informed.wall_seconds - random.wall_seconds > 3 * random.run_seconds
 
 
+def test_wall_time_is_whole_turns_and_no_less_than_the_longest_run(a_second_a_step):
+    wide = arcl_tune.plan(STUDY | {"sampler": "random"}, trials=50, slots=100)
+    start_up = wide.wall_seconds - wide.run_seconds
+    assert wide.runs_left == 100 and start_up == approx(planning._START_AND_REPORT_SECONDS)
+    uneven = arcl_tune.plan({"grid": {"train.epochs": [1, 100]}, "seeds": [0]}, slots=2)
+    alone = arcl_tune.plan({"fixed": {"train.epochs": 100}})
+    assert uneven.wall_seconds == approx(alone.wall_seconds + start_up)
+
+
 def test_only_settings_that_change_a_steps_work_get_a_rehearsal_of_their_own():
     resolve = load_search(STUDY, Options()).resolve
     alike = [{"buffer.size": 50}, {"buffer.size": 500, "aflc.alpha": 1.0, "train.epochs": 7}]

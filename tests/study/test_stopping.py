@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import arcl_tune
+from arcl_tune.analysis.attack_plan import runs_to_attack
 from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.report.sections import answer, health, importance
 from arcl_tune.config.study_file import Options, load_search
@@ -96,6 +97,8 @@ def test_an_added_seed_is_trained_only_by_trials_that_went_on(tmp_path):
     assert folder.snapshot().is_complete
     with pytest.raises(InputError, match=r"stopping: .*seeds.* -> not set"):
         Bench(tmp_path, SEARCH | {"stopping": "none"}, points=[])
+    with pytest.raises(InputError, match="add at the end"):
+        Bench(tmp_path, SEARCH | {"seeds": [3, 0, 1, 2]}, points=[])
 
 
 def test_lower_forgetting_is_better_and_a_trade_off_is_never_behind(tmp_path):
@@ -124,6 +127,7 @@ def test_rows_mlflow_and_the_report_own_up_to_pruning(tmp_path):
         *[("finished", True), ("pruned", False), ("pruned", False)]
     ]
     snapshot = folder.snapshot()
+    assert {trial.number for trial, _ in runs_to_attack(snapshot, None)} == {0, 2, 3, 6}
     entry = trial_entry(snapshot.study, snapshot.trials[1], is_live=False)
     assert (entry.tags["status"], entry.state, entry.means) == ("pruned", "KILLED", {})
     said = str([part.section(Evidence(snapshot)).blocks for part in (answer, importance, health)])
@@ -135,6 +139,7 @@ def test_rows_mlflow_and_the_report_own_up_to_pruning(tmp_path):
     ("changes", "cause"),
     [
         ({"seeds": [0]}, "at least two"),
+        ({"space": {"buffer.size": [20, 200]}, "start": []}, "is a cost"),
         ({"stopping": "epochs"}, "choose from seeds, none"),
         ({"stopping": {"factor": 1}}, "stopping.factor"),
         ({"stopping": {"over": "none", "factor": 2}}, "nothing reads this"),

@@ -93,7 +93,7 @@ def _confirmation(evidence: Evidence, best: Trial, metric: str) -> str:
     if sentences:
         return " ".join([*sentences, "Quote the confirmed score, and not this study's own."])
     return (
-        f"As the best of {counted(len(evidence.ranked), 'validation score')} it is optimistic, "
+        f"As the best of {counted(len(evidence.ranked + evidence.pruned), 'validation score')} it is optimistic, "
         "until 'arcl-tune confirm' has retrained it on fresh seeds."
     )
 
@@ -112,7 +112,7 @@ def _ties(evidence: Evidence, metric: str) -> str:
     if len(tied) == len(everyone):
         return f"{opening} No trial has such a gap, so none can be told from the best."
     if len(tied) == 1:
-        return f"{opening} Every other trial is behind by that test."
+        return f"{opening} Every other finished trial is behind by that test."
     return (
         f"{opening} That leaves {counted(len(tied) - 1, 'trial')} that cannot be told from the "
         f"best. With it, they have {_spans(evidence, tied)}."
