@@ -8,19 +8,33 @@ import statistics
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from arcl_tune.core import hardware
 from benchmarks import loops
 
 
+class Counter(TorchDispatchMode):
+    """torch's own FlopCounterMode fails on a gradient with respect to the input."""
+
+    total = 0
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None):
+        result = function(*args, **(kwargs or {}))
+        if count := flop_registry.get(function.overloadpacket):
+            self.total += count(*args, **(kwargs or {}), out_val=result)
+        return result
+
+
 def operations(work: Callable[[], object]) -> int:
     """Of its convolutions and matrix products. This also warms it up."""
-    with FlopCounterMode(display=False) as counter:
+    with Counter() as counter:
         work()
-    return counter.get_total_flops()
+    return counter.total
 
 
 def main() -> None:

@@ -92,8 +92,9 @@ def _confirmation(evidence: Evidence, best: Trial, metric: str) -> str:
                 sentences.append(f"Less the baseline, that is {cell_text(gap, 1)}, paired at 95%.")
     if sentences:
         return " ".join([*sentences, "Quote the confirmed score, and not this study's own."])
+    scores = counted(len(evidence.ranked + evidence.pruned), "validation score")
     return (
-        f"As the best of {counted(len(evidence.ranked + evidence.pruned), 'validation score')} it is optimistic, "
+        f"As the best of {scores} it is optimistic, "
         "until 'arcl-tune confirm' has retrained it on fresh seeds."
     )
 
