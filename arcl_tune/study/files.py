@@ -1,12 +1,13 @@
 """Writes that a crash cannot tear, and locks that die with their process."""
 
 import fcntl
+import io
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 
 @contextmanager
@@ -25,6 +26,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def save_tensors(path: Path, state: dict[str, Any]) -> None:
+    """Through memory, since torch reports a full disk as an error of its own that hides it."""
+    import torch
+
+    torch.save(state, content := io.BytesIO())
+    with replacing(path) as file:
+        file.write(content.getbuffer())
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from arcl_tune.config.spec import StudySpec
 from arcl_tune.core.data.benchmark import Benchmark, load_benchmark
 from arcl_tune.core.data.class_order import class_sequence
 from arcl_tune.errors import InputError
-from arcl_tune.study.files import replacing
+from arcl_tune.study.files import save_tensors
 from arcl_tune.study.folder import StudyFolder
 
 _MUST_FIT = ("backbone.name", "data.tasks", "lider.enabled", "laplace.enabled")
@@ -40,10 +40,7 @@ class Inputs:
     def copy_weights_to(self, folder: StudyFolder) -> None:
         """Workers read these copies, so they need no network and the source may change."""
         for digest, state in self.weights.items():
-            import torch
-
-            with replacing(folder.weights_file(digest)) as file:
-                torch.save(state, file)
+            save_tensors(folder.weights_file(digest), state)
 
 
 def load_inputs(spec: StudySpec) -> Inputs:

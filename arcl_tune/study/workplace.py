@@ -14,7 +14,7 @@ from arcl_tune.config.plugins import code_digest
 from arcl_tune.config.settings import Settings
 from arcl_tune.core import hardware
 from arcl_tune.errors import StudyError
-from arcl_tune.study.files import replacing
+from arcl_tune.study.files import replacing, save_tensors
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import Record, TrialRecord
 
@@ -54,8 +54,7 @@ class Workplace:
 
     def save(self, name: str, state: dict[str, Any]) -> None:
         self._require_hold()
-        with replacing(self.path / name) as file:
-            torch.save(state, file)
+        save_tensors(self.path / name, state)
 
     def _require_hold(self) -> None:
         if (self.path / ".worker").read_bytes() != self._token:
