@@ -1,5 +1,6 @@
 """Run a study's remaining work as Ray Tune trials, one per run."""
 
+import gc
 import importlib
 import time
 from pathlib import Path
@@ -24,19 +25,20 @@ _LOOK_SECONDS = 5
 
 
 class RecordSearcher(Searcher):
-    """Hands Tune the queue's runs."""
+    """Hands Tune the queue's runs, but only so many: a Tuner never forgets a trial."""
 
-    def __init__(self, queue: WorkQueue) -> None:
+    def __init__(self, queue: WorkQueue, most: int) -> None:
         super().__init__()
-        self._queue = queue
+        self._queue, self._allowance = queue, most
         self._runs: dict[str, tuple[int, int]] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        if self._queue.is_exhausted:
+        if self._queue.is_exhausted or not self._allowance:
             return Searcher.FINISHED
         if (run := self._queue.start_next()) is None:
             return None
         self._runs[trial_id] = run
+        self._allowance -= 1
         return {"trial": run[0], "seed": run[1]}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -90,17 +92,20 @@ def drive(launch: Launch, scratch: Path) -> None:
     name = "attack_run" if launch.attack else "train_run"
     trainable = getattr(importlib.import_module(f"trainables.{name}"), name)
     resources = tune.PlacementGroupFactory([request], bundle_label_selector=[checked])
-    tune.Tuner(
-        # Through the object store, so each node holds one copy of the data.
-        tune.with_resources(tune.with_parameters(trainable, launch=launch), resources),
-        tune_config=tune.TuneConfig(
-            search_alg=RecordSearcher(queue),
-            num_samples=-1,
-            max_concurrent_trials=slots,
-            # A new worker takes seconds to start, but a CUDA error would outlive its run.
-            reuse_actors=request["GPU"] == 0,
-        ),
-        run_config=tune.RunConfig(
-            storage_path=str(scratch), verbose=0, callbacks=[NodeWatch(nodes)]
-        ),
-    ).fit()
+    # Through the object store, so each node holds one copy of the data.
+    trainable = tune.with_resources(tune.with_parameters(trainable, launch=launch), resources)
+    while not queue.is_exhausted:
+        tune.Tuner(
+            trainable,
+            tune_config=tune.TuneConfig(
+                search_alg=RecordSearcher(queue, slots * launch.turns_per_tuner),
+                num_samples=-1,
+                max_concurrent_trials=slots,
+                # A new worker takes seconds to start, but a CUDA error would outlive its run.
+                reuse_actors=request["GPU"] == 0,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=str(scratch), verbose=0, callbacks=[NodeWatch(nodes)]
+            ),
+        ).fit()
+        gc.collect()

@@ -8,6 +8,8 @@ from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.study.provenance import code_versions
 from arcl_tune.study.records import RunRecord
 
+TURNS_PER_TUNER = 100  # runs for each slot; the last turn before a fresh Tuner is partly idle
+
 
 @dataclass(frozen=True)
 class AttackPlan:
@@ -31,6 +33,7 @@ class Launch:
     attack: AttackPlan | None = None  # without one, the study's runs are trained
     address: str | None = None  # without one, a private Ray is started
     versions: dict[str, str] = field(default_factory=code_versions)
+    turns_per_tuner: int = field(default_factory=lambda: TURNS_PER_TUNER)
     home: Path = field(default_factory=Path.home)
     directory: Path = field(default_factory=Path.cwd)
 

@@ -73,6 +73,7 @@ def _environment(launch: Launch, scratch: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # nothing reads Tune's snapshots
     }
     return environment if launch.address else environment | _private_head(scratch)
 

@@ -184,9 +184,10 @@ def test_a_search_that_is_killed_again_and_again_ends_the_same(unbroken, tmp_pat
         assert len(client.get_metric_history(child.info.run_id, "curve/train/loss")) == 5
 
 
-def test_a_diverged_run_is_recorded_and_the_study_goes_on(capsys):
+def test_a_diverged_run_is_recorded_and_the_study_goes_on(capsys, monkeypatch):
     from arcl_tune.cli.summary import print_study
 
+    monkeypatch.setattr("arcl_tune.study.launch.TURNS_PER_TUNER", 1)  # so a second Tuner ends it
     study = {
         "fixed": SMALL,
         "space": {"train.lr": [0.1, 1e20], "buffer.size": [10, 100]},
