@@ -1,4 +1,4 @@
-"""The peak host memory of a run with CIFAR-10's shapes, on a CPU: two steps and an evaluation."""
+"""The peak host memory of a run with CIFAR-10's shapes, on a CPU: two steps and an attack."""
 
 import argparse
 import resource
@@ -8,8 +8,10 @@ import torch
 
 from arcl_tune.config.keys import to_settings
 from arcl_tune.config.resolve import resolve
+from arcl_tune.core.attack import Pgd, cross_entropy_ascent
 from arcl_tune.core.data.arrays import ImageSet, numbered_classes
 from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.core.evaluation import evaluation_batch_size
 from arcl_tune.core.training import Training
 
 HEAVIEST = {"defense.name": "trades", "lider.enabled": True, "buffer.size": 5120}
@@ -30,7 +32,13 @@ def main() -> None:
     training.memory.offer(np.arange(5120), admitted=None)
     for _ in range(2):
         training.step(training.learner.run.images.batch(np.arange(32)))
-    training.judge()
+    scored = training.scored
+    pool = scored.batch(np.arange(1000))
+    with training.deployed() as model:  # as an evaluation begins, which is when it needs most
+        images, labels = (
+            part[: evaluation_batch_size(scored)] for part in (pool.images, pool.labels)
+        )
+        Pgd(8 / 255, 2 / 255, steps=2)(model.scores, images, images, cross_entropy_ascent(labels))
     print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")
 
 
