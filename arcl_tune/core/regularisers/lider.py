@@ -73,9 +73,10 @@ def layer_estimates(
             "lider compares feature maps, and this backbone gives too few; have its forward "
             "return (features, [map, map, ...]), or switch lider off"
         )
+    maps = [each.to(torch.promote_types(each.dtype, torch.float32)) for each in maps]
     estimates = [
-        _largest_singular_value(_transmission(before, after), generator, iterations)
-        for before, after in pairwise(feature_map.double() for feature_map in maps)
+        _largest_singular_value(_transmission(before, after).double(), generator, iterations)
+        for before, after in pairwise(maps)
     ]
     return torch.stack(estimates, dim=1).float()
 
@@ -83,12 +84,18 @@ def layer_estimates(
 def _transmission(before: Tensor, after: Tensor) -> Tensor:
     """G = P Qᵀ / S. The order of pooling and normalising is the authors' code's."""
     channels, size = before.shape[1], after.shape[2:]
-    q = functional.adaptive_avg_pool1d(after.flatten(2).mT, channels)
-    q = q / (q.norm(dim=2, keepdim=True) + EPSILON)
-    p = before / (before.norm(dim=1, keepdim=True) + EPSILON)
+    q = after.flatten(2).mT
+    if q.shape[2] != channels:
+        q = functional.adaptive_avg_pool1d(q, channels)
+    p = _normalised(before.movedim(1, -1)).movedim(-1, 1)
     if p.shape[2:] != size:
         p = functional.adaptive_avg_pool2d(p, (size[0], size[1]))
-    return p.flatten(2) @ q / size.numel()
+    return p.flatten(2) @ _normalised(q) / size.numel()
+
+
+def _normalised(vectors: Tensor) -> Tensor:
+    """By a product, whose gradient takes half the passes over the map that a quotient's does."""
+    return vectors * (vectors.norm(dim=-1, keepdim=True) + EPSILON).reciprocal()
 
 
 def _largest_singular_value(matrix: Tensor, generator: torch.Generator, iterations: int) -> Tensor:
