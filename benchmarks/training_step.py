@@ -17,6 +17,8 @@ from torch.utils.flop_counter import flop_registry
 from arcl_tune.core import hardware
 from benchmarks import loops
 
+SIDE = 3072
+
 
 class Counter(TorchDispatchMode):
     """torch's own FlopCounterMode fails on a gradient with respect to the input."""
@@ -37,6 +39,14 @@ def operations(work: Callable[[], object]) -> int:
     return counter.total
 
 
+def matrix_product(dtype: torch.dtype, device: torch.device) -> Callable[[], object]:
+    """On a CPU by oneDNN, like the convolutions. MKL's float32 rate is far lower on AMD's."""
+    matrix = torch.randn(SIDE, SIDE, device=device, dtype=dtype)
+    if device.type == "cpu" and dtype == torch.float32:
+        matrix = matrix.to_mkldnn()
+    return partial(torch.nn.functional.linear, matrix, matrix)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
@@ -49,8 +59,7 @@ def main() -> None:
 
     work: dict[str, Callable[[], object]] = {}
     for precision in precisions:
-        matrix = torch.randn(3072, 3072, device=device, dtype=getattr(torch, precision))
-        work[f"matrix product {precision}"] = partial(torch.mm, matrix, matrix)
+        work[f"matrix product {precision}"] = matrix_product(getattr(torch, precision), device)
     if find_spec("torchattacks"):
         work["at torchattacks float32"] = loops.TorchattacksLoop(device)
     for defense, plain in (("at", loops.PlainLoop), ("trades", loops.PlainTrades)):
@@ -59,6 +68,7 @@ def main() -> None:
             values = {"defense.name": defense, "train.precision": precision}
             work[f"{defense} arcl-tune {precision}"] = loops.OurLoop(device, values)
     counts = {name: operations(loop) for name, loop in work.items()}
+    counts |= {f"matrix product {precision}": 2 * SIDE**3 for precision in precisions}
     rounds = loops.alternate(work, options.rounds, device)
 
     times = {name: statistics.median(times[name] for times in rounds) for name in work}
