@@ -19,6 +19,7 @@ from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import FEWEST_PER_BATCH, Classifier
 from arcl_tune.core.training import Training
 from arcl_tune.errors import StudyError
+from arcl_tune.study.files import load_model
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.launch import AttackPlan
 from arcl_tune.study.outcomes import Outcomes, outcomes_name
@@ -48,8 +49,7 @@ class AttackRunner:
         with self._place.taken(device, versions) as environment, hardware.true_float32():
             try:
                 training = Training(self._place.settings("none"), benchmark, run.seed, device)
-                final = torch.load(self._place.path / "final.pt", "cpu", weights_only=True)
-                training.load_final_state(final)
+                training.load_final_state(load_model(self._place.path / "final.pt"))
                 pgd, images = self._own_pgd(training), self._plan.images_of(benchmark)
                 with training.deployed() as classifier:
                     outcomes = self._attack(training, classifier, images, pgd)

@@ -1,6 +1,5 @@
 """A finished run's stored models, rebuilt."""
 
-import pickle
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.training import Training
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.diagnosis_records import task_weights_name
+from arcl_tune.study.files import load_model
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import RunRecord, TrialRecord
 from arcl_tune.study.workplace import Workplace
@@ -39,9 +39,5 @@ class StoredRun:
             raise InputError(f"{self.path}: {error}") from None
         training = Training(settings, benchmark, self.run.seed, device)
         file = self.path / (task_weights_name(after_task) if after_task else "final.pt")
-        try:
-            training.load_final_state(torch.load(file, "cpu", weights_only=True))
-        except (OSError, RuntimeError, EOFError, LookupError, pickle.UnpicklingError):
-            problem = "damaged" if file.exists() else "missing"
-            raise InputError(f"{file} is {problem}; restore it from a copy") from None
+        training.load_final_state(load_model(file))
         return training

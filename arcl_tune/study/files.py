@@ -3,11 +3,14 @@
 import fcntl
 import io
 import os
+import pickle
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from arcl_tune.errors import InputError
 
 
 @contextmanager
@@ -35,6 +38,19 @@ def save_tensors(path: Path, state: dict[str, Any]) -> None:
     torch.save(state, content := io.BytesIO())
     with replacing(path) as file:
         file.write(content.getbuffer())
+
+
+def load_model(path: Path) -> dict[str, Any]:
+    """What a finished run kept, which only training it again could replace."""
+    import torch
+
+    try:
+        return torch.load(path, "cpu", weights_only=True)
+    except (OSError, RuntimeError, EOFError, LookupError, pickle.UnpicklingError):
+        raise InputError(
+            f"{path} is {'damaged' if path.exists() else 'missing'}; restore it from a copy, or "
+            "delete the run.json beside it and run the study again"
+        ) from None
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """The study folder, which is the only truth about a study."""
 
 import json
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from arcl_tune.errors import InputError
 from arcl_tune.study.files import is_locked, locked, replacing
@@ -13,6 +14,8 @@ from arcl_tune.study.records import FORMAT, Record, RunRecord, StudyRecord, Tria
 from arcl_tune.study.snapshot import Snapshot, Trial
 
 R = TypeVar("R", bound=Record)
+
+logger = logging.getLogger(__name__)
 
 
 class StudyFolder:
@@ -78,8 +81,11 @@ class StudyFolder:
         self.write(self.run_file(trial, run.seed), run)
 
     def write(self, path: Path, record: Record) -> None:
-        with replacing(path) as file:
-            file.write(record.model_dump_json(indent=1).encode() + b"\n")
+        """The spare goes first, so that it is never the older of the two."""
+        content = record.model_dump_json(indent=1).encode() + b"\n"
+        for target in (_spare_of(path), path):
+            with replacing(target) as file:
+                file.write(content)
 
     @property
     def is_running(self) -> bool:
@@ -102,11 +108,19 @@ class StudyFolder:
                 raise InputError(f"cannot use {self.path} for the study: {error}") from None
             with locked(self.ray_lock):
                 pass  # a killed driver's Ray process holds this until its workers are gone
+            self._mend()
             yield
+
+    def _mend(self) -> None:
+        for path in self.path.rglob("*.json"):
+            if (spare := _spare_of(path)).exists() and not _is_json(path) and _is_json(spare):
+                with replacing(path) as file:
+                    file.write(spare.read_bytes())
+                logger.warning("%s was damaged, and has been restored from its spare", path)
 
     def read(self, path: Path, model: type[R]) -> R:
         try:
-            content = json.loads(path.read_bytes())
+            content = _content_or_spare(path)
             if content["format"] <= FORMAT:
                 return model.model_validate(content)
         except (ValueError, KeyError, TypeError) as error:
@@ -115,6 +129,28 @@ class StudyFolder:
         raise InputError(
             f"{path} has format {content['format']}; this arcl-tune reads {FORMAT}, so upgrade it"
         )
+
+
+def _spare_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.spare")
+
+
+def _content_or_spare(path: Path) -> Any:
+    """A missing record has no stand-in, since deleting one is how a run is trained again."""
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        if not _spare_of(path).exists():
+            raise
+        return json.loads(_spare_of(path).read_bytes())
+
+
+def _is_json(path: Path) -> bool:
+    try:
+        json.loads(path.read_bytes())
+    except ValueError:
+        return False
+    return True
 
 
 def studies_in(root: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import shutil
 import time
 import traceback
 import zipfile
@@ -69,6 +70,8 @@ class Runner:
 
     def _begin(self, environment: dict[str, str]) -> None:
         run = self._run
+        if (attacks := self._place.path / "attacks").exists():
+            shutil.rmtree(attacks)  # they were on a model that this training replaces
         run.status, run.error, run.traceback, run.finished_at = "unfinished", None, None, None
         run.started_at = run.started_at or now()
         if run.settings["train.precision"] == "auto":

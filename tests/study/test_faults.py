@@ -7,9 +7,13 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 import arcl_tune
+from arcl_tune.study.schedule import Schedule
 from arcl_tune.tracking import follow
 from tests.study.helpers import SMALL, STUDY, Bench, cli
+from tests.study.test_evaluate import attack
 
 
 @contextmanager
@@ -34,6 +38,33 @@ def test_a_write_that_finds_no_room_keeps_the_last_checkpoint_and_names_the_caus
     assert bench.file("checkpoint.pt").read_bytes() == checkpoint
     assert not list(tmp_path.rglob("*.partial"))
     assert bench.run().matrices == Bench(tmp_path / "roomy").run().matrices
+
+
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_records_that_were_cut_short_cost_no_run(tmp_path, caplog, kept):
+    bench = Bench(tmp_path)
+    bench.run(), attack(bench, "pgd"), bench.run(seed=1, stop_after_tasks=2)
+    rows = arcl_tune.export(bench.folder.path)
+    records = {file: file.read_bytes() for file in tmp_path.rglob("*.json")}
+    assert len(records) == 6
+    for file, content in records.items():
+        file.write_bytes(content[: int(kept * len(content))])
+    assert arcl_tune.export(bench.folder.path) == rows
+    assert Schedule(Bench(tmp_path, points=[]).folder, slots=1).start_next() == (0, 1)
+    assert {file: file.read_bytes() for file in records} == records
+    assert caplog.text.count("restored from its spare") == 6
+
+
+def test_a_damaged_model_is_named_with_a_remedy_that_works(tmp_path):
+    bench = Bench(tmp_path)
+    matrices = bench.run().matrices
+    attack(bench, "pgd", images=20)
+    bench.file("final.pt").write_bytes(bench.file("final.pt").read_bytes()[:1000])
+    assert "final.pt is damaged" in attack(bench, "pgd").attack_errors["pgd"]
+    bench.file("run.json").unlink()
+    assert bench.run().matrices == matrices
+    assert not bench.file("attacks").exists()  # on a GPU, the new model would be another
+    assert "pgd" in attack(bench, "pgd").attacks
 
 
 def test_a_server_that_never_answers_holds_up_no_run(tmp_path, monkeypatch, caplog):

@@ -157,6 +157,7 @@ def test_a_newer_or_damaged_record_is_named(tmp_path):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 2}))
     with pytest.raises(InputError, match=r"study\.json has format 2"):
         arcl_tune.status(Path("small"))
-    file.write_text(file.read_text()[:50])
+    for copy in (file, file.with_name(".study.json.spare")):
+        copy.write_text(copy.read_text()[:50])
     with pytest.raises(InputError, match=r"study\.json is damaged"):
         arcl_tune.status(Path("small"))
