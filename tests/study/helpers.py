@@ -5,6 +5,7 @@ import time
 
 import torch
 
+import arcl_tune
 from arcl_tune.config.study_file import Options, load_search, load_sweep
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.inputs import load_inputs
@@ -43,6 +44,11 @@ def wait_for(condition, seconds=180):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return outcome
+
+
+def finished_at(study):
+    rows = arcl_tune.status(study).rows if (study / "study.json").exists() else []
+    return {(r["trial"], r["seed"]): r["finished_at"] for r in rows if r["status"] == "finished"}
 
 
 def mlflow_runs(root, name):

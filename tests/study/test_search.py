@@ -6,12 +6,10 @@ import json
 import os
 import shlex
 import shutil
-import signal
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 
-import psutil
 import pytest
 import torch
 from pytest import approx
@@ -19,24 +17,13 @@ from pytest import approx
 import arcl_tune
 from arcl_tune.config.study_file import Options, load_sweep
 from tests.study.helpers import (
-    COMMAND,
     OBJECTIVE,
     SMALL,
     cli,
+    finished_at,
     mlflow_runs,
-    wait_for,
     write_study_file,
 )
-
-
-def outcomes(study):
-    rows = arcl_tune.status(study).rows
-    return [(row["trial"], row["seed"], row["params"], row["matrices"]) for row in rows]
-
-
-def finished_at(study):
-    rows = arcl_tune.status(study).rows if (study / "study.json").exists() else []
-    return {(r["trial"], r["seed"]): r["finished_at"] for r in rows if r["status"] == "finished"}
 
 
 @pytest.fixture(scope="module")
@@ -138,50 +125,6 @@ def test_a_copied_study_is_extended_without_repeating_a_run(unbroken, tmp_path):
     best = max(parent.data.metrics[OBJECTIVE] for parent in parents)
     assert best == approx(results.runs.groupby("trial")[OBJECTIVE].mean().max())
     assert best == results.trials[OBJECTIVE][0] == results.best["metrics"][OBJECTIVE]
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def test_a_search_that_is_killed_again_and_again_ends_the_same(unbroken, tmp_path):
-    study, seen = tmp_path / "small", {}
-
-    def launch_and_await_a_run():
-        done = len(finished_at(study))
-        driver = psutil.Popen(
-            [*COMMAND, "search", unbroken.file, "--root", tmp_path, "--no-report"]
-        )
-        wait_for(lambda: len(finished_at(study)) > done)
-        return driver
-
-    for stop, status in ((signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)):
-        driver = launch_and_await_a_run()
-        family = driver.children(recursive=True)
-        driver.send_signal(stop)
-        assert driver.wait(60) == status
-        wait_for(lambda: all(map(is_gone, family)), seconds=30)  # noqa: B023
-        assert seen.items() <= finished_at(study).items()
-        seen = finished_at(study)
-        assert len(seen) < 10 and cli("status", study).returncode == 1
-
-    driver = launch_and_await_a_run()
-    workers = [p for p in driver.children(recursive=True) if "ImplicitFunc" in "".join(p.cmdline())]
-    assert workers
-    for worker in workers:
-        worker.kill()
-    assert driver.wait(180) == 0
-
-    assert seen.items() <= finished_at(study).items()
-    assert outcomes(study) == outcomes(unbroken.study)
-    client, parents, children = mlflow_runs(tmp_path, "small")
-    assert (len(parents), len(children)) == (5, 10)
-    for child in children:
-        assert child.info.status == "FINISHED"
-        assert len(client.get_metric_history(child.info.run_id, "curve/train/loss")) == 5
 
 
 def test_a_diverged_run_is_recorded_and_the_study_goes_on(capsys, monkeypatch):

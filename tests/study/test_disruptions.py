@@ -1,0 +1,46 @@
+"""Whole studies whose processes are killed, or whose runs cannot be trained."""
+
+from pathlib import Path
+
+from tests.study.disruptions import FAULTS, disrupt
+from tests.study.helpers import SMALL, cli, finished_at, mlflow_runs, write_study_file
+
+GREEDY = """
+import os, pathlib, signal, torch
+from arcl_tune.core.learners.er import ExperienceReplay
+
+class Refused(ExperienceReplay):
+    def step(self, stream):
+        if pathlib.Path("scarce").exists():
+            torch.empty(2**60, dtype=torch.uint8)
+        return super().step(stream)
+
+class Killed(ExperienceReplay):
+    def step(self, stream):
+        if pathlib.Path("scarce").exists():
+            os.kill(os.getpid(), signal.SIGKILL)  # as the kernel ends a process out of memory
+        return super().step(stream)
+"""
+
+
+def test_each_kind_of_kill_leaves_a_search_as_an_unbroken_one_beside_it(tmp_path):
+    unbroken, *disrupted = disrupt(tmp_path, len(FAULTS), seed=1, options=["--no-report"])
+    assert len(unbroken) == 10 and disrupted
+    assert all(outcome == unbroken for outcome in disrupted)
+
+
+def test_runs_out_of_memory_show_the_cause_and_are_retried_alone(tmp_path):
+    Path("greedy.py").write_text(GREEDY)
+    Path("scarce").touch()
+    learners = {"learner.name": ["greedy:Killed", "greedy:Refused", "er"]}
+    file = write_study_file(Path("memory.yaml"), {"fixed": SMALL, "grid": learners, "seeds": [0]})
+    first = cli("sweep", file, "--no-report")
+    assert first.returncode == 1 and "2 failed, 1 finished" in first.stdout
+    assert "out of memory" in first.stdout and "can't allocate memory" in first.stdout
+    before = finished_at(Path("studies/memory"))
+
+    Path("scarce").unlink()
+    assert cli("sweep", file, "--no-report").returncode == 0
+    assert before.items() < finished_at(Path("studies/memory")).items()
+    _, _, children = mlflow_runs(tmp_path / "studies", "memory")
+    assert [child.info.status for child in children] == ["FINISHED"] * 3
