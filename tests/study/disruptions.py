@@ -27,7 +27,8 @@ FAULTS = {
     "kill -9 of a worker": (signal.SIGKILL, "ray::ImplicitFunc"),
     "kill -9 of Tune's driver": (signal.SIGKILL, "ray_child"),
 }
-SHARE_DURING_START_UP, START_UP_SECONDS, TRAINING_SECONDS = 0.25, 10, 2
+SHARE_DURING_START_UP, START_UP_SECONDS, TRAINING_SECONDS = 0.25, 8, 1
+RUNS = STUDY["trials"] * len(STUDY["seeds"])
 MARK = "DISRUPTED_SEARCH"
 
 
@@ -73,6 +74,7 @@ class Search:
         family, victims = self.processes(), self.processes(title or "")
         if not (self.is_running and victims):
             return False
+        may_end_first = len(finished_at(self.path)) >= RUNS - 2
         with contextlib.suppress(ProcessLookupError):
             if title:
                 os.kill(victims[0].pid, number)
@@ -80,7 +82,7 @@ class Search:
                 (os.killpg if fault == "Ctrl-C" else os.kill)(self.process.pid, number)
         if "worker" not in fault:
             # Before Python has set its handlers, a signal has its default effect.
-            expected = (0, 1) if title else (128 + number, -number)
+            expected = ([1] if title else [128 + number, -number]) + [0] * may_end_first
             assert self.process.wait(120) in expected, (fault, self.log.read_text())
             wait_for(lambda: not any(map(title_of, family + self.processes())), seconds=30)
         self.check_nothing_is_lost()
@@ -97,7 +99,7 @@ class Search:
         wait_for(lambda: not self.processes(), seconds=30)
         self.check_nothing_is_lost()
         client, parents, children = mlflow_runs(self.path.parent, self.path.name)
-        assert (len(parents), len(children)) == (STUDY["trials"], len(self.finished))
+        assert (len(parents), len(children)) == (STUDY["trials"], RUNS)
         assert {run.info.status for run in parents + children} == {"FINISHED"}
         for child in children:
             assert len(client.get_metric_history(child.info.run_id, "curve/train/loss")) == 5

@@ -1,5 +1,7 @@
 """Whole studies whose processes are killed, or whose runs cannot be trained."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 from tests.study.disruptions import FAULTS, disrupt
@@ -21,6 +23,33 @@ class Killed(ExperienceReplay):
             os.kill(os.getpid(), signal.SIGKILL)  # as the kernel ends a process out of memory
         return super().step(stream)
 """
+
+
+SWALLOWING = """
+import signal, time
+from arcl_tune.cli import main
+
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+def command(prog_name):
+    try:
+        Finalised()
+        time.sleep(60)
+        print("went on")
+    finally:
+        time.sleep(1.5)
+        print("tidied up")
+
+main.app = command
+main.main()
+"""
+
+
+def test_a_signal_that_python_swallows_still_stops_the_command_and_lets_it_tidy_up():
+    done = subprocess.run([sys.executable, "-c", SWALLOWING], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (143, "tidied up\n")
 
 
 def test_each_kind_of_kill_leaves_a_search_as_an_unbroken_one_beside_it(tmp_path):
