@@ -49,8 +49,10 @@ def main() -> None:
         except InputError as refusal:
             _exit(scratch, REFUSED, str(refusal))
         except BaseException as error:
-            traceback.print_exc()
-            _exit(scratch, 1, str(error) if isinstance(error, StudyError) else repr(error))
+            with contextlib.suppress(OSError):  # the log may lie on a full disk
+                traceback.print_exc()
+            is_plain = isinstance(error, StudyError | OSError)
+            _exit(scratch, 1, str(error) if is_plain else repr(error))
         _exit(scratch, 0)
 
 

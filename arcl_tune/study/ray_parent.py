@@ -25,6 +25,7 @@ CAUSE_FILE = "cause.txt"
 REFUSED = 2
 _LONGEST_TEMP_ROOT = 27  # bytes; Ray's socket paths start here and may hold 107
 _STOP_SECONDS = 15
+_FULL_DISK_BYTES = 2**20  # then Ray may die without a word, having nowhere to write one
 
 
 def run_on_ray(launch: Launch) -> None:
@@ -54,6 +55,11 @@ def run_on_ray(launch: Launch) -> None:
         cause = cause_file.read_text() if cause_file.exists() else f"status {status}{guess}"
         if status == REFUSED:
             raise InputError(cause)
+        if status != 0 and shutil.disk_usage(folder.path).free < _FULL_DISK_BYTES:
+            raise StudyError(
+                f"the disk that holds {folder.path} is full. "
+                "Make room, and run the same command again to carry on."
+            )
         if status != 0:
             raise StudyError(
                 f"Ray stopped unexpectedly ({cause:.300}); see {folder.ray_log}. "

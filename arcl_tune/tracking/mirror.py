@@ -1,5 +1,6 @@
 """Bring a study's MLflow experiment level with its records. Safe to repeat or to cut short."""
 
+import logging
 import math
 import time
 from dataclasses import dataclass
@@ -17,13 +18,15 @@ from arcl_tune.tracking.entries import (
     table_view,
     trial_entry,
 )
-from arcl_tune.tracking.store import Store
+from arcl_tune.tracking.store import SetAside, Store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 STUDY_TAG, KEY_TAG, REVISION_TAG = "arcl.study", "arcl.key", "arcl.revision"
 VIEW = "arcl-tune"
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -45,6 +48,13 @@ class Mirror:
 
     def sync(self, is_live: bool) -> str:
         """Returns the experiment's id. Unless `is_live`, unfinished runs show as stopped."""
+        try:
+            return self._attempt(is_live)
+        except SetAside as damage:
+            logger.warning("%s", damage)
+            return self._attempt(is_live)
+
+    def _attempt(self, is_live: bool) -> str:
         try:
             with self._store.writing() as client:
                 return self._sync(client, is_live)

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import sqlite3
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
+from arcl_tune.errors import StudyError
 from arcl_tune.study.files import locked
 
 if TYPE_CHECKING:
@@ -24,6 +26,10 @@ _CLIENT_DEFAULTS = {
     # A pooled connection would go on writing to a store that was deleted between two searches.
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
+
+
+class SetAside(StudyError):
+    """The embedded store was damaged. The next client gets an empty one."""
 
 
 @dataclass(frozen=True)
@@ -58,18 +64,36 @@ class Store:
             os.environ.setdefault(name, value)
         from mlflow import MlflowClient
 
-        for name in ("mlflow.store", "alembic"):
-            logging.getLogger(name).setLevel(logging.WARNING)
+        for name in ("mlflow.store", "alembic"):  # they log each error that they also raise
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         with nullcontext() if self.users_uri else locked(self.root / ".mlflow.lock"):
             if not self.users_uri and not self.database.exists():
                 self._create_database()
-            yield MlflowClient(self.uri)
+            try:
+                yield MlflowClient(self.uri)
+            except Exception as error:
+                if not self.users_uri:
+                    self._explain(error)
+                raise
+
+    def _explain(self, error: BaseException | None) -> None:
+        """Raise SQLite's own words, which MLflow buries. A damaged store makes way for another."""
+        while error and not isinstance(error, sqlite3.Error):
+            error = error.__cause__ or error.__context__
+        if not error:
+            return
+        problem = f"{self.database}: {error}"
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            aside = self.database.rename(self.root / f"mlflow-damaged-{uuid.uuid4().hex[:8]}.db")
+            raise SetAside(f"{problem}; it is now {aside.name}, and is being rebuilt") from None
+        raise StudyError(problem) from None
 
     def _create_database(self) -> None:
         """Under another name, because MLflow cannot open a store whose creation was cut short."""
         from mlflow import MlflowClient
 
-        for leftover in self.root.glob(".mlflow-partial-*"):
+        # SQLite would apply a journal that an earlier store left to this one.
+        for leftover in (*self.root.glob(".mlflow-partial-*"), *self.root.glob("mlflow.db-*")):
             leftover.unlink()
         partial = self.root / f".mlflow-partial-{uuid.uuid4().hex}"
         MlflowClient(_sqlite_uri(partial)).search_experiments()

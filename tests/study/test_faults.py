@@ -35,6 +35,7 @@ def test_a_write_that_finds_no_room_keeps_the_last_checkpoint_and_names_the_caus
     with files_of_at_most(len(checkpoint) // 2):
         failed = bench.run()
     assert failed.status == "failed" and "File too large" in failed.error
+    assert "checkpoint.pt" in failed.error
     assert bench.file("checkpoint.pt").read_bytes() == checkpoint
     assert not list(tmp_path.rglob("*.partial"))
     assert bench.run().matrices == Bench(tmp_path / "roomy").run().matrices

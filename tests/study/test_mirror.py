@@ -83,6 +83,16 @@ def test_the_mirror_survives_what_users_do_to_it(tmp_path):
         assert on_disk.execute("select count(*) from runs").fetchone() == (2,)
 
 
+def test_a_store_that_was_cut_short_is_kept_and_rebuilt(tmp_path, caplog):
+    Bench(tmp_path).run()
+    sync(tmp_path)
+    torn = (tmp_path / "mlflow.db").read_bytes()[:100_000]
+    (tmp_path / "mlflow.db").write_bytes(torn)
+    assert len(sync(tmp_path)[2]) == 1
+    (kept,) = tmp_path.glob("mlflow-damaged-*.db")
+    assert kept.read_bytes() == torn and kept.name in caplog.text
+
+
 def test_a_dead_server_costs_no_run_and_leaks_no_password(tmp_path, monkeypatch, caplog):
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
