@@ -175,7 +175,8 @@ def _limits(evidence: Evidence) -> Iterator[str]:
         yield "Two seeds can agree by chance; a third makes these claims much safer."
     findings = {kind for run in evidence.ranked[0].runs for kind, _ in health.run_findings(run)}
     if findings:
-        yield f"The leading trial has findings under Health: {listed(sorted(findings))}."
+        quoted = [f"“{finding}”" for finding in sorted(findings)]
+        yield f"The leading trial has findings under Health: {listed(quoted)}."
     data = {trial.record.settings["data.name"] for trial in evidence.ranked}
     if evidence.spec.preset == "quick" and data == {"digits"}:
         yield "This is a rehearsal on digits, and says nothing about other data."
