@@ -26,6 +26,8 @@ _POINTS_SAMPLED = 24
 # As measured on the machine of docs/performance.md.
 _START_AND_REPORT_SECONDS = 45
 _COMMAND_AND_RAY_BYTES = 1.2e9
+_GP_SAMPLER_BYTES = 0.5e9  # it loads torch into the driver
+_RAY_BYTES_PER_WORKER = 0.25e9
 _RECORDS_BYTES_PER_RUN = 60e3  # with its share of MLflow's store
 _STORE_AND_REPORT_BYTES = 5e6
 
@@ -80,7 +82,9 @@ def make_plan(spec: StudySpec, inputs: Inputs, stored: Snapshot | None, slots: i
     data_bytes = sum(part.images.nbytes for part in parts)
     # The command, its child and Ray's object store each hold the data.
     shared_bytes = _COMMAND_AND_RAY_BYTES + 3 * data_bytes if on_ray else data_bytes
-    run_bytes = max(timing.host_bytes for timing in timings)
+    if spec.kind == "search" and spec.sampler.name == "gp":
+        shared_bytes += _GP_SAMPLER_BYTES
+    run_bytes = max(timing.host_bytes for timing in timings) + on_ray * _RAY_BYTES_PER_WORKER
     checkpoints = slots * max(timing.costs.checkpoint_bytes for timing in timings)
     other_bytes = checkpoints + _STORE_AND_REPORT_BYTES
     return Plan(
