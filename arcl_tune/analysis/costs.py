@@ -12,7 +12,8 @@ from arcl_tune.config.identity import without_paths
 from arcl_tune.config.metrics import SCENARIOS
 from arcl_tune.study.snapshot import Trial
 
-_MAY_DIFFER = ("defense.", "threat.train_", "lider.inputs", "aflc.in_attack", "record.")
+_OF_THE_ATTACK = ("threat.train_", "train.capture", "lider.inputs", "aflc.in_attack")
+_MAY_DIFFER = ("defense.", "record.", *_OF_THE_ATTACK)
 _SHARED_WITH_JOINT = ("the data", "data.", "backbone.", "threat.", "defense.")
 
 
