@@ -51,12 +51,10 @@ class AdditiveModel:
         """That a knob without any effect would explain as much. None if it cannot be judged."""
         if self.error is None or self.scores.noise is None or key not in self.terms:
             return None
-        values, without = self.scores.values, self._design_without(key)
-        degrees = np.linalg.matrix_rank(self._design) - np.linalg.matrix_rank(without)
+        explained, degrees = self._explained_by(key)
         if degrees == 0:  # it only ever moved together with other knobs
             return None
-        explained = _fitted(self._design, values) - _fitted(without, values)  # trials × seeds
-        seeds, mean = values.shape[1], explained.mean(axis=1, keepdims=True)
+        seeds, mean = explained.shape[1], explained.mean(axis=1, keepdims=True)
         # An effect that differs from seed to seed must stand out from that difference too. What
         # exceeds the scatter of single runs may be one curve per seed, and then counts only so.
         disagreement = np.square(explained - mean).sum() / (degrees * (seeds - 1) * seeds)
@@ -68,6 +66,15 @@ class AdditiveModel:
         )
         ratio = np.square(mean).sum() / degrees / variance
         return float(stats.f.sf(ratio, min(above, degrees), min(below, self.error.degrees)))
+
+    def moves_these_seeds(self, key: str, error_rate: float) -> bool:
+        """Beyond the noise of single runs, though perhaps not beyond the seeds' disagreement."""
+        if self.error is None or self.p_value(key) is None:
+            return False
+        explained, degrees = self._explained_by(key)
+        ratio = np.square(explained.mean(axis=1)).sum() / degrees
+        ratio /= max(self.error.variance, _ROUNDING)
+        return bool(stats.f.sf(ratio, degrees, self.error.degrees) < error_rate / len(self.terms))
 
     @property
     def fits_poorly(self) -> bool:
@@ -115,6 +122,18 @@ class AdditiveModel:
         leverage = np.einsum("ij,jk,ik->i", rows, inverse @ inverse.T, rows)
         quantile = stats.t.ppf((1 + CONFIDENCE) / 2, self.error.degrees)
         return Fit(values, means, quantile * np.sqrt(leverage.clip(min=0) * self.error.variance))
+
+    def adjusted_means(self, kept: Sequence[str]) -> np.ndarray:
+        """Each trial's mean, less the fitted effects of all knobs but these."""
+        means = self.scores.values.mean(axis=1)
+        is_other = [False] + [key not in kept for key, t in self.terms.items() for _ in t.columns.T]
+        return means - self._design[:, is_other] @ (np.linalg.pinv(self._design) @ means)[is_other]
+
+    def _explained_by(self, key: str) -> tuple[np.ndarray, int]:
+        """What only this knob explains, as trials × seeds, and its degrees of freedom."""
+        values, without = self.scores.values, self._design_without(key)
+        degrees = np.linalg.matrix_rank(self._design) - np.linalg.matrix_rank(without)
+        return _fitted(self._design, values) - _fitted(without, values), int(degrees)
 
     def _design_without(self, key: str | None) -> np.ndarray:
         kept = (term.columns for name, term in self.terms.items() if name != key)

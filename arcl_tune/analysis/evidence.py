@@ -96,4 +96,12 @@ class Evidence:
             verdicts = dict.fromkeys(verdicts, True)  # nothing else tells these trials apart
         elif model.fits_poorly or self.pruned:
             verdicts = {key: verdict or None for key, verdict in verdicts.items()}
+        else:
+            verdicts |= dict.fromkeys(self.unconfirmed(metric))
         return {knob.key: verdicts.get(knob.key) for knob in self.knobs}
+
+    def unconfirmed(self, metric: str) -> list[str]:
+        """Knobs with a clear effect on these seeds, of a size on which the seeds disagree."""
+        model = self.model(metric)
+        undetected = (key for key, found in model.detected(self.error_rate).items() if not found)
+        return [key for key in undetected if model.moves_these_seeds(key, self.error_rate)]

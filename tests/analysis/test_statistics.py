@@ -127,6 +127,26 @@ def test_curves_that_differ_by_seed_and_cancel_on_average_are_rarely_claimed_eit
     assert np.mean(claims) <= 0.12
 
 
+def test_a_large_effect_whose_size_differs_by_seed_is_undecided_and_not_inert():
+    design = search_design(THREE_KNOBS, 24, seeds=2)
+    evidence = scored(*design, lambda s: 50, np.random.default_rng(0), noise=0.3)
+    for trial in evidence.trials:
+        for run, slope in zip(trial.runs, (1, 3), strict=True):
+            run.metrics[OBJECTIVE] += slope * trial.record.params["aflc.alpha"]
+    text = said(evidence)
+    assert "Undecided: aflc.alpha." in text and "Too few" not in text
+    assert "No detectable effect: lider.w_target and lider.w_zero." in text
+
+
+def test_a_pairs_surface_does_not_take_on_the_effect_of_another_knob():
+    evidence = scored(*search_design(THREE_KNOBS, 30), planted, np.random.default_rng(0), 0.1)
+    adjusted = evidence.model(OBJECTIVE).adjusted_means(["lider.w_target", "lider.w_zero"])
+    own = [planted(trial.record.settings | {"aflc.alpha": 4.5}) for trial in evidence.trials]
+    measured = evidence.scores(OBJECTIVE).values.mean(axis=1)
+    assert np.std(adjusted - own) < 0.2 < 2 < np.std(measured - own)
+    assert adjusted.mean() == approx(measured.mean())
+
+
 @pytest.mark.parametrize("design_seed", range(4))
 def test_a_cliff_is_not_smoothed_into_a_false_optimum_or_into_no_effect(design_seed):
     def cliff(settings):
@@ -153,6 +173,14 @@ def test_a_verdict_never_contradicts_its_paired_interval():
     for run, shift in zip(evidence.trials[1].runs, (8, 20, 32), strict=True):
         run.metrics[OBJECTIVE] += shift
     assert evidence.least_real_gap(OBJECTIVE) < 20 and "Better" not in said(evidence)
+
+
+@pytest.mark.parametrize("defense", ["at", "trades", "fat", "lbgat", "score"])
+def test_no_setting_that_only_a_defense_reads_hides_the_undefended_twin(defense):
+    fixed = {"aflc.enabled": True, "lider.enabled": True}
+    design = sweep_design({"fixed": fixed, "grid": {"defense.name": ["none", defense]}})
+    evidence = scored(*design, lambda s: 50, np.random.default_rng(0))
+    assert [found.defended for found in costs(evidence.trials, "val")] == evidence.trials[1:]
 
 
 def test_rrd_takes_the_joint_cell_at_its_own_point_of_the_grid():

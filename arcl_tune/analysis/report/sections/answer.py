@@ -150,7 +150,15 @@ def _effects(evidence: Evidence, metric: str) -> Iterator[str]:
             f"No detectable effect{' among the trials that finished' * bool(diverged)}: "
             f"{listed(inert, most=12)}. An effect that is small against the noise would go unseen."
         )
-    unjudged = listed([key for key, verdict in verdicts.items() if verdict is None], most=12)
+    unconfirmed = [key for key in evidence.unconfirmed(metric) if verdicts[key] is None]
+    if unconfirmed:
+        yield (
+            f"Undecided: {listed(unconfirmed, most=12)}. The scores of these seeds move, but by "
+            "amounts that differ between them, so it takes more seeds to tell."
+        )
+    unjudged = listed(
+        [key for key in verdicts if verdicts[key] is None and key not in unconfirmed], most=12
+    )
     if model.fits_poorly:
         yield (
             "Smooth curves, one for each knob, fit these trials poorly, as at a cliff or where "

@@ -13,7 +13,7 @@ from arcl_tune.analysis.report.style import MEASURED, WIDTH, legend_below
 from arcl_tune.analysis.report.words import metric_name
 
 _TITLE = "Importance"
-_VERDICTS = {True: "detected", False: "no detectable effect", None: "not judged"}
+_VERDICTS = {True: "detected", False: "no detectable effect", None: "undecided"}
 _NOT_DETECTED = "#cccccc"
 
 

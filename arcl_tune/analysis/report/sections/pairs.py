@@ -33,7 +33,8 @@ def section(evidence: Evidence) -> Section:
         return Section("Pairs of knobs")
     caption = (
         f"Mean {metric_name(metric)}, over seeds and any other settings. Numbered tiles and "
-        "outlined dots are measured. A smooth surface is fitted, by a Gaussian process."
+        "outlined dots are measured. A smooth surface is fitted, by a Gaussian process, after "
+        "the fitted effects of the other knobs are taken out."
     )
     size = (min(WIDTH, 1.3 + 4.2 * len(pairs)), 3.4)
     return Section(
@@ -58,11 +59,13 @@ def _pairs(evidence: Evidence) -> list[tuple[Knob, Knob]]:
 
 
 def _measured(evidence: Evidence, pair: tuple[Knob, Knob]) -> pd.DataFrame:
-    scores = evidence.scores(evidence.spec.objectives[0])
-    rows = zip(
-        *(knob.values(scores.trials) for knob in pair), scores.values.mean(axis=1), strict=True
-    )
-    return pd.DataFrame([row for row in rows if None not in row], columns=["x", "y", "score"])
+    """`adjusted` is missing where too few trials tell the other knobs' effects from the pair's."""
+    model = evidence.model(evidence.spec.objectives[0])
+    trials, means = model.scores.trials, model.scores.values.mean(axis=1)
+    adjusted = model.adjusted_means([knob.key for knob in pair]) if model.error else means * np.nan
+    rows = zip(*(knob.values(trials) for knob in pair), means, adjusted, strict=True)
+    columns = ["x", "y", "score", "adjusted"]
+    return pd.DataFrame([row for row in rows if None not in row], columns=columns)
 
 
 def _is_tiled(pair: tuple[Knob, Knob]) -> bool:
@@ -116,17 +119,15 @@ def _surface(
         scaled = (knob.scaled(values).ravel() for knob, values in zip(pair, (x, y), strict=True))
         return np.column_stack([(v - a) / (b - a) for v, (a, b) in zip(scaled, ends, strict=True)])
 
-    if len(frame) >= _FEWEST_TO_FIT:
+    if frame.adjusted.count() >= _FEWEST_TO_FIT:
         sample = frame.sample(min(len(frame), _MOST_TO_FIT), random_state=0)
         shape = kernels.ConstantKernel() * kernels.Matern([0.5, 0.5], (0.15, 20), nu=2.5)
         process = GaussianProcessRegressor(
             shape + kernels.WhiteKernel(0.3, (1e-3, 10)), normalize_y=True
         )
-        with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", ConvergenceWarning
-            )  # a flat direction ends at its bound
-            process.fit(unit(sample.x, sample.y), sample.score)
+        # A flat direction ends at its bound.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            process.fit(unit(sample.x, sample.y), sample.adjusted)
         x, y = np.meshgrid(
             *(k.evenly(v.min(), v.max(), 40) for k, v in zip(pair, (frame.x, frame.y), strict=True))
         )
