@@ -23,6 +23,7 @@ _CLIENT_DEFAULTS = {
     # By default one call to a dead server blocks for four minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # it would print the URI's password too
     # A pooled connection would go on writing to a store that was deleted between two searches.
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
@@ -106,5 +107,9 @@ def _sqlite_uri(path: Path) -> str:
 
 
 def without_credentials(text: str) -> str:
+    """By the user's own URI, which may be malformed, and by pattern, since libraries requote it."""
+    address = os.environ.get("MLFLOW_TRACKING_URI", "").split("://", 1)[-1]
+    for secret in ("".join(address.rpartition("@")[:2]), "".join(address.partition("?")[1:])):
+        text = text.replace(secret, "")
     text = re.sub(r"(?<=://)[^/\s]*@", "", text)
     return re.sub(r"(://[^\s?]*)\?\S*", r"\1", text)

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 import arcl_tune
+from arcl_tune.tracking import ui
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store, without_credentials
 from tests.study.helpers import OBJECTIVE, SMALL, STUDY, Bench, mlflow_runs
@@ -103,6 +104,28 @@ def test_a_dead_server_costs_no_run_and_leaks_no_password(tmp_path, monkeypatch,
     assert "MLflow is behind" in caplog.text and "hunter2" not in caplog.text
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     assert sync(tmp_path)[2][0].data.metrics[OBJECTIVE] == results.best["metrics"][OBJECTIVE]
+
+
+def test_a_live_server_gets_the_runs_and_the_terminal_no_password(tmp_path, monkeypatch, capfd):
+    run, port = Bench(tmp_path).run(), ui._free_port(None)
+    (tmp_path / "server").mkdir()
+    with ui._serving(Store.at(tmp_path / "server"), port):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{port}")
+        Mirror(tmp_path / "small", Store.at(tmp_path)).sync(is_live=False)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    printed = capfd.readouterr()
+    assert not printed.out and "hunter2" not in printed.err
+    (child,) = mlflow_runs(tmp_path / "server", "small")[2]
+    assert child.data.metrics[OBJECTIVE] == run.metrics[OBJECTIVE]
+
+
+@pytest.mark.parametrize(
+    "uri", ["http://me:hun/ter2@host", "me:hunter2@host", "http://host?t=ter2"]
+)
+def test_credentials_in_a_malformed_uri_are_stripped_too(uri, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    shown = without_credentials(f"{uri} failed with url: /{uri.partition('host')[2]}/api")
+    assert "host" in shown and "ter2" not in shown
 
 
 @pytest.mark.parametrize("uri", ["https://u:p@ss@host/x", "https://host/x?token=secret"])
