@@ -5,6 +5,7 @@ import pickle
 import struct
 import tarfile
 import threading
+import time
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
@@ -77,7 +78,10 @@ def test_the_digest_covers_what_a_run_sees_and_nothing_else():
         {"y": LABELS + 1},
         {"y": LABELS.astype(float)},
         {"y": (LABELS + 5).astype(str)},
+        {"y": (LABELS * 4.0).astype(str)},
+        {"y": np.array([f"{' ' * (index > 20)}{label}" for index, label in enumerate(LABELS)])},
         {"y": np.array(list("abcdefghij"))[LABELS]},
+        {"y": np.char.encode(np.array(list("abcdefghié")), "utf-8")[LABELS]},
     ],
 )
 def test_arrays_as_people_save_them(arrays):
@@ -96,7 +100,12 @@ def test_arrays_as_people_save_them(arrays):
         ({"y": np.eye(10)[LABELS]}, "one-hot"),
         ({"y": LABELS / 3}, "not whole"),
         ({"y": LABELS[:-1]}, "40 images"),
-        ({"y": LABELS.astype(object)}, "Object arrays"),
+        ({"x_test": PIXELS / 255 / 255}, "x_test holds float64 from 0 to 0.003922"),
+        ({"x": PIXELS.reshape(40, -1, 3)}, "sides of at least 4"),
+        ({"x": PIXELS.reshape(40, 1, 1, -1)}, "sides of at least 4"),
+        ({"y": LABELS.astype(object)}, r"y_train: Object arrays.*astype\(str\)"),
+        ({"y": np.where(LABELS, LABELS, np.nan).astype(str)}, "without a label: 'nan'"),
+        ({"y": np.array(["01", *LABELS[1:].astype(str)])}, "01 and 1 are one number"),
         ({"y_test": LABELS + 1}, "y_train lacks: 10"),
         ({"y_test": LABELS % 9}, "class 9 has no image"),
         ({"x_test": PIXELS[:, :8]}, "x_test's"),
@@ -125,6 +134,52 @@ def test_a_folder_with_stray_files(images):
     assert dataset.class_names == [str(name) for name in range(5, 15)]
     assert np.array_equal(dataset.train.images.squeeze(), images[order])
     assert np.array_equal(dataset.train.labels, LABELS[order])
+
+
+def test_linked_folders_and_rare_suffixes_are_read():
+    root = write_folder()
+    Path("more").mkdir()
+    Image.fromarray(PIXELS[0]).save("more/saved by a browser.jfif")
+    (root / "train/5/more").symlink_to(Path("more").absolute())
+    assert np.bincount(read("folder", root).train.labels)[:2].tolist() == [5, 4]
+
+
+@pytest.mark.parametrize("suffix", ["tif", "png"])
+def test_an_image_is_turned_as_it_is_displayed(suffix):
+    stored, exif = PIXELS[0, :20, :, 0], Image.Exif()
+    exif[0x0112] = 6  # a quarter turn clockwise
+    for part in ("train", "test"):
+        Path("own", part, "a").mkdir(parents=True)
+        Image.fromarray(stored).save(f"own/{part}/a/0.{suffix}", exif=exif)
+    assert np.array_equal(read("folder", "own").train.images[0, ..., 0], np.rot90(stored, -1))
+
+
+def test_two_folders_that_differ_only_in_their_pixels_are_not_taken_for_each_other():
+    for name, pixels in (("clean", PIXELS[0]), ("inverted", ~PIXELS[0])):
+        for part in ("train", "test"):
+            (file := Path(name, part, "a/0.bmp")).parent.mkdir(parents=True)
+            Image.fromarray(pixels).save(file)
+            os.utime(file, (0, 0))
+        assert np.array_equal(read("folder", name).train.images[0], pixels)
+        time.sleep(0.02)  # a tick of the file system's clock
+
+
+@pytest.mark.parametrize(
+    ("images", "file", "options", "cause"),
+    [
+        (PIXELS // 128, "train/5/odd.png", {}, "test: no pixel exceeds 16"),
+        (PIXELS[..., 0], "test/5/odd.png", {}, "some in test have colour"),
+        (PIXELS, "test/5/odd.tif", {"append_images": [Image.new("L", (32, 32))]}, "several pages"),
+        (PIXELS, os.fsdecode(b"test/caf\xe9/odd.png"), {}, "is not UTF-8"),
+    ],
+    ids=["dark", "colour", "pages", "Latin-1"],
+)
+def test_a_folder_that_would_be_misread_is_refused(images, file, options, cause):
+    path = write_folder(images) / file
+    path.parent.mkdir(exist_ok=True)
+    Image.fromarray(PIXELS[0]).save(path, **options)
+    with pytest.raises(InputError, match=cause):
+        read("folder", "own")
 
 
 def test_a_folder_with_mixed_sizes_or_a_broken_image():

@@ -276,9 +276,9 @@ def test_the_folder_reader_is_cached_and_sees_added_and_rewritten_images(capsys)
         for name, shade in files.items():
             path = Path("own", *name.split("_")).with_suffix(".bmp")
             path.parent.mkdir(parents=True, exist_ok=True)
-            Image.new("L", (4, 4), shade).save(path)
+            Image.new("L", (4, 4), 100 + shade).save(path)
             os.utime(path, (shade, shade))
-        return read_folder(Path("own"), None).train.images[:, 0, 0, 0].tolist()
+        return (read_folder(Path("own"), None).train.images[:, 0, 0, 0] - 100).tolist()
 
     assert shades(train_cat_a=1, test_cat_a=2) == shades() == [1]
     assert capsys.readouterr().err.count("Decoding") == 1

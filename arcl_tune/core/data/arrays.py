@@ -1,8 +1,13 @@
 """The form that every reader returns."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
+
+from arcl_tune.errors import InputError
+
+NEARLY_BLACK = 16  # if no pixel is brighter, the images are on another scale than 0 to 255
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,11 @@ def numbered_classes(count: int) -> list[str]:
 
 
 def in_class_order(names: set[str]) -> list[str]:
-    """Whole numbers by value, so that 10 follows 9; any other names alphabetically."""
-    numeric = all(name.removeprefix("-").isdecimal() for name in names)
-    return sorted(names, key=lambda name: (int(name) if numeric else 0, name))
+    """Whole numbers by value, so that 10 follows 9; any other names by character code."""
+    if not all(re.fullmatch(r"-?\d+(\.0*)?", name) for name in names):
+        return sorted(names)
+    by_value: dict[int, str] = {}
+    for name in sorted(names):
+        if (other := by_value.setdefault(int(name.partition(".")[0]), name)) != name:
+            raise InputError(f"the classes {other} and {name} are one number; spell it one way")
+    return [by_value[value] for value in sorted(by_value)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from arcl_tune.core.data.arrays import Dataset, ImageSet
 from arcl_tune.core.data.cache import cache_root, cached_array
@@ -51,7 +51,7 @@ def decode_dataset(
                 )
             return pixels
 
-        are_thumbnails = sum(size for _, size, _ in stamps) < _THUMBNAIL_BYTES * len(files)
+        are_thumbnails = sum(size for _, size, *_ in stamps) < _THUMBNAIL_BYTES * len(files)
         threads = 1 if are_thumbnails else min(_MOST_THREADS, os.cpu_count() or 1)
         write_images(stream, root, files, decode, shape, threads)
 
@@ -102,12 +102,18 @@ def resized(image: Image.Image, image_size: int | None) -> np.ndarray:
 
 def _decode(path: Path, image_size: int | None, as_displayed: bool) -> np.ndarray:
     try:
-        with Image.open(path) as file:
+        # Given a path, Pillow maps a TIFF into memory, and then scrambles a rotated one.
+        with path.open("rb") as stream, Image.open(stream) as file:
             if file.mode.startswith(("I", "F")):
                 raise ValueError("it has more than 8 bits per channel")
+            # A camera's JPEG may hold a preview as its second picture.
+            if as_displayed and getattr(file, "is_animated", False) and file.format != "MPO":
+                raise ValueError("it has several pages or frames; save each as a file")
             if as_displayed and _has_transparent_pixels(file):
                 raise ValueError("it has transparent pixels; flatten it onto a background")
             image = (ImageOps.exif_transpose(file) if as_displayed else file).convert("RGB")
+    except UnidentifiedImageError:
+        raise BadSource(f"cannot read {path}: it is damaged, or in an unknown format") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise BadSource(f"cannot read {path}: {error}") from None
     return resized(image, image_size)

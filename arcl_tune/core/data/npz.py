@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from arcl_tune.core.data.arrays import Dataset, ImageSet, in_class_order
+from arcl_tune.core.data.arrays import NEARLY_BLACK, Dataset, ImageSet, in_class_order
 from arcl_tune.errors import InputError
 
 ARRAYS = ("x_train", "y_train", "x_test", "y_test")
+_SHORTEST_SIDE = 4  # anything thinner is a flattened image
+_MISSING_LABELS = {"", "nan", "None", "<NA>"}
 
 
 def read_npz(path: Path) -> Dataset:
@@ -19,9 +21,17 @@ def read_npz(path: Path) -> Dataset:
         with np.load(path, allow_pickle=False) as archive:
             if missing := [name for name in ARRAYS if name not in archive]:
                 raise ValueError(f"no {', '.join(missing)}; it holds {', '.join(archive)}")
-            return to_dataset({name: archive[name] for name in ARRAYS})
+            return to_dataset({name: _array(archive, name) for name in ARRAYS})
     except (ValueError, OSError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _array(archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
+    try:
+        return archive[name]
+    except ValueError as error:
+        hint = "; convert it with .astype(str) or numpy.stack" * ("allow_pickle" in str(error))
+        raise ValueError(f"{name}: {error}{hint}") from None
 
 
 def to_dataset(arrays: dict[str, np.ndarray]) -> Dataset:
@@ -54,21 +64,23 @@ def _label_names(name: str, labels: np.ndarray) -> list[str]:
         if not (np.isfinite(labels) & (labels == np.rint(labels))).all():
             raise ValueError(f"{name} holds numbers that are not whole, so they are not classes")
         labels = labels.astype(np.int64)
-    return labels.astype(str).tolist()
+    texts = np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels.astype(str)
+    names = np.char.strip(texts).tolist()
+    if missing := _MISSING_LABELS.intersection(names):
+        raise ValueError(f"{name} has images without a label: {min(missing)!r}")
+    return names
 
 
 def _channels_last(name: str, images: np.ndarray) -> np.ndarray:
     if images.size == 0:
         raise ValueError(f"{name} is empty")
-    if images.ndim == 3:
-        return images[..., None]
-    if images.ndim == 4:
-        first, last = images.shape[1] in (1, 3), images.shape[3] in (1, 3)
-        if first != last:
-            return images if last else images.transpose(0, 2, 3, 1)
+    layouts = [images, images.transpose(0, 2, 3, 1)] if images.ndim == 4 else [images[..., None]]
+    for layout in layouts:
+        if layout.shape[3:] in ((1,), (3,)) and min(layout.shape[1:3]) >= _SHORTEST_SIDE:
+            return layout
     raise ValueError(
         f"{name} has shape {images.shape}; expected (N, H, W), (N, H, W, C) or (N, C, H, W), "
-        "with 1 or 3 channels and sides of at least 4"
+        f"with 1 or 3 channels and sides of at least {_SHORTEST_SIDE}"
     )
 
 
@@ -77,10 +89,11 @@ def _to_uint8(name: str, images: np.ndarray) -> np.ndarray:
         raise ValueError(f"{name} holds {images.dtype}, not numbers")
     low, high = images.min(), images.max()
     is_integer = images.dtype.kind in "ui"
-    if not (low >= 0 and (16 < high <= 255 if is_integer else high <= 1)):
+    if not (low >= 0 and NEARLY_BLACK < float(high) * (1 if is_integer else 255) <= 255):
         raise ValueError(
             f"{name} holds {images.dtype} from {low:.4g} to {high:.4g}; expected integers that "
-            "span 0 to 255 or floats in [0, 1], not normalised, since threat.eps is in pixel units"
+            "span 0 to 255 or floats that span 0 to 1, not normalised, since threat.eps is in "
+            "pixel units"
         )
     pixels = images if is_integer else np.rint(images * np.float32(255))
     return np.ascontiguousarray(pixels, dtype=np.uint8)
