@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from decimal import Decimal
+from fractions import Fraction
 from typing import Any, ClassVar
 
 from arcl_tune.config import scalars
@@ -59,8 +59,8 @@ class Range(Section):
         return self.index_of(self.high) + 1 if self.step else math.inf
 
     def value_at(self, index: int) -> float:
-        # In decimal, so that three steps of 0.1 give 0.3.
-        return type(self.low)(Decimal(str(self.low)) + index * Decimal(str(self.step)))
+        assert self.step
+        return type(self.low)(_as_written(self.low) + index * _as_written(self.step))
 
     def index_of(self, value: float) -> int:
         assert self.step
@@ -78,6 +78,12 @@ class Range(Section):
 
 
 Dimension = Choices | Range
+
+
+def _as_written(number: float) -> Fraction:
+    """So that three steps of 0.1 give 0.3, and three of 2/255 give 6/255."""
+    simple = Fraction(number).limit_denominator(10_000)
+    return simple if float(simple) == number else Fraction(str(number))
 
 
 def read_dimension(node: Node, key: Key) -> Dimension:

@@ -4,8 +4,10 @@ Built from the parser's events, because `yaml.safe_load` drops duplicate keys, f
 guesses types (`010` is 8, `1e-3` a string).
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import yaml
@@ -15,6 +17,7 @@ from arcl_tune.errors import InputError
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
+MAX_NODES = 1_000_000  # keys, values and collections, with every alias written out
 
 
 def read_yaml(path: Path) -> Node:
@@ -49,12 +52,11 @@ def _describe(path: Path, error: yaml.MarkedYAMLError) -> str:
 
 
 class _TreeBuilder:
-    """An alias shares its anchor's node, so an alias bomb is never expanded."""
-
     def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
         self._path = path
         self._events = events
-        self._anchors: dict[str | None, Node] = {}
+        self._anchors: dict[str | None, tuple[Node, int]] = {}  # with the count of its nodes
+        self._count = 0
 
     def documents(self) -> list[Node]:
         roots = [self._node(e, depth=0) for e in self._events if isinstance(e, yaml.NodeEvent)]
@@ -68,22 +70,47 @@ class _TreeBuilder:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise node.error(f"*{event.anchor} has no anchor &{event.anchor} above it")
-            return self._anchors[event.anchor]
+            anchored, count = self._anchors[event.anchor]
+            self._count += count
+            if self._count > MAX_NODES:
+                raise node.error(f"aliases expand this file to more than {MAX_NODES:,} values")
+            return anchored
+        before = self._count
+        self._count += 1
         if isinstance(event, yaml.ScalarEvent):
             is_null = event.implicit[0] and event.value.lower() in ("~", "null")
             node = replace(node, content="" if is_null else event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
-            node = replace(node, content=self._children(depth))
+            events, items = self._children(depth)
+            if number := _number_with_a_comma(events):
+                raise node.error(
+                    f"is {number} one number or two? Write a number without a comma, as in 5120 "
+                    "or 1.5, and put a space after each comma of a list"
+                )
+            node = replace(node, content=items)
         else:
-            node = replace(node, content=_pair_up(self._children(depth)))
-        self._anchors[event.anchor] = node
+            node = replace(node, content=_pair_up(self._children(depth)[1]))
+        self._anchors[event.anchor] = (node, self._count - before)
         return node
 
-    def _children(self, depth: int) -> list[Node]:
-        children = []
+    def _children(self, depth: int) -> tuple[list[yaml.NodeEvent], list[Node]]:
+        children, events = [], []
         while isinstance(event := next(self._events), yaml.NodeEvent):
             children.append(self._node(event, depth + 1))
-        return children
+            events.append(event)
+        return events, children
+
+
+def _number_with_a_comma(items: list[yaml.NodeEvent]) -> str | None:
+    """As in [500, 5,120]. A list without any spaces, such as [0,1,2], is taken as it stands."""
+    is_spaced, suspects = False, []
+    for left, right in pairwise(items):
+        assert left.end_mark and right.start_mark
+        if right.start_mark.index - left.end_mark.index > 1:
+            is_spaced |= right.start_mark.line == left.end_mark.line
+        elif isinstance(left, yaml.ScalarEvent) and isinstance(right, yaml.ScalarEvent):
+            suspects += re.findall(r"^-?\d+,\d+$", f"{left.value},{right.value}")
+    return suspects[0] if is_spaced and suspects else None
 
 
 def _pair_up(keys_and_values: list[Node]) -> dict[str, Node]:
@@ -94,7 +121,8 @@ def _pair_up(keys_and_values: list[Node]) -> dict[str, Node]:
         if key.content in pairs:
             raise key.error(f"{key.content}: duplicate key; first at {pairs[key.content].origin}")
         pairs[key.content] = replace(value, origin=key.origin)
+    inherited: dict[str, Node] = {}
     if "<<" in pairs:
-        for merged in pairs.pop("<<").items():
-            pairs = merged.fields() | pairs
-    return pairs
+        for merged in reversed(pairs.pop("<<").items()):
+            inherited |= merged.fields()
+    return inherited | pairs

@@ -133,8 +133,25 @@ def test_a_bad_file_is_refused_with_its_place_and_cause(old, new, message):
 
 def test_an_alias_bomb_is_never_expanded():
     levels = [f"&a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 40)]
-    with pytest.raises(InputError, match="expected a single value"):
+    with pytest.raises(InputError, match="more than 1,000,000 values"):
         load(edited("[10, 50]", f"[&a0 [1], {', '.join(levels)}]"))
+    wide = f"{{{', '.join(f'k{n}: 1' for n in range(8000))}}}"
+    with pytest.raises(InputError, match="more than 1,000,000 values"):
+        load(f"a: &a {wide}\nb: {{<<: [{'*a, ' * 40_000}]}}")
+
+
+def test_a_comma_that_may_be_part_of_a_number_is_refused():
+    with pytest.raises(InputError, match="is 5,120 one number or two"):
+        load(edited("[10, 50]", "[10, 50, 5,120]"))
+    assert load(edited("[10, 50]", "[10,50]")) == load(edited("[10, 50]", "[10 ,50]"))
+
+
+def test_steps_of_a_fraction_land_on_the_fractions_as_typed():
+    study = {
+        "space": {"threat.train_step_size": {"low": "2/255", "high": "16/255", "step": "2/255"}}
+    }
+    size = load_search(study, Options()).space["threat.train_step_size"]
+    assert [size.value_at(index) for index in range(8)] == [n / 255 for n in range(2, 17, 2)]
 
 
 def test_rho_is_checked_at_the_top_of_its_range():
