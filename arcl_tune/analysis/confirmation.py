@@ -6,9 +6,11 @@ from typing import Any
 import yaml
 
 from arcl_tune.analysis import ranking
+from arcl_tune.config.identity import sources_of
 from arcl_tune.config.keys import Values
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.errors import InputError
+from arcl_tune.study.inputs import load_inputs
 from arcl_tune.study.snapshot import Snapshot, Trial
 
 FRESH_SEEDS = 3
@@ -61,6 +63,20 @@ def confirming_study(
         "resources": tuned.resources.model_dump(exclude_none=True),
         "checkpoint_minutes": tuned.checkpoint_minutes,
     }
+
+
+def refuse_changed_inputs(tuned: StudySpec, confirming: StudySpec, trials: list[Trial]) -> None:
+    """What both studies name alike must still hold what the trials were chosen on."""
+    inputs = load_inputs(confirming.model_copy(update={"split": "val"}))
+    for trial in trials:
+        then = sources_of(tuned.resolve(trial.record.params))
+        now = sources_of(confirming.resolve(confirming.variants[variant_name(trial)]))
+        for part, digest in trial.record.digests.items():
+            if now.get(part) == then[part] and inputs.digests[now[part]] != digest:
+                raise InputError(
+                    f"{part} ({now[part]}) has changed since trial {trial.record.number} was "
+                    "trained; restore it, or give the original's place with --set"
+                )
 
 
 def winner_file(confirming: StudySpec, winner: Trial) -> str:

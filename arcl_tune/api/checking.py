@@ -68,6 +68,7 @@ def confirm(
     ):
         objectives = spec.objectives  # a joint baseline has no forgetting
     spec = spec.model_copy(update={"confirms": snapshot.study.id, "objectives": objectives})
+    confirmation.refuse_changed_inputs(tuned, spec, trials)
     results = run_study(spec, source.path.parent, address, progress, report)
     with replacing(results.path / WINNER_FILE) as file:
         file.write(confirmation.winner_file(spec, trials[0]).encode())

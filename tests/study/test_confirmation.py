@@ -32,6 +32,20 @@ def test_scrambling_the_test_split_changes_no_proposal_and_no_ranking(tmp_path):
     assert test_scores[0] > test_scores[1] + 15  # so the scrambling would have shown
 
 
+def test_data_that_changed_in_place_confirms_nothing(tmp_path):
+    x, y = load_digits().images / 16, load_digits().target
+    np.savez("own", x_train=x, y_train=y, x_test=x, y_test=y)
+    fixed = STUDY["fixed"] | {"data.name": "npz", "data.path": str(tmp_path / "own.npz")}
+    bench = Bench(tmp_path, STUDY | {"fixed": fixed, "seeds": [0]})
+    bench.run()
+    snapshot = bench.folder.snapshot()
+    confirmation.refuse_changed_inputs(snapshot.study.spec, *confirming(snapshot, top=1))
+    np.savez("own", x_train=1 - x, y_train=y, x_test=x, y_test=y)
+    with pytest.raises(InputError, match=r"own\.npz.* has changed since trial 0"):
+        arcl_tune.confirm(bench.folder.path)
+    assert not (tmp_path / "small-confirm").exists()
+
+
 @pytest.fixture
 def snapshot(tmp_path):
     study = STUDY | {"seeds": [4], "fixed": STUDY["fixed"] | {"aflc.future": "zero"}}

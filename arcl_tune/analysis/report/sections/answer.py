@@ -82,7 +82,7 @@ def _confirmation(evidence: Evidence, best: Trial, metric: str) -> str:
         is_fresh = not set(snapshot.study.spec.seeds) & set(evidence.spec.seeds)
         if cell and is_fresh and on_test in cell.means:
             ours, theirs = best.record.settings, cell.record.settings
-            changed = {k: v for k, v in theirs.items() if ours.get(k, v) != v and k != "data.path"}
+            changed = {k: v for k, v in theirs.items() if ours.get(k, v) != v}
             sentences.append(
                 "On fresh seeds and the test "
                 f"split{f', with {format_point(changed)},' * bool(changed)} "
