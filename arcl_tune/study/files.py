@@ -5,8 +5,9 @@ import io
 import os
 import pickle
 import uuid
+import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -43,17 +44,32 @@ def save_tensors(path: Path, state: dict[str, Any]) -> None:
         file.write(content.getbuffer())
 
 
-def load_model(path: Path) -> dict[str, Any]:
-    """What a finished run kept, which only training it again could replace."""
+def load_tensors(path: Path) -> dict[str, Any] | None:
+    """None if the file is damaged. A failing disk or a lack of memory is no damage, and raises."""
     import torch
 
+    content = path.read_bytes()
     try:
-        return torch.load(path, "cpu", weights_only=True)
-    except (OSError, RuntimeError, EOFError, LookupError, pickle.UnpicklingError):
-        raise InputError(
-            f"{path} is {'damaged' if path.exists() else 'missing'}; restore it from a copy, or "
-            "delete the run.json beside it and run the study again"
-        ) from None
+        if zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch ignores the checksums
+            return None
+        return torch.load(io.BytesIO(content), "cpu", weights_only=True)
+    except (MemoryError, pickle.UnpicklingError):
+        raise
+    except Exception as error:  # a broken archive can raise nearly anything
+        if "can't allocate memory" in str(error):
+            raise
+        return None
+
+
+def load_model(path: Path) -> dict[str, Any]:
+    """What a finished run kept, which only training it again could replace."""
+    with suppress(FileNotFoundError, pickle.UnpicklingError):
+        if (state := load_tensors(path)) is not None:
+            return state
+    raise InputError(
+        f"{path} is {'damaged' if path.exists() else 'missing'}; restore it from a copy, or "
+        "delete the run.json beside it and run the study again"
+    )
 
 
 @contextmanager

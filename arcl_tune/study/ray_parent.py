@@ -23,7 +23,7 @@ from arcl_tune.study.launch import Launch
 NO_PROBE_FILE = "ray_bootstrap_config.yaml"
 CAUSE_FILE = "cause.txt"
 REFUSED = 2
-_LONGEST_TEMP_ROOT = 27  # bytes; Ray's socket paths start here and may hold 107
+_LONGEST_TEMP_ROOT = 27  # Ray's socket paths start here, and hold 107 ASCII characters
 _STOP_SECONDS = 15
 _FULL_DISK_BYTES = 2**20  # then Ray may die without a word, having nowhere to write one
 
@@ -31,7 +31,7 @@ _FULL_DISK_BYTES = 2**20  # then Ray may die without a word, having nowhere to w
 def run_on_ray(launch: Launch) -> None:
     folder = StudyFolder(launch.study_path)
     temp_root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-    fits = len(os.fsencode(temp_root)) <= _LONGEST_TEMP_ROOT
+    fits = temp_root.isascii() and len(temp_root) <= _LONGEST_TEMP_ROOT
     scratch = Path(tempfile.mkdtemp(prefix="arcl-", dir=temp_root if fits else "/tmp")).absolute()
     with folder.ray_log.open("ab") as log:
         child = subprocess.Popen(

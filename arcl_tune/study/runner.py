@@ -1,14 +1,11 @@
 """Carry one run from its last checkpoint to its final record."""
 
-import io
 import logging
 import shutil
 import time
 import traceback
-import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from pathlib import Path
 
 import torch
 
@@ -18,6 +15,7 @@ from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.metrics import summarise
 from arcl_tune.core.training import Training
 from arcl_tune.study.diagnosis_records import task_weights_name
+from arcl_tune.study.files import load_tensors
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import RunRecord, TaskRecord, TrialRecord, now
 from arcl_tune.study.workplace import Workplace, describe_error
@@ -81,8 +79,7 @@ class Runner:
 
     def _restore(self, training: Training) -> None:
         if self._checkpoint.exists():
-            if _is_whole(self._checkpoint):
-                state = torch.load(self._checkpoint, map_location="cpu", weights_only=True)
+            if state := load_tensors(self._checkpoint):
                 training.load_state_dict(state)
             else:
                 logger.warning("%s is damaged, so that run starts again", self._checkpoint)
@@ -115,12 +112,3 @@ class Runner:
         earlier, self._recorded_at = self._recorded_at, time.monotonic()
         run.seconds += self._recorded_at - earlier
         self._place.write("run.json", run)
-
-
-def _is_whole(checkpoint: Path) -> bool:
-    """Read first, so that a passing disk error fails the run and does not cost its checkpoint."""
-    content = io.BytesIO(checkpoint.read_bytes())
-    try:
-        return zipfile.ZipFile(content).testzip() is None
-    except zipfile.BadZipFile:
-        return False

@@ -1,5 +1,6 @@
 """Faults around a run: the disk, the tracking server, and someone else's study."""
 
+import random
 import resource
 import signal
 import socket
@@ -8,8 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import torch
 
 import arcl_tune
+from arcl_tune.study.files import load_tensors, save_tensors
 from arcl_tune.study.schedule import Schedule
 from arcl_tune.tracking import follow
 from tests.study.helpers import SMALL, STUDY, Bench, cli
@@ -60,12 +63,28 @@ def test_a_damaged_model_is_named_with_a_remedy_that_works(tmp_path):
     bench = Bench(tmp_path)
     matrices = bench.run().matrices
     attack(bench, "pgd", images=20)
-    bench.file("final.pt").write_bytes(bench.file("final.pt").read_bytes()[:1000])
-    assert "final.pt is damaged" in attack(bench, "pgd").attack_errors["pgd"]
+    whole = bench.file("final.pt").read_bytes()
+    for damaged in (whole[:1000], whole[:32768] + bytes(4096) + whole[36864:]):
+        bench.file("final.pt").write_bytes(damaged)
+        assert "final.pt is damaged" in attack(bench, "pgd").attack_errors["pgd"]
     bench.file("run.json").unlink()
     assert bench.run().matrices == matrices
     assert not bench.file("attacks").exists()  # on a GPU, the new model would be another
     assert "pgd" in attack(bench, "pgd").attacks
+
+
+def test_damage_anywhere_in_a_checkpoint_is_noticed_or_harmless(tmp_path):
+    file, weights = tmp_path / "checkpoint.pt", torch.arange(3000.0)
+    save_tensors(file, {"weights": weights})
+    whole, chance, noticed = file.read_bytes(), random.Random(0), 0
+    for _ in range(300):
+        at = chance.choice([chance.randrange(len(whole)), len(whole) - chance.randrange(1, 600)])
+        flipped = bytes([whole[at] ^ 1 << chance.randrange(8)])
+        file.write_bytes(whole[:at] + chance.choice([flipped, b""]) + whole[at + 1 :])
+        state = load_tensors(file)
+        noticed += state is None
+        assert state is None or torch.equal(state["weights"], weights)
+    assert noticed > 200
 
 
 def test_a_server_that_never_answers_holds_up_no_run(tmp_path, monkeypatch, caplog):

@@ -29,6 +29,7 @@ def test_init_and_a_search_work_from_the_wheel(tmp_path, monkeypatch):
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     assert str(CHECKOUT) not in run(python, "-c", "import sys; print(*sys.path)").split()
 
+    monkeypatch.setenv("RAY_TMPDIR", "/tmp/é")  # Ray's sockets cannot go there
     run(command, "init")
     shipped = {file.name for file in (CHECKOUT / "search_spaces").glob("*.yaml")}
     assert {file.name for file in Path("search_spaces").iterdir()} == shipped
