@@ -52,7 +52,8 @@ def test_a_half_finished_search_gets_a_whole_self_contained_report(tmp_path):
     page = arcl_tune.report(stored(evidence, tmp_path / "s").path)
     text, figures = text_of(page), {file.stem for file in page.parent.glob("figures/*")}
     assert "The study is unfinished" in text and "the 13 of 16 trials" in text
-    assert "45 finished, 1 diverged, 1 failed and 1 unfinished" in text and "<oops>" in text
+    assert "45 finished, 0 pruned, 1 diverged, 1 failed and 1 unfinished" in text
+    assert "<oops>" in text
     assert {"knob_aflc_alpha", "pairs", "importance", "pareto", "progress", "matrices"} <= figures
     for name in figures:
         assert (page.parent / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
