@@ -18,6 +18,7 @@ from arcl_tune.errors import InputError
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
 MAX_NODES = 1_000_000  # keys, values and collections, with every alias written out
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 
 
 def read_yaml(path: Path) -> Node:
@@ -31,7 +32,8 @@ def read_yaml(path: Path) -> Node:
     try:
         documents = _TreeBuilder(path, yaml.parse(content, Loader=yaml.CSafeLoader)).documents()
     except yaml.MarkedYAMLError as error:
-        raise InputError(_describe(path, error)) from None
+        hint = "; the file has no-break spaces, as text from a web page may: retype them"
+        raise InputError(_describe(path, error) + hint * (_NO_BREAK_SPACE in content)) from None
     except yaml.YAMLError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     if not documents:

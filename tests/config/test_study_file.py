@@ -140,6 +140,11 @@ def test_an_alias_bomb_is_never_expanded():
         load(f"a: &a {wide}\nb: {{<<: [{'*a, ' * 40_000}]}}")
 
 
+def test_a_no_break_space_is_named_as_the_cause():
+    with pytest.raises(InputError, match="no-break spaces"):
+        load("name: mine\npreset:\N{NO-BREAK SPACE}quick\ntrials: 3\n")
+
+
 def test_a_comma_that_may_be_part_of_a_number_is_refused():
     with pytest.raises(InputError, match="is 5,120 one number or two"):
         load(edited("[10, 50]", "[10, 50, 5,120]"))
