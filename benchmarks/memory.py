@@ -1,4 +1,4 @@
-"""The peak host memory of a run with CIFAR-10's shapes, on a CPU: two steps and an attack."""
+"""The peak host memory of a run with CIFAR-10's shapes, on a CPU: steps, and attacks between."""
 
 import argparse
 import resource
@@ -30,15 +30,16 @@ def main() -> None:
     data = Benchmark(random_images(50_000), random_images(10_000), numbered_classes(10), 5)
     training = Training(to_settings(resolve("cifar10", values)), data, 0, torch.device("cpu"))
     training.memory.offer(np.arange(5120), admitted=None)
-    for _ in range(2):
-        training.step(training.learner.run.images.batch(np.arange(32)))
     scored = training.scored
     pool = scored.batch(np.arange(1000))
-    with training.deployed() as model:  # as an evaluation begins, which is when it needs most
-        images, labels = (
-            part[: evaluation_batch_size(scored)] for part in (pool.images, pool.labels)
-        )
-        Pgd(8 / 255, 2 / 255, steps=2)(model.scores, images, images, cross_entropy_ascent(labels))
+    # An evaluation's survivors come in batches of every size, which fragments the heap.
+    most, pgd = evaluation_batch_size(scored), Pgd(8 / 255, 2 / 255, steps=1)
+    for sizes in np.split(np.random.default_rng(0).permutation(most)[:48] + 1, 2):
+        training.step(training.learner.run.images.batch(np.arange(32)))
+        with training.deployed() as model:
+            for size in (most, *sizes):
+                images, labels = pool.images[:size], pool.labels[:size]
+                pgd(model.scores, images, images, cross_entropy_ascent(labels))
     print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")
 
 
