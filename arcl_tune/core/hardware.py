@@ -1,9 +1,15 @@
 """What the device can do, and arithmetic that means the same on all of them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+
+# The CPU's convolutions cache a kernel for each shape, and an evaluation's batches have every size.
+# At the stock 1,024 entries these fragment the heap, and a worker grows with each run.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
