@@ -64,6 +64,8 @@ def _results(evidence: Evidence) -> Iterator[Table]:
             "Robust means under PGD-20, and learning is the accuracy on each task right after "
             "training it."
         )
+        if any(not done.is_on_every_image for t in trials for done in t.runs[0].attacks.values()):
+            caption += " Robust FAA is on all images, so do not compare an attack on fewer with it."
         yield Table(f"results_{scenario}", caption, columns, rows)
 
 
