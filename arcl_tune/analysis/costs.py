@@ -8,13 +8,13 @@ import numpy as np
 
 from arcl_tune.analysis.comparisons import per_seed
 from arcl_tune.analysis.estimates import Interval, t_interval
-from arcl_tune.config.identity import without_paths
+from arcl_tune.config.identity import DATA, without_paths
 from arcl_tune.config.metrics import SCENARIOS
 from arcl_tune.study.snapshot import Trial
 
 _OF_THE_ATTACK = ("threat.train_", "train.capture", "lider.inputs", "aflc.in_attack")
 _MAY_DIFFER = ("defense.", "record.", *_OF_THE_ATTACK)
-_SHARED_WITH_JOINT = ("the data", "data.", "backbone.", "threat.", "defense.")
+_SHARED_WITH_JOINT = (DATA, "data.", "backbone.", "threat.", "defense.")
 
 
 @dataclass(frozen=True)
