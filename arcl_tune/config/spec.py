@@ -59,6 +59,8 @@ class StudySpec(Section):
     resources: Resources
     checkpoint_minutes: float
     confirms: str | None = None  # the id of the study whose best trials this sweep retrains
+    # If that study was unfinished when they were chosen: its finished and its planned trials.
+    chosen_early: tuple[int, int] | None = None
 
     def resolve(self, params: Values) -> Values:
         return resolve(self.preset, self.fixed | params)
