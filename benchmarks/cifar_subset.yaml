@@ -10,10 +10,10 @@ fixed:
   train.epochs: 2
 variants:
   baseline: {}
-  aflc: {aflc.enabled: true, aflc.future: zero}
-  aflc_raer: {aflc.enabled: true, aflc.future: zero, raer.enabled: true}
-  aflc_raer_prior: {aflc.enabled: true, aflc.future: mean, raer.enabled: true}
-  aflc_prior: {aflc.enabled: true, aflc.future: mean}
+  aflc: {aflc.enabled: true, aflc.alpha: 3.5, aflc.future: zero}
+  aflc_raer: {aflc.enabled: true, aflc.alpha: 3.5, aflc.future: zero, raer.enabled: true}
+  aflc_raer_prior: {aflc.enabled: true, aflc.alpha: 3.5, aflc.future: mean, raer.enabled: true}
+  aflc_prior: {aflc.enabled: true, aflc.alpha: 3.5, aflc.future: mean}
   raer: {raer.enabled: true}
 seeds: [0, 1, 2]
 split: test

@@ -1,4 +1,4 @@
-# How far should AFLC tilt training in favour of past classes?
+# How far should AFLC tilt training towards past classes, or back towards current ones?
 # A rehearsal on digits as it stands; add --preset cifar10 for the published protocol.
 name: aflc_alpha
 preset: quick
@@ -6,11 +6,11 @@ fixed:
   defense.name: trades
   aflc.enabled: true
 space:
-  # α shifts logits, so this range holds at every scale. Mi et al. tried 0, 3.5 and 7.
-  aflc.alpha: {low: 0, high: 7}
+  # Mi et al. tried 0, 3.5 and 7. Short schedules and large buffers do best below 0.
+  aflc.alpha: {low: -5, high: 7}
 start:
-  - aflc.alpha: 3.5  # the published value
-  - aflc.alpha: 0    # calibration by class counts alone
+  - aflc.alpha: 0    # the default: class counts alone, which is the paper's formula as printed
+  - aflc.alpha: 3.5  # the paper's number, given to the current classes only
 objective: val/class_il/balanced_faa
 trials: 12
-seeds: [0, 1]
+seeds: [0, 1, 2]

@@ -10,4 +10,4 @@ space:
   buffer.size: [10, 20, 50, 100, 200, 500]
 objective: val/class_il/balanced_faa
 trials: 6  # every size once
-seeds: [0, 1]
+seeds: [0, 1, 2]

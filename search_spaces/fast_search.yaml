@@ -8,7 +8,7 @@ fixed:
   aflc.enabled: true
   raer.enabled: true
 space:
-  aflc.alpha: {low: 0, high: 7}
+  aflc.alpha: {low: -5, high: 7}
   defense.beta: {low: 0.5, high: 12, log: true}
   raer.rho: {low: 2, high: 11}
 stopping: seeds

@@ -12,4 +12,4 @@ space:
 sampler: tpe
 objective: val/class_il/balanced_faa
 trials: 20
-seeds: [0, 1]
+seeds: [0, 1, 2]

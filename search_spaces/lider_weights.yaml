@@ -14,4 +14,4 @@ start:
   - {lider.w_target: 0.3, lider.w_zero: 0.1}
 objective: val/class_il/balanced_faa
 trials: 12
-seeds: [0, 1]
+seeds: [0, 1, 2]

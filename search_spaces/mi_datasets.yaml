@@ -5,9 +5,9 @@ name: mi_datasets
 preset: quick
 fixed:
   defense.name: trades
-variants:
+variants:  # with the future prior, the paper's formula is α = 0 here
   trades: {}
-  trades_aflc_raer: {aflc.enabled: true, raer.enabled: true}
+  trades_aflc_raer: {aflc.enabled: true, aflc.alpha: 0, raer.enabled: true}
 grid:
   buffer.size:
     quick: [20, 100]

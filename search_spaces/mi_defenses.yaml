@@ -3,14 +3,14 @@
 # Run it with 'arcl-tune sweep'.
 name: mi_defenses
 preset: quick
-variants:
+variants:  # with the future prior, the paper's formula is α = 0 here
   at: {defense.name: at}
   trades: {defense.name: trades}
   fat: {defense.name: fat}
   lbgat: {defense.name: lbgat}
   score: {defense.name: score}
-  at_aflc_raer: {defense.name: at, aflc.enabled: true, raer.enabled: true}
-  trades_aflc_raer: {defense.name: trades, aflc.enabled: true, raer.enabled: true}
+  at_aflc_raer: {defense.name: at, aflc.enabled: true, aflc.alpha: 0, raer.enabled: true}
+  trades_aflc_raer: {defense.name: trades, aflc.enabled: true, aflc.alpha: 0, raer.enabled: true}
 grid:
   buffer.size:
     quick: [20, 100]

@@ -3,9 +3,9 @@
 # Run it with 'arcl-tune sweep'.
 name: mi_other_learners
 preset: quick
-variants:
+variants:  # with the future prior, the paper's formula is α = 0 here
   at: {}
-  at_aflc_raer: {aflc.enabled: true, raer.enabled: true}
+  at_aflc_raer: {aflc.enabled: true, aflc.alpha: 0, raer.enabled: true}
 grid:
   learner.name: [er, gss, aser, xder]
 seeds: [0, 1, 2]

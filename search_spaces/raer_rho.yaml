@@ -14,4 +14,4 @@ start:
   - raer.rho: 11  # admits every example, the same as RAER off
 objective: val/class_il/balanced_faa
 trials: 11  # every value once
-seeds: [0, 1]
+seeds: [0, 1, 2]

@@ -11,4 +11,4 @@ start:
   - defense.beta: 6  # the published value
 objective: val/class_il/balanced_faa
 trials: 12
-seeds: [0, 1]
+seeds: [0, 1, 2]

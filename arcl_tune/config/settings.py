@@ -62,7 +62,7 @@ class ThreatSettings(Section):
 
 class AflcSettings(Section):
     enabled: bool = False
-    alpha: float = Field(3.5, ge=0)
+    alpha: float = 0.0
     future: Literal["mean", "zero", "mask"] = "mean"
     counts: Literal["actual", "nominal"] = "actual"
     in_attack: bool = False

@@ -35,7 +35,7 @@ TOP_LEVEL_KEYS = (
 )
 MAX_SEEDS = 1_000
 DEFAULT_TRIALS = 12
-DEFAULT_SEEDS = (0, 1)
+DEFAULT_SEEDS = (0, 1, 2)
 DEFAULT_CHECKPOINT_MINUTES = 3
 
 _LIST_THE_SEEDS = "list the seeds themselves, such as [0, 1, 2]"

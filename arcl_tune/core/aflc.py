@@ -18,7 +18,7 @@ def calibration(
         counts[: task.past] = capacity / task.past
     counts = counts.clip(min=1)  # a class that left the buffer would make v infinite
     seen = -np.log(counts / counts.sum())
-    # Current classes only: an α shared by all would cancel in the softmax.
+    # α is the current classes' extra margin. One shared by all would cancel under the future prior.
     seen[task.past :] -= settings.alpha
     future = {"mean": seen.mean(), "zero": 0.0, "mask": seen.max() + MASK}[settings.future]
     return np.concatenate([seen, np.full(task.classes - task.seen, future)])

@@ -18,7 +18,7 @@ def load(file, preset):
 def test_every_file_loads_on_every_preset(preset):
     specs = [load(file, preset) for file in FILES]
     assert len(specs) == 20
-    assert all(1 < spec.trials <= spec.point_count and len(spec.seeds) > 1 for spec in specs)
+    assert all(1 < spec.trials <= spec.point_count and len(spec.seeds) == 3 for spec in specs)
 
 
 @pytest.mark.parametrize(
@@ -45,3 +45,26 @@ def test_a_sweep_has_the_rows_and_buffer_sizes_of_its_published_table(name, pres
 def test_the_manual_lists_every_file():
     manual = (Path(__file__).parents[2] / "docs" / "study-files.md").read_text()
     assert [file.stem for file in FILES if f"`{file.stem}`" not in manual] == []
+
+
+def test_every_search_of_alpha_covers_both_signs():
+    spaces = [load(file, "quick").space for file in FILES]
+    assert [s["aflc.alpha"].extremes for s in spaces if "aflc.alpha" in s] == [(-5, 7)] * 3
+
+
+def test_a_paper_sweep_has_alpha_0_with_the_future_prior_and_the_papers_without():
+    alphas = {}
+    for file in FILES:
+        if (spec := load(file, "cifar10")).kind == "sweep":
+            for values in spec.branch_settings():
+                if values["aflc.enabled"]:
+                    rows = alphas.setdefault((file.stem, values["aflc.future"]), set())
+                    rows.add(values["aflc.alpha"])
+    assert alphas == {
+        ("ablation_components", "mean"): {0},
+        ("ablation_components", "zero"): {3.5},
+        ("mi_alpha", "zero"): {0, 3.5, 7},
+        ("mi_datasets", "mean"): {0},
+        ("mi_defenses", "mean"): {0},
+        ("mi_other_learners", "mean"): {0},
+    }
