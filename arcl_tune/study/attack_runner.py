@@ -134,6 +134,7 @@ class AttackRunner:
             finished_at=now(),
             seconds=outcomes.seconds,
             images=images,
+            task_images=np.unique(sample.tasks, return_counts=True)[1].tolist(),
             is_on_every_image=images == len(training.benchmark.scored.labels),
             pgd_faa={scenario: sample.faa(pgd.broken[scenario]) for scenario in SCENARIOS},
             broken={

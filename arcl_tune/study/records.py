@@ -9,6 +9,7 @@ from arcl_tune.config.identity import digests_of, fingerprint
 from arcl_tune.config.keys import Values, format_point
 from arcl_tune.config.settings import Precision, Split
 from arcl_tune.config.spec import StudySpec
+from arcl_tune.study.resolution import estimated_images, geometric_mean_step, mean_accuracy_step
 
 FORMAT = 1
 
@@ -81,6 +82,7 @@ class AttackRecord(BaseModel):
     finished_at: datetime
     seconds: float
     images: int
+    task_images: list[int] = []  # how many of them each task has
     is_on_every_image: bool = False
     pgd_faa: dict[str, float]  # by scenario: the run's own PGD-20, on these images
     broken: dict[
@@ -95,6 +97,7 @@ class RunRecord(Record):
     split: Split
     settings: Values  # with the precision that `auto` stood for
     class_order: list[str] = []  # the classes' names as the run met them
+    task_images: list[int] = []  # how many each task is scored on, clean and under PGD-20
     status: Status = "unfinished"
     started_at: datetime | None = None
     finished_at: datetime | None = None
@@ -121,6 +124,25 @@ class RunRecord(Record):
         """The attacks that a metric rests on, with their numbers of images; none for training's."""
         name = metric.rpartition("/")[2].removesuffix("_faa")
         return frozenset((a, r.images) for a, r in self.attacks.items() if name in (a, "worst"))
+
+    def resolution(self, metric: str) -> float | None:
+        """The most points by which one scored image moves a metric, or None if that is unknown.
+
+        For a record without counts of its images, they are estimated from its accuracies.
+        """
+        rows = [row for task in self.tasks for row in task.accuracies.values()]
+        if metric not in self.metrics or not (images := self.task_images or estimated_images(rows)):
+            return None
+        scenario, _, name = metric.rpartition("/")
+        step = mean_accuracy_step(images[:-1] if name.endswith("_forgetting") else images)
+        if name == "balanced_faa":
+            clean, robust = (self.metrics[f"{scenario}/{kind}_faa"] for kind in ("clean", "robust"))
+            return geometric_mean_step(clean, robust, step)
+        attack = self.attacks.get(name.removesuffix("_faa"))
+        if attack is None or attack.is_on_every_image:
+            return step
+        in_proportion = [count * attack.images / sum(images) for count in images]
+        return mean_accuracy_step(attack.task_images or in_proportion)
 
     def end(self, status: Status, error: str | None = None) -> None:
         self.status, self.error, self.finished_at = status, error, now()

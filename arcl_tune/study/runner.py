@@ -51,6 +51,7 @@ class Runner:
                 settings = self._place.settings(str(self._weights))
                 training = Training(settings, benchmarks[self._digests[DATA]], run.seed, device)
                 run.class_order = training.benchmark.class_names
+                run.task_images = [len(training.scored.rows_of(t.current)) for t in training.tasks]
                 self._restore(training)
                 self._train(training, on_task_end)
                 self._place.save("final.pt", training.final_state())
