@@ -44,7 +44,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         overrides = {"train.epochs": options.epochs}
         results = arcl_tune.search(
-            STUDY, trials=options.trials, overrides=overrides, root=root, report=False
+            STUDY, trials=options.trials, seeds=[0, 1], overrides=overrides, root=root, report=False
         )
     runs = [run for _, run in results.snapshot.runs]
     searched = span([(run.started_at.timestamp(), run.finished_at.timestamp()) for run in runs])

@@ -8,6 +8,7 @@ from arcl_tune.analysis.confirmation import BASELINE
 from arcl_tune.config.identity import DATA
 from arcl_tune.config.keys import KEYS
 from arcl_tune.config.nodes import from_python
+from arcl_tune.config.stored import as_trained
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.errors import InputError
 from arcl_tune.study.inputs import Inputs
@@ -54,8 +55,9 @@ def reload_data(
         # The study's record has the latest path, and the trial's the one that it began with.
         stated = spec.fixed | spec.variants.get(trial.variant or "", {})
         latest = {key: stated[key] for key in stated.keys() & {"data.path"}}
+        values = as_trained(trial.settings, spec.split) | latest | moved
         try:
-            benchmark = inputs.load_data(trial.settings | latest | moved, spec.split)
+            benchmark = inputs.load_data(values, spec.split)
         except InputError as error:
             raise InputError(f"{error}\nIf the data has moved, add --set data.path=PATH.") from None
         if benchmark.digest != trial.digests.get(DATA):

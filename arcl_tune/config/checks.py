@@ -8,7 +8,7 @@ from arcl_tune.config.keys import Values, to_settings
 from arcl_tune.config.metrics import needs_task_sequence
 from arcl_tune.config.nodes import Node
 from arcl_tune.config.resolve import layer
-from arcl_tune.config.rules import conflicts, missing_switch
+from arcl_tune.config.rules import VALIDATION_KEYS, conflicts, missing_switch
 from arcl_tune.config.spec import StudySpec
 
 Nodes = Mapping[str, Node]
@@ -48,6 +48,16 @@ def _require_a_reader(key: str, node: Node, runs: list[Values]) -> None:
     if all(missing_switch(key, values) for values in runs):
         need = missing_switch(key, runs[0])
         raise node.error(f"no run would read this setting; set {need}, or remove it")
+
+
+def check_validation_is_unset(*given: Nodes) -> None:
+    """For a study on the test split."""
+    for nodes in given:
+        for key in filter(nodes.__contains__, VALIDATION_KEYS):
+            raise nodes[key].error(
+                "no run would read this setting, since a run on the test split has no validation "
+                "split; set split: val, or remove it"
+            )
 
 
 def check_combinations(spec: StudySpec, given: Nodes, variants: Variants, root: Node) -> None:

@@ -9,6 +9,7 @@ class DatasetFacts:
     is_augmented: bool = False
     layout: str = ""  # what data.path names, for data that is never downloaded
     is_image_files: bool = False  # which can be decoded to any size
+    is_users_own: bool = False  # so it may bring a validation split
 
 
 def _photographs(layout: str) -> DatasetFacts:
@@ -26,12 +27,16 @@ DATASETS = {
         "a folder with images/, train.csv, val.csv and test.csv, or with mini-imagenet-cache-*.pkl"
     ),
     "cub200": _photographs("the folder CUB_200_2011, with images/, images.txt and the other lists"),
-    "npz": DatasetFacts(layout="a file with x_train, y_train, x_test and y_test"),
+    "npz": DatasetFacts(
+        layout="a file with x_train, y_train, x_test and y_test", is_users_own=True
+    ),
     "folder": DatasetFacts(
-        layout="a folder with train/CLASS/* and test/CLASS/*", is_image_files=True
+        layout="a folder with train/CLASS/* and test/CLASS/*",
+        is_image_files=True,
+        is_users_own=True,
     ),
 }
 
 
 def dataset_facts(name: str) -> DatasetFacts:
-    return DATASETS.get(name, DatasetFacts())
+    return DATASETS.get(name, DatasetFacts(is_users_own=True))

@@ -1,5 +1,6 @@
 """Which settings a run reads, and which combinations have no meaning."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,12 +9,13 @@ from arcl_tune.config.defenses import DEFENSES
 from arcl_tune.config.keys import VARIANTS
 from arcl_tune.config.learners import LEARNERS, LearnerSettings, learner_model
 from arcl_tune.config.plugins import is_plugin
-from arcl_tune.config.settings import EVALUATION_STEPS, Settings, variant_model
+from arcl_tune.config.settings import EVALUATION_STEPS, Settings, Split, variant_model
 
 ON_THE_BUFFER = ("aflc", "raer", "lider")
 ACROSS_TASKS = ("ssgd", "ewc", "laplace")
 COMPONENTS = ON_THE_BUFFER + ACROSS_TASKS
 TORCHVISION_BACKBONES = ("resnet50", "efficientnet_b2")
+VALIDATION_KEYS = ("data.validation", "data.val_fraction")
 
 # These choose a run's parts, and so the settings it reads. Each depends only on earlier ones.
 SWITCHES = (
@@ -62,10 +64,17 @@ def missing_switch(key: str, values: Mapping[str, Any]) -> str | None:
             return f"a learner.name other than {values['learner.name']}"
         case "data.path" if values["data.name"] == "digits":
             return "data.name to the kind of data there, such as npz or folder"
+        case "data.validation" if not dataset_facts(values["data.name"]).is_users_own:
+            return "data.name: npz, folder or a plug-in, which may bring a validation split"
         case "data.image_size" if not dataset_facts(values["data.name"]).is_image_files:
             names = [name for name, facts in DATASETS.items() if facts.is_image_files]
             return f"data.name: {' or '.join(names)}"
     return None
+
+
+def read_on(split: Split, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the values that a run scored on this split reads."""
+    return {k: v for k, v in values.items() if split == "val" or k not in VALIDATION_KEYS}
 
 
 def _has(section: str, variant: str, name: str) -> bool:
@@ -129,13 +138,23 @@ def _learner_conflicts(settings: Settings) -> Conflicts:
 
 
 def _threat_conflicts(settings: Settings) -> Conflicts:
-    if EVALUATION_STEPS * settings.threat.eval_step_size < settings.threat.eps:
+    threat = settings.threat
+    # The attack starts anywhere in the ball, so it may have to cross all of it.
+    least = 2 * threat.eps / EVALUATION_STEPS
+    if threat.eval_step_size < least and not math.isclose(threat.eval_step_size, least):
         yield (
             ("threat.eval_step_size", "threat.eps"),
-            f"{EVALUATION_STEPS} steps of threat.eval_step_size cannot reach threat.eps, "
-            "so robust accuracy would be overstated",
+            f"{EVALUATION_STEPS} steps of {threat.eval_step_size:.4g} cannot cross twice the "
+            f"threat.eps of {threat.eps:.4g}, so robust accuracy would be overstated; set "
+            f"threat.eval_step_size to at least {least:.12g}, or leave it out",
         )
-    steps = settings.threat.train_steps
+    if threat.train_step_size == 0 < threat.eps:
+        yield (
+            ("threat.train_step_size", "threat.eps"),
+            "with a threat.train_step_size of 0 the training attack never leaves its random "
+            "start; set it above 0, or leave it out",
+        )
+    steps = threat.train_steps
     if settings.raer.enabled and settings.raer.rho > steps + 1:
         yield (
             ("raer.rho", "threat.train_steps"),

@@ -1,5 +1,6 @@
 """The typed settings of one run. Each part of the core takes only its own section."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -34,6 +35,7 @@ class DataSettings(Section):
     path: Path | None = None
     tasks: int = Field(5, ge=1)
     class_order: Annotated[str, Text(("label", "seed"), scalars.to_names, is_list=True)] = "label"
+    validation: Literal["auto", "carved"] = "auto"
     val_fraction: float = Field(0.1, gt=0, lt=1)
     train_per_class: int | None = Field(None, ge=1)
     eval_per_class: int | None = Field(None, ge=1)
@@ -53,10 +55,16 @@ class BackboneSettings(Section):
         return self.name in BACKBONES and self.name != "small_cnn"
 
 
+def _training_step(threat: dict[str, Any]) -> float:
+    """The usual ε/4 from 5 steps up, and Wong et al.'s 1.25ε for a single step."""
+    step = threat["eps"] * max(0.25, 1.25 / threat["train_steps"])
+    return min(step, math.nextafter(1, 0))  # a pixel distance, like any other
+
+
 class ThreatSettings(Section):
     eps: PixelDistance = 8 / 255
     train_steps: int = Field(10, ge=1, le=1000)
-    train_step_size: PixelDistance = Field(default_factory=lambda threat: threat["eps"] / 4)
+    train_step_size: PixelDistance = Field(default_factory=_training_step)
     eval_step_size: PixelDistance = Field(default_factory=lambda threat: threat["eps"] / 4)
 
 
@@ -70,7 +78,7 @@ class AflcSettings(Section):
 
 class RaerSettings(Section):
     enabled: bool = False
-    rho: int = Field(5, ge=0)
+    rho: int = Field(5, ge=0)  # within Settings, the default follows threat.train_steps
     logits: Literal["calibrated", "raw"] = "calibrated"
 
 
@@ -154,3 +162,10 @@ class Settings(Section):
         if not isinstance(given, dict):
             return given
         return variant_model(str(info.field_name), given["name"]).model_validate(given)
+
+    @field_validator("raer", mode="before")
+    @classmethod
+    def _with_rho_at_half_the_steps(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict) or "threat" not in info.data:
+            return given
+        return {"rho": math.ceil(info.data["threat"].train_steps / 2)} | given

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from arcl_tune.config.keys import Values
 from arcl_tune.config.resolve import layer, resolve
-from arcl_tune.config.rules import SWITCHES, missing_switch
+from arcl_tune.config.rules import SWITCHES, missing_switch, read_on
 from arcl_tune.config.section import Section
 from arcl_tune.config.settings import Split
 from arcl_tune.config.space import Dimension
@@ -56,6 +56,7 @@ class StudySpec(Section):
     stopping: Stopping | None = None
     trials: int
     seeds: list[int]
+    names_its_seeds: bool = False  # otherwise they may be the default of their day
     resources: Resources
     checkpoint_minutes: float
     confirms: str | None = None  # the id of the study whose best trials this sweep retrains
@@ -63,7 +64,7 @@ class StudySpec(Section):
     chosen_early: tuple[int, int] | None = None
 
     def resolve(self, params: Values) -> Values:
-        return resolve(self.preset, self.fixed | params)
+        return read_on(self.split, resolve(self.preset, self.fixed | params))
 
     def reads(self, key: str, params: Values) -> bool:
         return not missing_switch(key, layer(self.preset, self.fixed | params))

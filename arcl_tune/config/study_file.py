@@ -40,6 +40,8 @@ DEFAULT_CHECKPOINT_MINUTES = 3
 
 _LIST_THE_SEEDS = "list the seeds themselves, such as [0, 1, 2]"
 _to_trial_count = partial(scalars.to_int_between, low=1, high=MAX_TRIALS)
+_to_split = partial(scalars.to_choice, choices=get_args(Split))
+_VAL = Node("val", "the default")
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ def _build(
     name = field("name").scalar(_to_name)
     if options.preset is not None and options.name is None:
         name = f"{name}-{preset}"
-    split = field("split", "val").scalar(partial(scalars.to_choice, choices=get_args(Split)))
+    split = fields.get("split", _VAL).scalar(_to_split)
     if kind == "search" and split != "val":
         raise field("split").error("a search never reads the test split; use split: val")
 
@@ -162,12 +164,19 @@ def _build(
         stopping=read_stopping(field("stopping", "none"), len(seeds)),
         trials=field("trials", DEFAULT_TRIALS).scalar(_to_trial_count),
         seeds=seeds,
+        names_its_seeds="seeds" in fields,
         resources=_read_resources(field("resources")),
         checkpoint_minutes=field("checkpoint_minutes", DEFAULT_CHECKPOINT_MINUTES).scalar(
             _to_non_negative
         ),
     )
     checks.check_every_key_is_read(spec, asked_for | searched | gridded, variants)
+    if split == "test":
+        # What was written for the validation split may be scored on the test split as it stands.
+        is_for_val = derived or root.fields().get("split", _VAL).scalar(_to_split) == "val"
+        own = [] if derived else variants.values()
+        stated = overrides.dotted(keys) if is_for_val else fixed
+        checks.check_validation_is_unset(stated, gridded, *own)
     checks.check_combinations(spec, fixed | searched | gridded, variants, root)
     start = read_start(fields["start"], spec, keys) if "start" in fields else []
     objectives = read_objectives(field("objective", _default_objective(spec)), split)

@@ -55,9 +55,27 @@ def load_inputs(spec: StudySpec) -> Inputs:
         if sources.keys() != {DATA} or settings.laplace.enabled:
             parts = (*sources.values(), *(values[key] for key in _MUST_FIT))
             assemblies.setdefault(parts, (values, benchmark))
+    _refuse_an_unread_fraction(spec, inputs)
     for values, benchmark in assemblies.values():
         _assemble(values, benchmark, inputs)
     return inputs
+
+
+def _refuse_an_unread_fraction(spec: StudySpec, inputs: Inputs) -> None:
+    """Only the data can tell whether a validation split is carved."""
+    key = "data.val_fraction"
+    unread: dict[str | None, list[bool]] = {}  # by the variant that sets it
+    for variant, params in spec.named_branches():
+        if key in spec.fixed | params:
+            setter = variant if key in spec.variants.get(variant or "", ()) else None
+            benchmark = inputs.load_data(spec.resolve(params), spec.split)
+            unread.setdefault(setter, []).append(benchmark.has_own_validation)
+    # In a grid, any cell that does not read it would be trained once for each value.
+    if any(map(any if key in spec.grid else all, unread.values())):
+        raise InputError(
+            f"{key}: no run would read this setting on data that has its own validation split; "
+            "remove it, or set data.validation: carved to hold out training images instead"
+        )
 
 
 def _assemble(values: Values, benchmark: Benchmark, inputs: Inputs) -> None:

@@ -7,8 +7,12 @@ from typing import Any
 from arcl_tune.config.identity import digests_of, plugins_of, sources_of, without_paths
 from arcl_tune.config.keys import Values, format_value
 from arcl_tune.config.resolve import complete
+from arcl_tune.config.rules import read_on
+from arcl_tune.config.settings import Split
 from arcl_tune.config.spec import StudySpec
+from arcl_tune.config.stored import as_trained
 from arcl_tune.errors import InputError
+from arcl_tune.study import old_defaults
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.inputs import Inputs
 from arcl_tune.study.records import StudyRecord, now
@@ -29,12 +33,14 @@ def refuse_changes(folder: StudyFolder, spec: StudySpec, inputs: Inputs | None =
         differences += _changed_cells(snapshot, spec, digests)
     else:
         differences += _changed_branches(snapshot.study, spec, digests)
+        differences = differences or list(_changed_trials(snapshot, spec))
     differences = list(dict.fromkeys(differences or _changed_content(snapshot, digests)))
     if differences:
+        advice = old_defaults.advice(snapshot, spec)
         raise InputError(
             f"{folder.path} holds a different experiment, and was left untouched (stored -> now):\n"
             + "".join(f"  {line}\n" for line in differences[:_DIFFERENCES_SHOWN])
-            + "Undo the change to resume it, or start a new study with --name."
+            + (advice or "Undo the change to resume it, or start a new study with --name.")
         )
 
 
@@ -66,6 +72,8 @@ def _changed_design(snapshot: Snapshot, spec: StudySpec) -> Iterator[str]:
         yield f"seeds: {old.seeds} -> {spec.seeds} (a seed that has results cannot be removed)"
     elif spec.stopping and any(a != b for a, b in zip(old.seeds, spec.seeds, strict=False)):
         yield f"seeds: {old.seeds} -> {spec.seeds} (stopping judges by the first; add at the end)"
+    elif old_defaults.has_old_default_seeds(old, spec):
+        yield f"seeds: {old.seeds} -> {spec.seeds} (the default)"
 
 
 def _design(spec: StudySpec) -> dict[str, Any]:
@@ -82,7 +90,14 @@ def _design(spec: StudySpec) -> dict[str, Any]:
 def _changed_branches(study: StudyRecord, spec: StudySpec, digests: Digests) -> Iterator[str]:
     searched = study.spec.space.keys() | spec.space.keys()
     for before, after in zip(study.branch_settings, spec.branch_settings(), strict=False):
-        yield from _changed_run(before, digests_of(before, study.digests), after, digests, searched)
+        stored = digests_of(before, study.digests)
+        yield from _changed_run(study.spec.split, before, stored, after, digests, searched)
+
+
+def _changed_trials(snapshot: Snapshot, spec: StudySpec) -> Iterator[str]:
+    """A default that follows searched values may differ between the ends of the space alone."""
+    for trial in (trial.record for trial in snapshot.trials):
+        yield from _changed_run(spec.split, trial.settings, {}, spec.resolve(trial.params), {})
 
 
 def _changed_cells(snapshot: Snapshot, spec: StudySpec, digests: Digests) -> Iterator[str]:
@@ -92,17 +107,26 @@ def _changed_cells(snapshot: Snapshot, spec: StudySpec, digests: Digests) -> Ite
         key = snapshot.study.spec.cell_key(trial.variant, trial.params)
         if key in cells:
             yield from _changed_run(
-                trial.settings, trial.digests, spec.resolve(cells[key]), digests
+                snapshot.study.spec.split,
+                trial.settings,
+                trial.digests,
+                spec.resolve(cells[key]),
+                digests,
             )
         else:
             yield f"the cell {trial.label}: in the sweep -> removed"
 
 
 def _changed_run(
-    before: Values, stored: Digests, after: Values, digests: Digests, ignored: Collection[str] = ()
+    split: Split,
+    before: Values,
+    stored: Digests,
+    after: Values,
+    digests: Digests,
+    ignored: Collection[str] = (),
 ) -> Iterator[str]:
     # Completing the stored values fills in settings that a later release has added.
-    was = without_paths(complete(before), stored if digests else {})
+    was = without_paths(read_on(split, complete(before)), stored if digests else {})
     now_is = without_paths(after, digests_of(after, digests))
     yield from _changed(
         *({k: v for k, v in side.items() if k not in ignored} for side in (was, now_is))
@@ -112,7 +136,7 @@ def _changed_run(
 def _changed_content(snapshot: Snapshot, digests: Digests) -> Iterator[str]:
     """A plug-in may be mended for as long as no run has got anywhere with it."""
     for trial, run in snapshot.runs:
-        for part, source in sources_of(trial.settings).items():
+        for part, source in sources_of(as_trained(trial.settings, run.split)).items():
             is_code = part in plugins_of(trial.settings)
             was = snapshot.study.digests.get(source) if is_code else trial.digests.get(part)
             if digests.get(source, was) != was and (run.is_settled or run.progress or not is_code):

@@ -36,6 +36,7 @@ def test_every_setting_is_listed_with_its_default_and_values():
     runs = [resolve("quick", switch) for switch in ({}, *switched)]
     runs.append(resolve("quick", everything_on | {"lider.targets": "learned"}))
     runs.append(resolve("quick", everything_on | {"lider.targets": "constant"}))
+    runs.append(resolve("quick", {"data.name": "npz"}))
     for key, (default, meaning) in listed.items():
         assert all(f"`{word}`" in meaning for word in (KEYS[key].text or Text(())).words)
         if default.startswith("`"):

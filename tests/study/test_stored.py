@@ -9,23 +9,28 @@ import yaml
 from pytest import approx
 
 import arcl_tune
+from arcl_tune.errors import InputError
 from arcl_tune.study.records import FORMAT
 from arcl_tune.study.schedule import Schedule
 from tests.study.helpers import Bench
 from tests.study.test_evaluate import attack
+from tests.study.test_old_defaults import following
 
 STORED = Path(__file__).with_name("stored")
 pytestmark = pytest.mark.parametrize("number", range(1, FORMAT + 1))
 
 
 def reopened(number, name, root):
-    """As the command that made it would open it, and the rows that it had then."""
+    """As the command that made it would open it, with the lines that it asks for, and its rows."""
     source = STORED / f"format{number}"
     shutil.copytree(source / name, root / name)
     study = yaml.safe_load((source / "study.yaml").read_text()) | {"name": name}
     (row,) = json.loads((source / f"{name}.rows.json").read_text())
     assert row.items() <= json.loads(arcl_tune.export(root / name))[0].items()
-    return Bench(root, study, points=[]), row
+    try:
+        return Bench(root, study, points=[]), row
+    except InputError as refusal:
+        return Bench(root, following(str(refusal), study), points=[]), row
 
 
 def test_a_finished_study_is_whole_and_its_model_can_be_attacked(number, tmp_path):

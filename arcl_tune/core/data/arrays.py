@@ -1,6 +1,7 @@
 """The form that every reader returns."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from arcl_tune.errors import InputError
 
 NEARLY_BLACK = 16  # if no pixel is brighter, the images are on another scale than 0 to 255
+VALIDATION_NAMES = ("val", "valid", "validation")
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,19 @@ class Dataset:
     train: ImageSet
     test: ImageSet
     class_names: list[str]
+    validation: ImageSet | None = None  # the user's own
 
 
 def numbered_classes(count: int) -> list[str]:
     return [str(label) for label in range(count)]
+
+
+def refuse_negative(place: object, labels: Iterable[str]) -> None:
+    if negative := {label for label in labels if re.fullmatch(r"-0*[1-9]\d*(\.0*)?", label)}:
+        raise InputError(
+            f"{place} has the label {min(negative)}, and a negative label usually means "
+            "unlabelled; remove those images, or number the classes from 0"
+        )
 
 
 def in_class_order(names: set[str]) -> list[str]:

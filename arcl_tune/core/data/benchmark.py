@@ -1,7 +1,7 @@
 """The images that a run may see: one set to train on and one to be scored on."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +22,6 @@ from arcl_tune.core.data.tiny_imagenet import read_tiny_imagenet
 from arcl_tune.errors import InputError
 
 _IMAGE_FILE_READERS = {
-    "folder": read_folder,
     "tiny_imagenet": read_tiny_imagenet,
     "mini_imagenet": read_mini_imagenet,
     "cub200": read_cub,
@@ -35,6 +34,7 @@ class Benchmark:
     scored: ImageSet
     class_names: list[str]
     tasks: int
+    has_own_validation: bool = False  # `scored` is the user's validation split, not a carved one
 
     @property
     def classes(self) -> int:
@@ -57,7 +57,8 @@ class Benchmark:
         sequence = class_sequence(data.class_order, self.class_names, seed)
         label_of = np.argsort(sequence)
         train, scored = (ImageSet(p.images, label_of[p.labels]) for p in (self.train, self.scored))
-        return Benchmark(train, scored, [self.class_names[old] for old in sequence], data.tasks)
+        names = [self.class_names[old] for old in sequence]
+        return replace(self, train=train, scored=scored, class_names=names, tasks=data.tasks)
 
     def channel_statistics(self) -> tuple[list[float], list[float]]:
         """Mean and standard deviation of the training pixels, on the scale of [0, 1]."""
@@ -74,7 +75,7 @@ class Benchmark:
 
 
 def load_benchmark(data: DataSettings, split: Split) -> Benchmark:
-    dataset = read_dataset(data)
+    dataset = read_dataset(data, with_validation=split == "val" and data.validation == "auto")
     classes = len(dataset.class_names)
     if classes < 2:
         raise InputError(
@@ -85,7 +86,11 @@ def load_benchmark(data: DataSettings, split: Split) -> Benchmark:
 
     train, scored = dataset.train, dataset.test
     train_rows = _shuffled_classes(train, classes)
-    if split == "val":
+    if dataset.validation:
+        scored = dataset.validation
+        _refuse_a_copy(data, scored, {"test": dataset.test, "training": train})
+        scored_rows = _shuffled_classes(scored, classes)
+    elif split == "val":
         held_out = [max(1, round(len(rows) * data.val_fraction)) for rows in train_rows]
         scored = train
         scored_rows = [rows[:count] for rows, count in zip(train_rows, held_out, strict=True)]
@@ -104,22 +109,39 @@ def load_benchmark(data: DataSettings, split: Split) -> Benchmark:
         select(scored, scored_rows, data.eval_per_class, f"for the {split} split"),
         dataset.class_names,
         data.tasks,
+        has_own_validation=dataset.validation is not None,
     )
 
 
-def read_dataset(data: DataSettings) -> Dataset:
+def read_dataset(data: DataSettings, with_validation: bool = False) -> Dataset:
     if data.name == "digits":
         return public.read_digits()
     if is_plugin(data.name):
-        return read_plugin(data.name, data.path)
+        return read_plugin(data.name, data.path, with_validation)
     path = data.path or cached_folder(data.name)
     if data.name == "npz":
-        return read_npz(path)
+        return read_npz(path, with_validation)
+    if data.name == "folder":
+        return read_folder(path, data.image_size, with_validation)
     if data.name in _IMAGE_FILE_READERS:
         return _IMAGE_FILE_READERS[data.name](path, data.image_size)
     if data.name in public.IDX_FOLDERS:
         return public.read_idx_dataset(data.name, path)
     return public.read_cifar(data.name, path)
+
+
+def _refuse_a_copy(data: DataSettings, validation: ImageSet, others: dict[str, ImageSet]) -> None:
+    """Data with only two splits is often given a third by copying one."""
+
+    def content(part: ImageSet) -> list[bytes]:
+        return sorted(hashlib.sha256(image.tobytes()).digest() for image in part.images)
+
+    for name, part in others.items():
+        if len(part.images) == len(validation.images) and content(part) == content(validation):
+            raise InputError(
+                f"{data.path or data.name}: the validation split is a copy of the {name} split, so "
+                "it must choose nothing; remove it, or set data.validation: carved"
+            )
 
 
 def _shuffled_classes(part: ImageSet, classes: int) -> list[np.ndarray]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from arcl_tune.core.data.arrays import Dataset, in_class_order
+from arcl_tune.core.data.arrays import Dataset, in_class_order, refuse_negative
 from arcl_tune.core.data.decoding import Labelled, decode_dataset
 from arcl_tune.core.data.files import BadSource, image_files
 from arcl_tune.core.data.indexes import read_index, refuse_any, repeated, require_files
@@ -24,6 +24,7 @@ def read_cub(root: Path, image_size: int | None) -> Dataset:
 
 def _read(root: Path, image_size: int) -> Dataset:
     files, numbers, flags = _columns(root)
+    refuse_negative(root / "image_class_labels.txt", numbers)
     folders = [_class_folder(file) for file in files]
     class_names = _class_names(root, set(zip(numbers, folders, strict=True)))
     present = set(image_files(root / "images"))

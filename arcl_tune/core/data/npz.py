@@ -1,12 +1,20 @@
-"""A user's own arrays: x_train, y_train, x_test and y_test in one .npz file."""
+"""A user's own arrays in one .npz file: x_ and y_ of train, test and perhaps val."""
 
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from arcl_tune.core.data.arrays import NEARLY_BLACK, Dataset, ImageSet, in_class_order
+from arcl_tune.core.data.arrays import (
+    NEARLY_BLACK,
+    VALIDATION_NAMES,
+    Dataset,
+    ImageSet,
+    in_class_order,
+    refuse_negative,
+)
 from arcl_tune.errors import InputError
 
 ARRAYS = ("x_train", "y_train", "x_test", "y_test")
@@ -14,16 +22,31 @@ _SHORTEST_SIDE = 4  # anything thinner is a flattened image
 _MISSING_LABELS = {"", "nan", "None", "<NA>"}
 
 
-def read_npz(path: Path) -> Dataset:
+def read_npz(path: Path, with_validation: bool) -> Dataset:
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a whole .npz file; save it with numpy.savez")
     try:
         with np.load(path, allow_pickle=False) as archive:
             if missing := [name for name in ARRAYS if name not in archive]:
                 raise ValueError(f"no {', '.join(missing)}; it holds {', '.join(archive)}")
-            return to_dataset({name: _array(archive, name) for name in ARRAYS})
+            wanted = array_names(archive, with_validation)
+            return to_dataset({name: _array(archive, key) for name, key in wanted.items()})
     except (ValueError, OSError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def array_names(present: Iterable[str], with_validation: bool) -> dict[str, str]:
+    """The arrays to read, each with its name as the user spelt it."""
+    names = {name: name for name in ARRAYS}
+    spellings = {f"{axis}_{part}": f"{axis}_val" for axis in "xy" for part in VALIDATION_NAMES}
+    found = sorted(key for key in map(str, present) if key.lower() in spellings)
+    if not (with_validation and found):
+        return names
+    if sorted(spellings[key.lower()] for key in found) != ["x_val", "y_val"]:
+        raise ValueError(
+            f"a validation split is one x_val and one y_val, but it holds {', '.join(found)}"
+        )
+    return names | {spellings[key.lower()]: key for key in found}
 
 
 def _array(archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
@@ -35,10 +58,12 @@ def _array(archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
 
 
 def to_dataset(arrays: dict[str, np.ndarray]) -> Dataset:
-    names = {part: _label_names(f"y_{part}", arrays[f"y_{part}"]) for part in ("train", "test")}
+    parts = [part for part in ("train", "test", "val") if f"x_{part}" in arrays]
+    names = {part: _label_names(f"y_{part}", arrays[f"y_{part}"]) for part in parts}
     class_names = in_class_order(set(names["train"]))
-    if strays := set(names["test"]) - set(class_names):
-        raise ValueError(f"y_test has labels that y_train lacks: {', '.join(sorted(strays)[:5])}")
+    for part in parts:
+        if strays := sorted(set(names[part]) - set(class_names)):
+            raise ValueError(f"y_{part} has labels that y_train lacks: {', '.join(strays[:5])}")
     label_of = {name: label for label, name in enumerate(class_names)}
 
     def image_set(part: str) -> ImageSet:
@@ -47,12 +72,12 @@ def to_dataset(arrays: dict[str, np.ndarray]) -> Dataset:
             raise ValueError(f"{len(images)} images in x_{part}, {len(names[part])} in y_{part}")
         return ImageSet(images, np.array([label_of[name] for name in names[part]], dtype=np.int64))
 
-    train, test = image_set("train"), image_set("test")
-    if train.images.shape[1:] != test.images.shape[1:]:
-        raise ValueError(
-            f"x_train's images are {train.images.shape[1:]}, x_test's {test.images.shape[1:]}"
-        )
-    return Dataset(train, test, class_names)
+    sets = {part: image_set(part) for part in parts}
+    shapes = {part: each.images.shape[1:] for part, each in sets.items()}
+    for part, shape in shapes.items():
+        if shape != shapes["train"]:
+            raise ValueError(f"x_train's images are {shapes['train']}, x_{part}'s {shape}")
+    return Dataset(sets["train"], sets["test"], class_names, sets.get("val"))
 
 
 def _label_names(name: str, labels: np.ndarray) -> list[str]:
@@ -68,6 +93,7 @@ def _label_names(name: str, labels: np.ndarray) -> list[str]:
     names = np.char.strip(texts).tolist()
     if missing := _MISSING_LABELS.intersection(names):
         raise ValueError(f"{name} has images without a label: {min(missing)!r}")
+    refuse_negative(name, set(names))
     return names
 
 

@@ -41,6 +41,7 @@ def read_idx_dataset(name: str, root: Path) -> Dataset:
         labels = read(f"{prefix}-labels-idx1-ubyte", 1)
         if len(images) != len(labels):
             raise InputError(f"{root}: {prefix} has {len(images)} images but {len(labels)} labels")
+        _check_labels(f"{root}: {prefix}", labels, 10)
         return ImageSet(images[..., None], labels.astype(np.int64))
 
     return Dataset(image_set("train"), image_set("t10k"), numbered_classes(10))
@@ -69,10 +70,19 @@ def read_cifar(name: str, root: Path) -> Dataset:
                 images.append(batch[b"data"].reshape(len(labels[-1]), 3, 32, 32))
             except PICKLE_FAULTS as error:
                 raise InputError(f"{path} is not a whole {name} batch: {error}") from None
+            _check_labels(path, labels[-1], classes)
         channels_last = np.concatenate(images).transpose(0, 2, 3, 1)
         return ImageSet(np.ascontiguousarray(channels_last), np.concatenate(labels))
 
     return Dataset(image_set(train_files), image_set([test_file]), numbered_classes(classes))
+
+
+def _check_labels(place: object, labels: np.ndarray, classes: int) -> None:
+    if len(strays := labels[(labels < 0) | (labels >= classes)]):
+        raise InputError(
+            f"{place} has the label {strays[0]}, but the classes are 0 to {classes - 1}; "
+            "remove any unlabelled images"
+        )
 
 
 def _first_file(paths: list[Path], name: str, root: Path, expected: str) -> Path:
