@@ -8,7 +8,7 @@ from tests.core.helpers import class_il, trained
 
 NONE = {"defense.name": "none"}
 AFLC = {"aflc.enabled": True}
-AFLC_RAER = AFLC | {"raer.enabled": True, "buffer.size": 100}
+AFLC_RAER = AFLC | {"aflc.alpha": 3.5, "raer.enabled": True, "buffer.size": 100}
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +52,16 @@ def test_aflc_with_raer_keeps_every_seen_class_in_the_buffer(run):
 
 def test_raer_on_raw_logits_would_keep_new_classes_out(run):
     assert run(AFLC_RAER | {"raer.logits": "raw"}).results[-1].buffer.count(0) >= 3
+
+
+def test_raer_turns_examples_away_by_default_when_the_attack_is_short(run):
+    results = run({"raer.enabled": True, "threat.train_steps": 4, "train.epochs": 1}).results
+    assert 0 < sum(sum(r.admitted) for r in results) < sum(sum(r.offered) for r in results)
+
+
+def test_one_default_step_defends_better_than_a_quarter_of_eps(run):
+    one_step = {"buffer.size": 200, "train.epochs": 5, "threat.train_steps": 1}
+    default, quarter = (
+        class_il(run(one_step | step)) for step in ({}, {"threat.train_step_size": 0.15 / 4})
+    )
+    assert default["robust_faa"] > quarter["robust_faa"] + 5

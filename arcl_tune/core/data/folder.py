@@ -15,7 +15,7 @@ from arcl_tune.core.data.files import image_files
 from arcl_tune.errors import InputError
 
 
-def read_folder(root: Path, image_size: int | None, with_validation: bool) -> Dataset:
+def read_folder(root: Path, image_size: int | None, with_validation: bool = False) -> Dataset:
     class_names = in_class_order(_class_folders(root / "train"))
     train, test = (_labelled(root, part, class_names) for part in ("train", "test"))
     data = decode_dataset("folder", root, train, test, class_names, image_size, as_displayed=True)
