@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from arcl_tune.analysis import attack_plan, ranking
+from arcl_tune.analysis import attack_plan, confirmation, ranking
 from arcl_tune.config.identity import DATA
+from arcl_tune.config.keys import format_value
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.diagnosis import DiagnosisRunner
 from arcl_tune.study.diagnosis_models import StoredRun
@@ -36,20 +37,33 @@ def diagnose_study(
         runs = runs_to_diagnose(snapshot, trials, seeds)
         joint = joint_runs(reference) if reference else []
         subjects = [StoredRun(folder, trial, run) for trial, run in runs]
-        runners = [DiagnosisRunner(s, partner(s, joint) if joint else None) for s in subjects]
+        partners = [partner(subject, joint) if joint else None for subject in subjects]
+        runners = list(map(DiagnosisRunner, subjects, partners))
         left = [(runner.subject.trial, runner.subject.run) for runner in runners if runner.pending]
         benchmarks = attack_plan.reload_data(snapshot, left, overrides)
-        for number, runner in enumerate(runners, start=1):
+        for number, (runner, paired) in enumerate(zip(runners, partners, strict=True), start=1):
             trial, run = runner.subject.trial, runner.subject.run
             name = f"trial {trial.number}, seed {run.seed}"
             if not runner.pending:
                 say(f"Already diagnosed: {name}")
                 continue
             say(f"Diagnosing {name} ({number} of {len(runners)})")
+            if paired and (differences := _differences(paired.run, run)):
+                say(f"  Its reference has {'; '.join(differences)}")
             errors = runner.execute(benchmarks[trial.digests[DATA]], device)
             failures += [f"  {name}: {ANALYSES[key]}: {error}" for key, error in errors.items()]
     if failures:
         raise StudyError("\n".join(["these failed; the same command tries them again:", *failures]))
+
+
+def _differences(reference: RunRecord, subject: RunRecord) -> list[str]:
+    """In the settings that both read. Their images are the same, wherever those were."""
+    ours = subject.settings
+    return [
+        f"{key}={format_value(value)}, against {format_value(ours[key])}"
+        for key, value in reference.settings.items()
+        if ours.get(key, value) != value and not key.startswith(("record.", "data.path"))
+    ]
 
 
 def runs_to_diagnose(
@@ -83,6 +97,8 @@ def _default(snapshot: Snapshot, seeds: Sequence[int] | None) -> list[Trial]:
     """The best trial, after a sweep's baseline if that has models."""
     spec = snapshot.study.spec
     best = ranking.ranked(snapshot.trials, spec.objectives)[:1]
+    if spec.confirms:  # the search's winner, since these test scores must choose nothing
+        best = [t for t in snapshot.trials if t.record.variant == confirmation.winner_name(spec)]
     if not best:
         raise InputError(
             f"{spec.name} has no trial whose every seed has finished, so none is best; "

@@ -1,5 +1,6 @@
 """Commands that check a study's results."""
 
+import logging
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,20 +12,20 @@ from arcl_tune.api.arguments import PathLike, choose_device, to_choice, to_count
 from arcl_tune.api.observing import observed, publish_report
 from arcl_tune.api.reading import status
 from arcl_tune.api.training import run_study
-from arcl_tune.config.keys import to_settings
-from arcl_tune.config.metrics import ATTACKS, needs_task_sequence
+from arcl_tune.config.metrics import ATTACKS
 from arcl_tune.config.nodes import from_python
 from arcl_tune.config.presets import PRESETS
-from arcl_tune.config.study_file import Options, load_sweep, read_seeds
+from arcl_tune.config.study_file import read_seeds
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.progress.work import AttackWork
 from arcl_tune.study.address import cluster_address
-from arcl_tune.study.files import replacing
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.launch import Launch
 from arcl_tune.study.ray_parent import run_on_ray
 
 WINNER_FILE = "best.yaml"
+
+logger = logging.getLogger(__name__)
 
 
 def confirm(
@@ -32,6 +33,7 @@ def confirm(
     *,
     top: int = 3,
     baseline: Mapping[str, Any] | None = None,
+    from_defaults: bool = False,
     preset: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     seeds: Sequence[int] | str | None = None,
@@ -43,10 +45,17 @@ def confirm(
     """Retrain the best trials on fresh seeds, and score them on the test split.
 
     This is a sweep beside the study, whose folder also gets the winner's settings as best.yaml.
-    `baseline` holds settings to lay over the study's fixed ones; {} leaves them as they are.
+    `baseline` adds the winner with these settings changed. With `from_defaults`, or if it is {},
+    the baseline starts from the study's fixed settings instead.
     """
     source = StudyFolder(Path(study))
-    snapshot = source.snapshot()
+    is_in_use, snapshot = source.is_running, source.snapshot()
+    if is_in_use and (progress_so_far := confirmation.progress_if_unfinished(snapshot)):
+        done, planned = progress_so_far
+        raise InputError(
+            f"{source.path} is still running, with {done} of {planned} trials done, so it has no "
+            "winner yet; wait for it to end, or stop it to confirm the best so far"
+        )
     tuned, trials = snapshot.study.spec, confirmation.contenders(snapshot, to_count(top, "--top"))
     preset = to_choice(preset or tuned.preset, "--preset", PRESETS)
     name = name or f"{source.path.name}-confirm" + (f"-{preset}" if preset != tuned.preset else "")
@@ -54,24 +63,17 @@ def confirm(
     earlier = target.read_study().spec if target.read_trials() else None
     if earlier and earlier.confirms != snapshot.study.id:
         raise InputError(f"{target.path} holds another study; choose another --name")
-    content = confirmation.confirming_study(tuned, trials, baseline, preset, earlier)
-    options = Options(overrides=overrides, seeds=seeds, name=name)
-    spec = load_sweep(content, options, derived=True)
-    if used := sorted(set(spec.seeds) & set(tuned.seeds)):
-        raise InputError(
-            f"{tuned.name} chose its trials on the seeds {used}; give others with --seeds, "
-            "and a new --name if a confirmation has used these"
-        )
-    objectives = [metric.replace("val/", "test/") for metric in tuned.objectives]
-    if any(map(needs_task_sequence, objectives)) and not all(
-        to_settings(values).learner.is_sequential for values in spec.branch_settings()
-    ):
-        objectives = spec.objectives  # a joint baseline has no forgetting
-    spec = spec.model_copy(update={"confirms": snapshot.study.id, "objectives": objectives})
+    request = confirmation.Request(name, preset, baseline, from_defaults, overrides, seeds)
+    spec = confirmation.confirming_study(snapshot, trials, request, earlier)
     confirmation.refuse_changed_inputs(tuned, spec, trials)
-    results = run_study(spec, source.path.parent, address, progress, report)
-    with replacing(results.path / WINNER_FILE) as file:
-        file.write(confirmation.winner_file(spec, trials[0]).encode())
+    if spec.chosen_early:
+        logger.warning(
+            "%s is unfinished: these are the best of %d of its %d trials.",
+            tuned.name,
+            *spec.chosen_early,
+        )
+    files = {WINNER_FILE: confirmation.winner_file(spec, snapshot, trials[0])}
+    results = run_study(spec, source.path.parent, address, progress, report, files)
     if report:
         publish_report(source)
     return results

@@ -13,6 +13,7 @@ from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.study_file import Options, StudySource, load_search, load_sweep, load_train
 from arcl_tune.progress.work import TrainingWork
 from arcl_tune.study.address import cluster_address
+from arcl_tune.study.files import replacing
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.inputs import load_inputs
 from arcl_tune.study.launch import Launch
@@ -103,14 +104,23 @@ def train(
 
 
 def run_study(
-    spec: StudySpec, root: Path, address: str | None, progress: bool, report: bool
+    spec: StudySpec,
+    root: Path,
+    address: str | None,
+    progress: bool,
+    report: bool,
+    files: Mapping[str, str] | None = None,
 ) -> Results:
+    """`files` are written with the study's record, so that an interruption leaves none stale."""
     folder = StudyFolder(root / spec.name)
     refuse_changes(folder, spec)
     address = cluster_address(address, folder.path)
     inputs = load_inputs(spec)
     with folder.claimed():
         open_study(folder, spec, inputs)
+        for name, text in (files or {}).items():
+            with replacing(folder.path / name) as file:
+                file.write(text.encode())
         has_work = not folder.snapshot().is_complete
         with observed(folder, TrainingWork(folder.path) if progress else None, report):
             if has_work:

@@ -144,8 +144,8 @@ def confirm(
         list[str] | None,
         typer.Option(
             metavar="KEY=VALUE",
-            help="Also train the study's fixed settings with this change; repeatable. "
-            "'defaults' changes none.",
+            help="Also train the winner with this change; repeatable. "
+            "'defaults' gives the searched settings their defaults.",
         ),
     ] = None,
     preset: Preset = None,
@@ -163,6 +163,7 @@ def confirm(
         study,
         top=top,
         baseline=to_pairs(changes, "--baseline") if baseline else None,
+        from_defaults=len(changes) < len(baseline or []),
         preset=preset,
         overrides=to_pairs(overrides),
         seeds=seeds,

@@ -1,15 +1,36 @@
-"""The test split chooses nothing."""
+"""A confirmation compares what it says it does, and the test split chooses nothing."""
+
+import re
+import shutil
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 from sklearn.datasets import load_digits
 
 import arcl_tune
 from arcl_tune.analysis import confirmation
-from arcl_tune.config.study_file import Options, load_sweep, load_train
+from arcl_tune.analysis.diagnosing import diagnose_study, runs_to_diagnose
+from arcl_tune.config.study_file import Options, load_train
 from arcl_tune.errors import InputError
-from tests.study.helpers import SMALL, STUDY, Bench
+from arcl_tune.study.diagnosis_records import Diagnosis
+from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.snapshot import Trial
+from tests.study.helpers import OBJECTIVE, SMALL, STUDY, Bench
+
+SEARCH = {
+    "name": "small",
+    "fixed": STUDY["fixed"] | {"aflc.future": "zero"},
+    "space": {"buffer.size": [20, 200], "train.lr": [0.001, 0.2], **STUDY["space"]},
+    "trials": 14,
+    "seeds": [4],
+}
+LOSER = {"buffer.size": 20, "train.lr": 0.001, "aflc.alpha": 7.0}
+WINNER = {"buffer.size": 200, "train.lr": 0.2, "aflc.alpha": 0.5}
 
 
 def test_scrambling_the_test_split_changes_no_proposal_and_no_ranking(tmp_path):
@@ -46,29 +67,145 @@ def test_data_that_changed_in_place_confirms_nothing(tmp_path):
     assert not (tmp_path / "small-confirm").exists()
 
 
-@pytest.fixture
-def snapshot(tmp_path):
-    study = STUDY | {"seeds": [4], "fixed": STUDY["fixed"] | {"aflc.future": "zero"}}
-    bench = Bench(tmp_path, study, points=[{"aflc.alpha": alpha} for alpha in (7.0, 0.0, 1.0)])
-    bench.run(0, seed=4), bench.run(1, seed=4)
-    return bench.folder.snapshot()
-
-
-def confirming(snapshot, top, baseline=None, preset="quick", earlier=None):
+def confirming(snapshot, top=1, earlier=None, preset="quick", **options):
     trials = confirmation.contenders(snapshot, top)
-    content = confirmation.confirming_study(snapshot.study.spec, trials, baseline, preset, earlier)
-    return load_sweep(content, Options(), derived=True), trials
+    request = confirmation.Request("confirm", preset, **options)
+    return confirmation.confirming_study(snapshot, trials, request, earlier), trials
 
 
-def test_on_another_preset_the_knobs_carry_over_and_the_data_does_not(snapshot):
-    spec, trials = confirming(snapshot, top=5, preset="cifar10")
-    assert len(trials) == 2 and (spec.seeds, spec.split) == ([5, 6, 7], "test")
-    winner = load_train(yaml.safe_load(confirmation.winner_file(spec, trials[0])), Options())
-    values = winner.resolve({})
-    assert values == spec.branch_settings()[0]
-    assert (values["data.name"], values["data.train_per_class"]) == ("cifar10", None)
-    assert values["aflc.alpha"] == trials[0].record.params["aflc.alpha"]
-    assert (values["aflc.future"], values["train.epochs"]) == ("zero", SMALL["train.epochs"])
+def settings(spec, variant):
+    return spec.resolve(spec.variants[variant])
+
+
+def on_test(values):
+    return {key: value for key, value in values.items() if key != "data.val_fraction"}
+
+
+def without_aflc(values):
+    return {k: v for k, v in values.items() if not k.startswith("aflc.")} | {"aflc.enabled": False}
+
+
+def overtaken(snapshot):
+    """The same search before its winner had finished."""
+    return replace(snapshot, trials=snapshot.trials[:1])
+
+
+@pytest.fixture(scope="module")
+def stopped(tmp_path_factory):
+    """A search that was stopped after 2 of its 14 trials, of which trial 1 is the better."""
+    bench = Bench(
+        tmp_path_factory.mktemp("stopped"), SEARCH, [LOSER, WINNER, LOSER | {"aflc.alpha": 6.0}]
+    )
+    loser, winner = bench.run(0, seed=4), bench.run(1, seed=4)
+    assert winner.metrics[OBJECTIVE] > loser.metrics[OBJECTIVE]
+    return bench.folder
+
+
+@pytest.fixture
+def snapshot(stopped):
+    return stopped.snapshot()
+
+
+@pytest.fixture
+def search(stopped, tmp_path):
+    return StudyFolder(shutil.copytree(stopped.path, tmp_path / "small"))
+
+
+@pytest.fixture(scope="module")
+def confirmed(stopped):
+    options = {"top": 2, "baseline": {"aflc.enabled": False}, "seeds": [5]}
+    return arcl_tune.confirm(stopped.path, **options, progress=False, report=False)
+
+
+def test_the_baseline_scores_what_the_winner_does_with_that_one_change(confirmed):
+    rows = {row["variant"]: row for row in confirmed.rows}
+    assert list(rows) == ["baseline", "trial_1", "trial_0"]
+    by_hand = SMALL | {"buffer.size": 200, "train.lr": 0.2, "aflc.enabled": False}
+    alone = arcl_tune.train(overrides=by_hand, seed=5, split="test", progress=False)
+    assert rows["baseline"]["matrices"] == alone.rows[0]["matrices"] != rows["trial_1"]["matrices"]
+    assert rows["baseline"]["settings"] == without_aflc(rows["trial_1"]["settings"])
+
+
+@pytest.mark.parametrize("change", [{"train.lr": "3e-2"}, {"train": {"lr": 0.03}}])
+def test_a_baseline_may_change_a_searched_setting(snapshot, change):
+    spec, _ = confirming(snapshot, top=2, baseline=change)
+    winner = on_test(snapshot.trials[1].record.settings)
+    assert settings(spec, "baseline") == winner | {"train.lr": 0.03}
+
+
+def test_the_defaults_baseline_has_no_tuned_value(snapshot):
+    untuned = on_test(load_train(SEARCH, Options()).resolve({}))
+    assert (untuned["buffer.size"], untuned["train.lr"]) == (20, 0.1)
+    assert settings(confirming(snapshot, baseline={})[0], "baseline") == untuned
+    spec, _ = confirming(snapshot, baseline={"aflc.enabled": False}, from_defaults=True)
+    assert settings(spec, "baseline") == without_aflc(untuned)
+
+
+def test_set_reaches_every_row(snapshot):
+    options = {"baseline": {"aflc.enabled": False}, "overrides": {"train.epochs": 7}}
+    spec, _ = confirming(snapshot, top=2, **options)
+    assert [settings(spec, name)["train.epochs"] for name in spec.variants] == [7, 7, 7]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"baseline": {}, "overrides": {"train.lr": 0.001}}, "--set: train.lr: small varies"),
+        ({"overrides": {"train": {"lr": 0.001}}}, "--set: train.lr: small varies"),
+        ({"overrides": {"aflc.enabled": False}}, "trial 1 was chosen with aflc.alpha=0.5"),
+        ({"baseline": {"aflc.enabled": False, "aflc.alpha": 1}}, "--baseline: aflc.alpha: no run"),
+        ({"baseline": {"buffer.size": "200"}}, "compared with itself"),
+        ({"baseline": {"aflc.enable": False}}, "--baseline: aflc.enable: unknown key"),
+    ],
+)
+def test_options_that_would_skew_the_comparison_are_refused(search, options, cause):
+    with pytest.raises(InputError, match=cause):
+        arcl_tune.confirm(search.path, **options)
+    assert not search.path.with_name("small-confirm").exists()
+
+
+def test_set_is_refused_if_only_some_of_a_sweeps_variants_would_take_it(tmp_path):
+    variants = {"plain": {}, "slow": {"train.lr": 0.01}}
+    bench = Bench(tmp_path, {"fixed": SMALL, "variants": variants, "seeds": [0]}, points=[])
+    for number, (name, params) in enumerate(variants.items()):
+        bench.folder.write_trial(bench.folder.read_study().new_trial(number, params, name))
+        bench.run(number)
+    with pytest.raises(InputError, match=r"--set: train\.lr: study varies"):
+        arcl_tune.confirm(bench.folder.path, overrides={"train.lr": 0.001})
+
+
+def test_a_running_search_is_not_confirmed(search):
+    with search.claimed(), pytest.raises(InputError, match="still running, with 2 of 14 trials"):
+        arcl_tune.confirm(search.path)
+    assert list(search.path.parent.iterdir()) == [search.path]
+
+
+def test_an_unfinished_search_is_named_as_such(confirmed, search):
+    assert confirmed.snapshot.study.spec.chosen_early == (2, 14)
+    best = confirmed.path / "best.yaml"
+    assert "unfinished: 2 of its 14 trials" in best.read_text()
+    assert load_train(best, Options()).resolve({}) == on_test(search.read_trial(1).settings)
+
+    finished = Bench(search.path.parent, SEARCH | {"trials": 3}, points=[])
+    finished.run(2, seed=4)
+    spec, trials = confirming(search.snapshot(), earlier=confirmed.snapshot.study.spec)
+    assert spec.chosen_early is None
+    assert "unfinished" not in confirmation.winner_file(spec, search.snapshot(), trials[0])
+
+
+def test_an_interrupted_confirmation_has_the_present_winner_in_its_file(search, monkeypatch):
+    def interrupt(launch):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("arcl_tune.api.training.run_on_ray", interrupt)
+    record = search.run_file(search.read_trial(1), 4)
+    hidden = record.rename("hidden")
+    for winner in (LOSER, WINNER):
+        with pytest.raises(KeyboardInterrupt):
+            arcl_tune.confirm(search.path, progress=False)
+        best = yaml.safe_load(Path("small-confirm/best.yaml").read_text())
+        assert winner.items() <= best["fixed"].items()
+        shutil.copy(hidden, record)
 
 
 def test_a_later_confirmation_keeps_what_an_earlier_one_trained(snapshot):
@@ -77,7 +214,68 @@ def test_a_later_confirmation_keeps_what_an_earlier_one_trained(snapshot):
     assert again.variants == first.variants and next(iter(again.variants)) == "baseline"
 
 
-def test_a_study_scored_on_the_test_split_cannot_be_confirmed():
-    scored = arcl_tune.train(overrides=SMALL, split="test", progress=False)
+@pytest.mark.parametrize("repeated", [None, {"aflc.enabled": False}])
+def test_a_new_winner_is_not_compared_with_the_former_ones_baseline(snapshot, repeated):
+    first, _ = confirming(overtaken(snapshot), baseline={"aflc.enabled": False})
+    with pytest.raises(InputError, match=r"winner is now trial 1.*buffer\.size=200.*--name"):
+        confirming(snapshot, earlier=first, baseline=repeated)
+
+
+@pytest.mark.parametrize(
+    "baseline", [{}, {"aflc.enabled": False, "buffer.size": 50, "train.lr": 0.05}]
+)
+def test_a_baseline_that_owes_the_winner_nothing_serves_a_new_one(snapshot, baseline):
+    first, _ = confirming(overtaken(snapshot), baseline=baseline)
+    again, _ = confirming(snapshot, earlier=first)
+    assert list(again.variants) == ["baseline", "trial_1", "trial_0"]
+    assert settings(again, "baseline") == settings(first, "baseline")
+
+
+def test_a_trial_is_confirmed_as_it_was_trained_though_a_default_has_changed(search):
+    trial = search.read_trial(1)
+    then = trial.settings | {"aflc.counts": "nominal", "threat.train_step_size": 0.01}
+    search.write_trial(trial.model_copy(update={"settings": then}))
+    spec, trials = confirming(search.snapshot(), baseline={"aflc.enabled": False})
+    assert settings(spec, "trial_1") == on_test(then)
+    assert settings(spec, "baseline") == without_aflc(on_test(then))
+    best = yaml.safe_load(confirmation.winner_file(spec, search.snapshot(), trials[0]))
+    assert load_train(best, Options()).resolve({}) == on_test(then)
+    wider, _ = confirming(search.snapshot(), overrides={"threat.eps": 0.2})
+    assert settings(wider, "trial_1")["threat.train_step_size"] == pytest.approx(0.2 / 4)
+
+
+def test_on_another_preset_the_knobs_carry_over_and_the_data_does_not(snapshot):
+    spec, trials = confirming(snapshot, top=5, preset="cifar10")
+    assert len(trials) == 2 and (spec.seeds, spec.split) == ([5, 6, 7], "test")
+    best = yaml.safe_load(confirmation.winner_file(spec, snapshot, trials[0]))
+    values = load_train(best, Options()).resolve({})
+    assert values == spec.branch_settings()[0] and WINNER.items() <= values.items()
+    assert (values["data.name"], values["data.train_per_class"]) == ("cifar10", None)
+    assert (values["aflc.future"], values["train.epochs"]) == ("zero", SMALL["train.epochs"])
+
+
+def test_diagnose_takes_the_searchs_winner_and_not_the_best_test_score(confirmed):
+    snapshot = deepcopy(confirmed.snapshot)
+    loser = Trial(snapshot.trials[2].record, snapshot.trials[2].runs)
+    loser.runs[0].metrics[confirmed.objectives[0]] = 100.0
+    runs = runs_to_diagnose(replace(snapshot, trials=[*snapshot.trials[:2], loser]), None, None)
+    assert [trial.variant for trial, _ in runs] == ["baseline", "trial_1"]
+
+
+def test_diagnose_names_what_else_sets_its_reference_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr(Diagnosis, "pending", ["cosine"])
+    joint = {"learner.name": "joint", "defense.name": "none", "train.lr": 0.05}
+    reference = arcl_tune.train(overrides=SMALL | joint, progress=False)
+    subject, said = StudyFolder(arcl_tune.train(overrides=SMALL, progress=False).path), []
+    options = {"trials": None, "seeds": None, "overrides": None, "device": torch.device("cpu")}
+    diagnose_study(subject, reference=reference.path, say=said.append, **options)
+    assert re.findall(r"(\S+)=(\S+), against ([^;]+)", said[1]) == [
+        ("learner.name", "joint", "er"),
+        ("defense.name", "none", "at"),
+        ("train.lr", "0.05", "0.1"),
+    ]
+
+
+def test_a_study_scored_on_the_test_split_cannot_be_confirmed(confirmed):
     with pytest.raises(InputError, match="must choose nothing"):
-        arcl_tune.confirm(scored.path)
+        arcl_tune.confirm(confirmed.path)

@@ -1,0 +1,91 @@
+"""The settings of a confirmation's variants: the chosen trials, and the baseline."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from arcl_tune.config.keys import KEYS, Values, collect_keys, format_point
+from arcl_tune.config.nodes import from_python
+from arcl_tune.config.resolve import layer
+from arcl_tune.config.rules import missing_switch
+from arcl_tune.config.spec import StudySpec
+from arcl_tune.config.stored import changed_defaults
+from arcl_tune.errors import InputError
+from arcl_tune.study.snapshot import Trial
+
+
+def read_settings(given: Mapping[str, Any] | None, option: str, learners: Iterable[str]) -> Values:
+    """An option's values, which may be settings of these learners or of one that it names."""
+    node = from_python(given, option)
+    named = [item.scalar(KEYS["learner.name"].parse) for item in node.find("learner.name")]
+    keys = collect_keys([*learners, *named])
+    return {key: keys[key].read(item) for key, item in node.dotted(keys).items()}
+
+
+@dataclass(frozen=True)
+class Variants:
+    """Carries values from the tuned study to a confirmation on this preset, with this --set."""
+
+    tuned: StudySpec
+    preset: str
+    overrides: Values
+
+    @property
+    def fixed(self) -> Values:
+        return self._carried(self.tuned.fixed)
+
+    def of_trial(self, trial: Trial) -> Values:
+        own, number = self._params(trial), trial.record.number
+        for key in self.overrides:
+            if key in own or key in self.tuned.space:
+                raise InputError(
+                    f"--set: {key}: {self.tuned.name} varies this setting, and its trials keep "
+                    "their own values; to compare the winner with another, use --baseline"
+                )
+        for key in own:
+            if need := self._missing_switch(key, own):
+                raise InputError(
+                    f"trial {number} was chosen with {format_point({key: own[key]})}, which this "
+                    f"confirmation would not read; it needs {need}"
+                )
+        return self.as_trained(own, trial)
+
+    def of_baseline(self, winner: Trial, change: Values, from_defaults: bool) -> Values:
+        """The winner's values that the change leaves unread are dropped."""
+        own = change if from_defaults else self._params(winner) | change
+        for key in change:
+            if need := self._missing_switch(key, own):
+                raise InputError(
+                    f"--baseline: {key}: no run would read this setting; set {need}, or remove it"
+                )
+        read = {key: value for key, value in own.items() if not self._missing_switch(key, own)}
+        return self.as_trained(read, winner)
+
+    def as_trained(self, own: Values, trial: Trial) -> Values:
+        """With the values that the trial took from defaults which have changed since.
+
+        A default that follows something which this variant changes is left to follow it.
+        """
+        then = changed_defaults(self.tuned, trial.record.params, trial.record.settings)
+        now, here = self.tuned.resolve(trial.record.params), self.resolve(own)
+        unstated = [key for key in then if key in here and key not in self.overrides | own]
+        return own | {key: then[key] for key in unstated if here[key] == now.get(key)}
+
+    def resolve(self, own: Values) -> Values:
+        elsewhere = {"preset": self.preset, "fixed": self.fixed | self.overrides}
+        return self.tuned.model_copy(update=elsewhere).resolve(own)
+
+    def _params(self, trial: Trial) -> Values:
+        # The study's record has the latest paths, and the trial's those that it began with.
+        latest = self.tuned.variants.get(trial.record.variant or "", {})
+        params = {key: latest.get(key, value) for key, value in trial.record.params.items()}
+        return self._carried(params, kept=["data.augment"])
+
+    def _carried(self, values: Values, kept: Collection[str] = ()) -> Values:
+        """On another preset, the tuned-on data would otherwise stay in place of the preset's."""
+        if self.preset == self.tuned.preset:
+            return values
+        return {k: v for k, v in values.items() if k in kept or not k.startswith("data.")}
+
+    def _missing_switch(self, key: str, own: Values) -> str | None:
+        return missing_switch(key, layer(self.preset, self.fixed | self.overrides | own))
