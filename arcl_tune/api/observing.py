@@ -23,7 +23,9 @@ def observed(folder: StudyFolder, work: Work | None, report: bool) -> Iterator[N
 
 
 def publish_report(folder: StudyFolder) -> None:
-    with mirrored(folder.path, Store.at(folder.path.parent)):
+    """For a study that this command does not hold. Another that does has a mirror going."""
+    store = Store.at(folder.path.parent)
+    with nullcontext() if folder.is_running else mirrored(folder.path, store):
         _write_report(folder)
 
 

@@ -25,6 +25,7 @@ class StudyFolder:
         self.report = self.path / "report"
         self.ray_log = self.path / "ray.log"
         self.ray_lock = self.path / ".ray.lock"
+        self.mirror_lock = self.path / ".mirror.lock"
         self.shared_scratch = self.path / ".scratch"  # Tune's, when every node must see it
         self._lock = self.path / ".lock"
 
@@ -89,7 +90,7 @@ class StudyFolder:
 
     @property
     def is_running(self) -> bool:
-        return is_locked(self._lock)
+        return self.path.is_dir() and is_locked(self._lock)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -2,11 +2,16 @@
 
 import logging
 import math
+import os
 import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from arcl_tune.study.files import locked
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import StudyRecord
 from arcl_tune.study.watcher import Watcher
@@ -40,6 +45,7 @@ class Mirror:
     def __init__(self, study_path: Path, store: Store) -> None:
         self._folder = StudyFolder(study_path)
         self._store = store
+        self._token = uuid.uuid4().hex
         self._watcher: Watcher | None = None
         self._experiment_id = ""
         self._owners: dict[str, int] = {}  # by fingerprint: the first trial to have these runs
@@ -56,11 +62,25 @@ class Mirror:
 
     def _attempt(self, is_live: bool) -> str:
         try:
-            with self._store.writing() as client:
+            with self._turn(), self._store.writing() as client:
                 return self._sync(client, is_live)
         except BaseException:
             self._watcher = None  # a write may or may not have arrived, so look again
             raise
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """A study's mirrors write one at a time, and each looks again at what another has added."""
+        if not os.access(self._folder.path, os.W_OK):  # someone else's study, shown by `ui`
+            yield
+            return
+        with locked(self._folder.mirror_lock) as last_writer:
+            last_writer.seek(0)
+            if last_writer.read() != self._token:
+                self._watcher = None
+                last_writer.truncate(0)
+                last_writer.write(self._token)
+            yield
 
     def find_experiment(self) -> str | None:
         with self._store.writing() as client:

@@ -2,11 +2,13 @@ import math
 import shutil
 import socket
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 import arcl_tune
+from arcl_tune.api.observing import publish_report
 from arcl_tune.tracking import ui
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store, without_credentials
@@ -40,6 +42,35 @@ def test_curves_arrive_by_task_and_scores_only_at_the_end(tmp_path):
     assert math.isnan(sync(tmp_path)[1][0].data.metrics[OBJECTIVE])
     mean = (run.metrics[OBJECTIVE] + extended.run(seed=1).metrics[OBJECTIVE]) / 2
     assert sync(tmp_path)[1][0].data.metrics[OBJECTIVE] == pytest.approx(mean)
+
+
+@pytest.mark.parametrize("is_embedded", [True, False])
+def test_two_mirrors_of_one_study_double_no_run(tmp_path, monkeypatch, is_embedded):
+    if not is_embedded:
+        sync(Bench(tmp_path / "shared", points=[]).folder.path.parent)
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared/mlflow.db")
+    bench = Bench(tmp_path, STUDY | {"name": "twice"})
+    mirrors = [Mirror(bench.folder.path, Store.at(tmp_path)) for _ in range(2)]
+    for mirror in mirrors:
+        mirror.sync(is_live=True)
+    bench.run(seed=0), bench.run(seed=1)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda mirror: mirror.sync(is_live=True), mirrors))
+    _, parents, children = mlflow_runs(tmp_path, "twice")
+    assert (len(parents), len(children)) == (1, 2)
+
+
+def test_a_report_written_beside_a_running_study_leaves_the_mirror_to_it(tmp_path):
+    bench = Bench(tmp_path)
+    bench.run(stop_after_tasks=2)
+    own = Mirror(bench.folder.path, Store.at(tmp_path))
+    with bench.folder.claimed():
+        own.sync(is_live=True)
+        publish_report(bench.folder)
+        client, _, (child,) = mlflow_runs(tmp_path, "small")
+        assert child.info.status == "RUNNING"
+        experiment = own.sync(is_live=True)
+    assert len(client.search_runs([experiment], "tags.kind = 'report'")) == 1
 
 
 def test_a_launch_that_proposed_nothing_leaves_no_second_experiment(tmp_path):
