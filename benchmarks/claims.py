@@ -1,35 +1,46 @@
-"""How often the report's answer claims a difference where there is none, on simulated records."""
+"""How often the report's claims are right, in simulated searches whose truth is known."""
 
-from functools import cache
+import argparse
 
-import numpy as np
-from scipy import stats
+from joblib import Parallel, delayed
 
-from arcl_tune.analysis.report.sections import answer
-from tests.analysis.helpers import ALPHA, OBJECTIVE, scored, search_design
+from tests.analysis.simulation import SAMPLERS, Scenario, rates
 
-STUDIES = 1000
-
-
-def claims(seeds: int, slope: float, number: int) -> bool:
-    """12 trials of one knob. Each seed has a slope of its own, which is 0 on average."""
-    generator = np.random.default_rng(number)
-    design = search_design(ALPHA, 12, seeds, design_seed=number)
-    evidence = scored(*design, lambda settings: 50, generator, noise=0.3)
-    slopes = generator.normal(0, slope, seeds)
-    for trial in evidence.trials:
-        for run, own in zip(trial.runs, slopes, strict=True):
-            run.metrics[OBJECTIVE] += own * (trial.record.params["aflc.alpha"] / 3.5 - 1)
-    text = " ".join(map(str, answer.section(evidence).blocks))
-    return "matters" in text or "none can be told from the best" not in text
+SCENARIOS = {
+    "no effect": Scenario(),
+    "no effect, slopes of 1.5": Scenario(slopes=1.5),
+    "no effect, slopes of 5": Scenario(slopes=5),
+    "a line of 5": Scenario("line", 5),
+    "a peak of 5": Scenario("peak", 5),
+    "a cliff of 5": Scenario("cliff", 5),
+    "a cliff of 30": Scenario("cliff", 30),
+    "3 knobs: no effect, slopes of 1.5": Scenario(slopes=1.5, knobs=3, trials=16),
+    "3 knobs: a line of 5": Scenario("line", 5, knobs=3, trials=16),
+    "3 knobs: a cliff of 30": Scenario("cliff", 30, knobs=3, trials=16),
+    "2 seeds: no effect, slopes of 1.5": Scenario(slopes=1.5, seeds=2),
+    "2 seeds: a line of 5": Scenario("line", 5, seeds=2),
+}
 
 
 def main() -> None:
-    stats.studentized_range.ppf = cache(stats.studentized_range.ppf)
-    for slope in (0, 0.5, 1.5):
-        rates = (np.mean([claims(seeds, slope, n) for n in range(STUDIES)]) for seeds in (2, 3, 5))
-        print(f"slopes of sd {slope}: " + ", ".join(f"{rate:.1%}" for rate in rates), flush=True)
-    print("with 2, 3 and 5 seeds")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--studies", type=int, default=500, help="in each scenario")
+    parser.add_argument("--first", type=int, default=0, help="the first study's seed")
+    parser.add_argument("--samplers", nargs="+", default=SAMPLERS, choices=SAMPLERS)
+    parser.add_argument("--jobs", type=int, default=-1)
+    given = parser.parse_args()
+    numbers = range(given.first, given.first + given.studies)
+    results = Parallel(given.jobs, return_as="generator")(
+        delayed(rates)(scenario, numbers, given.samplers) for scenario in SCENARIOS.values()
+    )
+    print("| truth | false claims | found | band covers | span overstated |\n" + "|---" * 5 + "|")
+    for (name, scenario), each in zip(SCENARIOS.items(), results, strict=True):
+        found = f"{each.is_found:.1%}" if scenario.span else ""
+        print(
+            f"| {name} | {each.has_false_claim:.1%} | {found} | {each.covered:.1%} | "
+            f"{each.is_overstated:.1%} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

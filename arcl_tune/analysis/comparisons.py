@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from arcl_tune.analysis.estimates import Interval, t_interval
+from arcl_tune.analysis.differences import Differences, differences
+from arcl_tune.analysis.estimates import Interval, t_interval, t_margin
+from arcl_tune.analysis.scores import resolution_of
 from arcl_tune.config.keys import format_point
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.snapshot import Trial
@@ -24,15 +26,36 @@ class Contrast:
     label: str
     weights: list[tuple[float, Trial]]
 
-    def estimate(self, metric: str) -> Interval | None:
+    @classmethod
+    def between(cls, label: str, one: Trial, other: Trial) -> "Contrast":
+        return cls(label, [(1, one), (-1, other)])
+
+    def by_seed(self, metric: str) -> np.ndarray | None:
         trials = [trial for _, trial in self.weights]
         if not all(metric in trial.means for trial in trials):
             return None
         if len({trial.runs[0].basis_of(metric) for trial in trials}) > 1:
             return None  # attacked on different images
-        return t_interval(
-            np.sum([w * per_seed(trial, metric) for w, trial in self.weights], axis=0)
-        )
+        return np.sum([w * per_seed(trial, metric) for w, trial in self.weights], axis=0)
+
+    def estimate(self, metric: str) -> Interval | None:
+        """Its own paired-t interval, which allows for no other comparison."""
+        if (values := self.by_seed(metric)) is None:
+            return None
+        step = resolution_of([trial for _, trial in self.weights], metric)
+        return resolved_interval(values, step, sum(w**2 for w, _ in self.weights))
+
+    @property
+    def differences(self) -> Differences:
+        ours, theirs = ([t for w, t in self.weights if sign * w > 0] for sign in (1, -1))
+        return differences(ours, theirs)
+
+
+def resolved_interval(by_seed: np.ndarray, step: float, squared_weights: float) -> Interval:
+    """The paired-t interval, with each run's noise taken to be at least `step`, one image."""
+    seeds = max(2, len(by_seed))
+    least = max(step, t_margin(step * math.sqrt(squared_weights), seeds))
+    return t_interval(by_seed, least_margin=least)
 
 
 def cell_name(spec: StudySpec, trial: Trial) -> str:
@@ -70,7 +93,7 @@ def against_baseline(spec: StudySpec, cells: Sequence[Trial]) -> list[Contrast]:
             # The point of the grid goes without saying twice.
             if cell.record.variant and other.partition(", ")[2] == name.partition(", ")[2]:
                 other = str(baseline.record.variant)
-            contrasts.append(Contrast(f"{name} vs {other}", [(1, cell), (-1, baseline)]))
+            contrasts.append(Contrast.between(f"{name} vs {other}", cell, baseline))
     return contrasts
 
 

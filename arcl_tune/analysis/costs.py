@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from arcl_tune.analysis.comparisons import per_seed
-from arcl_tune.analysis.estimates import Interval, t_interval
+from arcl_tune.analysis.comparisons import per_seed, resolved_interval
+from arcl_tune.analysis.estimates import Interval
+from arcl_tune.analysis.scores import resolution_of
 from arcl_tune.config.identity import DATA, without_paths
 from arcl_tune.config.metrics import SCENARIOS
 from arcl_tune.study.snapshot import Trial
@@ -20,6 +21,8 @@ _SHARED_WITH_JOINT = (DATA, "data.", "backbone.", "threat.", "defense.")
 @dataclass(frozen=True)
 class Costs:
     defended: Trial
+    undefended: Trial
+    joint: Trial | None  # the defended one
     crd: Interval
     fri: Interval | None
     rrd: Interval | None
@@ -33,6 +36,12 @@ def costs(trials: Sequence[Trial], split: str) -> Iterator[Costs]:
         metrics = (f"{split}/{scenario}/{name}" for scenario in SCENARIOS)
         return np.mean([per_seed(pair[1], m) - per_seed(pair[0], m) for m in metrics], axis=0)
 
+    def interval(name: str, *terms: tuple[int, tuple[Trial, Trial]]) -> Interval:
+        cells = [trial for _, pair in terms for trial in pair]
+        step = resolution_of(cells, f"{split}/class_il/{name}")
+        by_seed = np.sum([sign * rise(pair, name) for sign, pair in terms], axis=0)
+        return resolved_interval(by_seed, step, squared_weights=len(cells))
+
     finished = [trial for trial in trials if trial.status == "finished"]
     is_plain = [trial.record.settings["defense.name"] == "none" for trial in finished]
     plain = {_apart_from_defense(t): t for t, bare in zip(finished, is_plain, strict=True) if bare}
@@ -45,10 +54,12 @@ def costs(trials: Sequence[Trial], split: str) -> Iterator[Costs]:
         joint = matching[0] if len(matching) == 1 and not of_joint else None
         forgets = f"{split}/class_il/clean_forgetting" in pair[1].means
         yield Costs(
-            pair[1],
-            crd=t_interval(-rise(pair, "clean_faa")),
-            fri=t_interval(rise(pair, "clean_forgetting")) if forgets else None,
-            rrd=t_interval(rise(joint, "robust_faa") - rise(pair, "robust_faa")) if joint else None,
+            defended=pair[1],
+            undefended=pair[0],
+            joint=joint[1] if joint else None,
+            crd=interval("clean_faa", (-1, pair)),
+            fri=interval("clean_forgetting", (1, pair)) if forgets else None,
+            rrd=interval("robust_faa", (1, joint), (-1, pair)) if joint else None,
         )
 
 

@@ -1,17 +1,23 @@
 """A study's records with the statistics that its report needs, each computed once."""
 
+import contextlib
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from arcl_tune.analysis import ranking
-from arcl_tune.analysis.effects import AdditiveModel
-from arcl_tune.analysis.estimates import CONFIDENCE
+from arcl_tune.analysis.comparisons import Contrast
+from arcl_tune.analysis.effects import Effect, effects
+from arcl_tune.analysis.estimates import Interval
 from arcl_tune.analysis.knobs import Knob, knobs_of
 from arcl_tune.analysis.scores import ERROR_RATE, Scores
+from arcl_tune.analysis.sensitivity import SensitivityModel, fit_model
 from arcl_tune.config.spec import StudySpec
+from arcl_tune.errors import InputError
+from arcl_tune.study.folder import StudyFolder, studies_in
 from arcl_tune.study.snapshot import Snapshot, Trial
 
 _ALWAYS_SHOWN = ("clean_faa", "robust_faa", "clean_forgetting", "robust_forgetting")
+_KNOBS_SHARE = 0.7  # of a search's error rate; the rest is for telling its trials apart
 
 
 @dataclass
@@ -19,8 +25,19 @@ class Evidence:
     snapshot: Snapshot
     confirmations: list[Snapshot] = field(default_factory=list)
     _scores: dict[str, Scores] = field(default_factory=dict, init=False)
-    _models: dict[str, AdditiveModel] = field(default_factory=dict, init=False)
-    _gaps: dict[str, float | None] = field(default_factory=dict, init=False)
+    _models: dict[str, SensitivityModel | None] = field(default_factory=dict, init=False)
+    _effects: dict[str, dict[str, Effect]] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, folder: StudyFolder, snapshot: Snapshot) -> "Evidence":
+        """With the confirmations that lie beside the study."""
+        confirmations = []
+        for file in studies_in(folder.path.parent):
+            with contextlib.suppress(InputError, OSError):  # a damaged neighbour is not our fault
+                neighbour = StudyFolder(file.parent)
+                if neighbour.read_study().spec.confirms == snapshot.study.id:
+                    confirmations.append(neighbour.snapshot())
+        return cls(snapshot, confirmations)
 
     @property
     def spec(self) -> StudySpec:
@@ -59,49 +76,36 @@ class Evidence:
         names = self.spec.objectives + [f"{self.scenario}/{name}" for name in _ALWAYS_SHOWN]
         return [name for name in dict.fromkeys(names) if self.scores(name).trials]
 
-    @property
-    def error_rate(self) -> float:
-        """Of one family of claims. For each objective a search makes two: on trials and knobs."""
-        return ERROR_RATE / len(self.spec.objectives) / (2 if self.is_search else 1)
-
     def scores(self, metric: str) -> Scores:
         if metric not in self._scores:
             self._scores[metric] = Scores.of(self.trials, metric)
         return self._scores[metric]
 
-    def model(self, metric: str) -> AdditiveModel:
+    def model(self, metric: str) -> SensitivityModel | None:
         if metric not in self._models:
-            self._models[metric] = AdditiveModel(self.scores(metric), self.knobs)
+            self._models[metric] = fit_model(self.scores(metric), self.knobs)
         return self._models[metric]
 
-    def least_real_gap(self, metric: str) -> float | None:
-        if metric not in self._gaps:
-            self._gaps[metric] = self.scores(metric).least_real_gap(self.error_rate)
-        return self._gaps[metric]
+    @property
+    def knobs_error_rate(self) -> float:
+        return _KNOBS_SHARE * ERROR_RATE / len(self.spec.objectives)
 
-    def tied_with_best(self, metric: str) -> list[Trial]:
-        """With one seed, nothing can be told apart."""
-        if (gap := self.least_real_gap(metric)) is None:
-            return self.scores(metric).trials
-        # Two-sided, like the tables' intervals. On two seeds that would rule out hardly any trial.
-        is_one_sided = self.is_search and len(self.spec.seeds) == 2
-        confidence = CONFIDENCE if is_one_sided else (1 + CONFIDENCE) / 2
-        return self.scores(metric).tied_with_best(gap, confidence)
+    def trials_error_rate(self, metric: str) -> float:
+        """Once a knob matters, the trials are known to differ, and its share passes to them."""
+        whole, found = ERROR_RATE / len(self.spec.objectives), self.effects(metric).values()
+        if found and all(effect.p_value >= self.knobs_error_rate for effect in found):
+            return whole - self.knobs_error_rate
+        return whole
 
-    def effects(self, metric: str) -> dict[str, bool | None]:
-        """By knob: whether its effect is detected, or None if that cannot be judged."""
-        model = self.model(metric)
-        verdicts = model.detected(self.error_rate)
-        if len(verdicts) == 1 and len(self.tied_with_best(metric)) < len(model.scores.trials):
-            verdicts = dict.fromkeys(verdicts, True)  # nothing else tells these trials apart
-        elif model.fits_poorly or self.pruned:
-            verdicts = {key: verdict or None for key, verdict in verdicts.items()}
-        else:
-            verdicts |= dict.fromkeys(self.unconfirmed(metric))
-        return {knob.key: verdicts.get(knob.key) for knob in self.knobs}
+    def effects(self, metric: str) -> dict[str, Effect]:
+        """Of the searched knobs that can be tested."""
+        if metric not in self._effects:
+            model = self.model(metric) if self.is_search and len(self.spec.seeds) > 1 else None
+            self._effects[metric] = effects(model, self.knobs_error_rate) if model else {}
+        return self._effects[metric]
 
-    def unconfirmed(self, metric: str) -> list[str]:
-        """Knobs with a clear effect on these seeds, of a size on which the seeds disagree."""
-        model = self.model(metric)
-        undetected = (key for key, found in model.detected(self.error_rate).items() if not found)
-        return [key for key in undetected if model.moves_these_seeds(key, self.error_rate)]
+    def difference(self, contrast: Contrast, metric: str) -> Interval | None:
+        """Of two trials. They differ if and only if this excludes 0."""
+        if (by_seed := contrast.by_seed(metric)) is None:
+            return None
+        return self.scores(metric).difference(by_seed, self.trials_error_rate(metric))

@@ -11,6 +11,7 @@ from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.snapshot import Trial
 
 _LOGARITHMIC_RATIO = 8  # a list of positive numbers that spans this much is read as a log scale
+_MOST_LEVELS = 12
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Knob:
         counts_steps = self.key == "raer.rho"
         return self.is_numeric and not counts_steps and 0 < _LOGARITHMIC_RATIO * low <= high
 
+    @property
+    def is_continuous(self) -> bool:
+        """Whether it has so many values that it is read as a curve between those tried."""
+        return isinstance(self.dimension, Range) and self.dimension.size > _MOST_LEVELS
+
     def values(self, trials: Sequence[Trial]) -> list[Any]:
         """None where a trial does not read it."""
         return [trial.record.params.get(self.key) for trial in trials]
@@ -40,6 +46,15 @@ class Knob:
     def scaled(self, values: Any) -> np.ndarray:
         numbers = np.asarray(values, dtype=float)
         return np.log(numbers) if self.is_log else numbers
+
+    def positions(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
+        """From 0 to 1 along its range, or the index of a value without order; NaN for None."""
+        if not self.is_numeric:
+            return np.array(
+                [None if v is None else self.dimension.index_of(v) for v in values], float
+            )
+        low, high = self.scaled(self.dimension.extremes)
+        return ((self.scaled(values) - low) / (high - low)).clip(0, 1)
 
     def evenly(self, low: float, high: float, count: int) -> np.ndarray:
         return (np.geomspace if self.is_log else np.linspace)(low, high, count)

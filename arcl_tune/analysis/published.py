@@ -4,10 +4,15 @@ published.csv has them from Mi et al. (arXiv 2311.17608) and Bonicelli et al. (N
 """
 
 import csv
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
+from arcl_tune.analysis.comparisons import per_seed
+from arcl_tune.analysis.differences import Differences
 from arcl_tune.config.keys import DEFAULTS, KEYS, Values
 from arcl_tune.config.resolve import resolve
 from arcl_tune.study.snapshot import Trial
@@ -27,6 +32,28 @@ class Published:
     source: str
     settings: Values
     metrics: dict[str, float]
+
+    def differences_from(self, trial: Trial) -> Differences:
+        """Of the settings that may differ, the only one that changes a score."""
+        precision = trial.runs[0].settings["train.precision"]
+        return {} if precision == "float32" else {"train.precision": ([precision], ["float32"])}
+
+
+def side_by_side(trial: Trial, paper: Published) -> Iterator[tuple[str, np.ndarray, float]]:
+    """Each published metric with the trial's values by seed, and then mean peak accuracies."""
+    run, shown = trial.runs[0], {}
+    for metric, value in paper.metrics.items():
+        is_whole = all(run.attacks[name].is_on_every_image for name, _ in run.basis_of(metric))
+        if metric in trial.means and is_whole:
+            shown[metric] = value
+            yield metric, per_seed(trial, metric), value
+    tasks = trial.record.settings["data.tasks"]
+    for forgetting in shown:
+        faa = forgetting.removesuffix("_forgetting") + "_faa"
+        if faa in shown:
+            ours = per_seed(trial, faa) + per_seed(trial, forgetting) * (tasks - 1) / tasks
+            theirs = shown[faa] + shown[forgetting] * (tasks - 1) / tasks
+            yield faa.removesuffix("faa") + "mean_peak_accuracy", ours, theirs
 
 
 def published_for(trial: Trial) -> Published | None:

@@ -2,16 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import stats
 
+from arcl_tune.analysis.estimates import (
+    POWER_MARGIN,
+    Interval,
+    seeds_to_settle,
+    t_interval,
+    t_margin,
+)
 from arcl_tune.config.metrics import lower_is_better
 from arcl_tune.study.snapshot import Trial
 
 ERROR_RATE = 0.05
 _FEWEST_NEAR_THE_TOP = 4
+_MOST_SAMPLED = 50
 
 
 @dataclass(frozen=True)
@@ -62,27 +70,69 @@ class Scores:
     def best(self) -> Trial:
         return self.trials[int(self.gains.argmax())]
 
+    @property
+    def seeds(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Of the metric itself. Forgetting is negative where a task improves."""
+        return (-100 if self.metric.endswith("_forgetting") else 0), 100
+
+    @cached_property
+    def resolution(self) -> float:
+        return resolution_of(self.trials, self.metric)
+
     @cached_property
     def noise(self) -> Noise | None:
-        return noise_of(self.values) if self.trials else None
-
-    def least_real_gap(self, error_rate: float = ERROR_RATE) -> float | None:
-        """Tukey's: among identical trials, any two differ by more only at this rate."""
-        if (noise := self.noise) is None:
+        """Never less than one image: seeds that agree exactly do so by rounding."""
+        if not self.trials or (noise := noise_of(self.values)) is None:
             return None
-        trials, seeds = self.values.shape
-        # Collapsed trials hardly vary, and must not make the good ones look precise.
-        top = np.argsort(-self.gains)[: max(_FEWEST_NEAR_THE_TOP, trials // 2)]
-        near_the_top = noise_of(self.values[top]) or noise
-        variance = max(noise.variance, near_the_top.variance)
-        quantile = stats.studentized_range.ppf(1 - error_rate, trials, noise.degrees)
-        return float(quantile * np.sqrt(variance / seeds))
+        return Noise(max(noise.variance, self.resolution**2), noise.degrees)
 
-    def tied_with_best(self, gap: float, confidence: float) -> list[Trial]:
-        """Best first. `gap` rests on pooled noise, so a trial's own differences must agree."""
-        order = np.argsort(-self.gains, kind="stable")
-        lags = self.sign * (self.values[order[0]] - self.values)
-        seeds = lags.shape[1]
-        doubt = stats.t.ppf(confidence, seeds - 1) * lags.std(axis=1, ddof=1) / np.sqrt(seeds)
-        is_behind = lags.mean(axis=1) > np.maximum(gap, doubt) + 1e-9
-        return [self.trials[row] for row in order if not is_behind[row]]
+    def difference(self, by_seed: np.ndarray, error_rate: float) -> Interval:
+        """The interval that decides whether two trials differ, from their per-seed differences.
+
+        It is the wider of Tukey's, which holds for all pairs at once on the pooled noise, and the
+        pair's own paired-t interval, which holds when the gap itself varies from seed to seed.
+        """
+        return t_interval(by_seed, 1 - error_rate, self._pooled_margin(self.seeds, error_rate))
+
+    def seeds_to_settle(self, by_seed: np.ndarray, error_rate: float) -> int | None:
+        """For a difference that is not detected now, if it is as large as measured."""
+        if self.noise is None:
+            return None
+        gap, deviation = abs(float(by_seed.mean())), float(by_seed.std(ddof=1))
+        usual = max(deviation, np.sqrt(2 * self._variance))
+
+        def is_settled_by(seeds: int) -> bool:
+            safe = gap - POWER_MARGIN * usual / np.sqrt(seeds)
+            is_own = safe > t_margin(deviation, seeds, 1 - error_rate)
+            return is_own and safe > self._pooled_margin(seeds, error_rate)
+
+        return seeds_to_settle(self.seeds, is_settled_by)
+
+    @cached_property
+    def _variance(self) -> float:
+        """Collapsed trials hardly vary, and must not make the good ones look precise."""
+        assert self.noise
+        top = np.argsort(-self.gains)[: max(_FEWEST_NEAR_THE_TOP, len(self.trials) // 2)]
+        return max(self.noise.variance, (noise_of(self.values[top]) or self.noise).variance)
+
+    def _pooled_margin(self, seeds: int, error_rate: float) -> float:
+        if self.noise is None:
+            return self.resolution
+        trials = len(self.trials)
+        quantile = _tukey_quantile(error_rate, trials, (trials - 1) * (seeds - 1))
+        return max(self.resolution, quantile * float(np.sqrt(self._variance / seeds)))
+
+
+def resolution_of(trials: Sequence[Trial], metric: str) -> float:
+    """The points by which one scored image moves the metric in a typical run; 0 if unknown."""
+    sample = trials[:: 1 + len(trials) // _MOST_SAMPLED]
+    return float(np.median([trial.runs[0].resolution(metric) or 0 for trial in sample] or [0]))
+
+
+@cache
+def _tukey_quantile(error_rate: float, trials: int, degrees: int) -> float:
+    return float(stats.studentized_range.ppf(1 - error_rate, trials, degrees))

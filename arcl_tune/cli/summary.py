@@ -6,11 +6,15 @@ from rich.console import Console
 from rich.table import Table
 
 from arcl_tune.analysis import ranking
+from arcl_tune.analysis.answer import answer_of, health_of
+from arcl_tune.analysis.evidence import Evidence
+from arcl_tune.analysis.report.sections.answer import health_sentence, paragraphs
 from arcl_tune.analysis.results import Results
 from arcl_tune.cli.attack_summary import print_attacks
 from arcl_tune.cli.tables import new_table, score_cell, settings_cell
 from arcl_tune.config.metrics import NAMES, SCENARIOS
 from arcl_tune.progress.display import format_duration
+from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.snapshot import Trial
 
 BEST_SHOWN = 5
@@ -19,20 +23,29 @@ _BESIDE_OBJECTIVES = ("clean_faa", "robust_faa", "clean_forgetting", "clean_lear
 
 
 def print_evaluation(results: Results) -> None:
-    print_attacks(_console_after_state(results), results)
+    console = _console_after_state(results)
+    print_attacks(console, results)
+    _print_paragraphs(console, [health_sentence(health_of(Evidence(results.snapshot)))])
 
 
 def print_study(results: Results) -> None:
     console = _console_after_state(results)
-    if not results.ranked:
-        console.print("No trial has finished on every seed, so there is nothing to rank.")
-    elif results.snapshot.study.spec.kind == "train":
-        console.print(_run_table(results))
-    elif results.snapshot.study.spec.kind == "sweep":
-        _print_cells(console, results)
-    else:
-        _print_rankings(console, results)
+    kind = results.snapshot.study.spec.kind
+    if results.ranked:
+        {"train": _print_run, "sweep": _print_cells, "search": _print_rankings}[kind](
+            console, results
+        )
     print_attacks(console, results)
+    evidence = Evidence.of(StudyFolder(results.path), results.snapshot)
+    if kind == "train" and results.ranked:  # its table is its answer
+        _print_paragraphs(console, [health_sentence(health_of(evidence))])
+    else:
+        _print_paragraphs(console, paragraphs(answer_of(evidence)))
+
+
+def _print_paragraphs(console: Console, texts: list[str]) -> None:
+    for text in filter(None, texts):
+        console.print(f"\n{text}", soft_wrap=not console.is_terminal)
 
 
 def _console_after_state(results: Results) -> Console:
@@ -83,7 +96,7 @@ def _print_rankings(console: Console, results: Results) -> None:
     for title, shown in sections.items():
         console.print(f"\n{title}")
         console.print(_trial_table(shown, objectives))
-    console.print(f"\n{_units(results)} The best of many scores is optimistic.")
+    console.print(f"\n{_units(results)}")
 
 
 def _print_cells(console: Console, results: Results) -> None:
@@ -93,8 +106,6 @@ def _print_cells(console: Console, results: Results) -> None:
         _trial_table(ranking.in_file_order(results.snapshot), results.objectives, spec.grid)
     )
     console.print(f"\n{_units(results)}")
-    if spec.confirms:
-        console.print("The winner was chosen beforehand; do not choose again by these scores.")
 
 
 def _units(results: Results) -> str:
@@ -119,7 +130,7 @@ def _trial_table(
     return table
 
 
-def _run_table(results: Results) -> Table:
+def _print_run(console: Console, results: Results) -> None:
     split = results.snapshot.study.spec.split
     table = new_table(f"{split} split, %")
     for scenario in SCENARIOS:
@@ -128,4 +139,4 @@ def _run_table(results: Results) -> Table:
         table.add_row(
             name, *(score_cell(results.ranked[0], f"{split}/{s}/{name}") for s in SCENARIOS)
         )
-    return table
+    console.print(table)

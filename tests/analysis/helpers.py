@@ -17,7 +17,7 @@ THREE_KNOBS = ALPHA | {
 }
 
 
-def finished_run(trial, seed, score, split="val", forgetting=10.0):
+def finished_run(trial, seed, score, split="val", forgetting=10.0, images=10**6):
     """Two tasks, whose clean and robust FAA have the geometric mean `score`."""
     tasks = []
     for row in ([score + forgetting], [score, score]):
@@ -29,6 +29,7 @@ def finished_run(trial, seed, score, split="val", forgetting=10.0):
         counts = dict.fromkeys(("offered", "admitted", "buffer"), [2] * 10)
         tasks.append(TaskRecord(ended_at=now(), accuracies=accuracies, loss=1, **counts))
     run = RunRecord(seed=seed, split=split, settings=trial.settings, tasks=tasks, seconds=36)
+    run.task_images = [images] * 2
     run.started_at, run.environments = now(), [{"commit": "abc", "device": "cpu"}]
     run.class_order, run.metrics = list("0123456789"), summarise(run.matrices, split)
     run.end("finished")
@@ -81,6 +82,16 @@ def sweep_design(content):
     study = study_of(load_sweep({"seeds": [0, 1, 2]} | content, Options()))
     cells = enumerate(study.spec.cells())
     return study, [study.new_trial(number, params, variant) for number, (variant, params) in cells]
+
+
+def measured(design, scores, images=10**6):
+    """From each trial's scores by seed."""
+    study, records = design
+    trials = [
+        Trial(record, [finished_run(record, *run, images=images) for run in enumerate(row)])
+        for record, row in zip(records, scores, strict=True)
+    ]
+    return Evidence(Snapshot(study, trials))
 
 
 def stored(evidence, path):

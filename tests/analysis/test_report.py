@@ -2,6 +2,7 @@
 
 import csv
 import html
+import json
 import re
 import shutil
 import subprocess
@@ -12,11 +13,15 @@ import pytest
 from pytest import approx
 
 import arcl_tune
+from arcl_tune.analysis.answer import answer_of
+from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.estimates import Spread
 from arcl_tune.analysis.published import published_for
 from arcl_tune.analysis.report.blocks import Table
 from arcl_tune.analysis.report.formats import as_files
 from arcl_tune.analysis.report.sections import answer, cells, health
+from arcl_tune.cli.summary import print_study
+from arcl_tune.core.metrics import summarise
 from tests.analysis.helpers import (
     ALPHA,
     OBJECTIVE,
@@ -136,15 +141,48 @@ def test_health_names_what_is_wrong():
 def test_the_winner_is_optimistic_until_it_is_confirmed():
     evidence = simulated(search_design(ALPHA, 6), planted)
     best = evidence.ranked[0].record
-    assert "optimistic" in answer.section(evidence).blocks[0]
+    assert "optimistic" in answer.paragraphs(answer_of(evidence))[0]
     variants = {"baseline": {}, f"trial_{best.number}": best.params | {"aflc.enabled": True}}
     design = sweep_design({"variants": variants, "split": "test", "seeds": [7, 8]})
     confirmed = scored(*design, lambda s: 30 + 4 * s["aflc.enabled"], np.random.default_rng(0), 0)
     evidence.confirmations.append(confirmed.snapshot)
-    opening = answer.section(evidence).blocks[0]
-    assert "optimistic" not in opening and "scores 34.0 ± 0.0" in opening and "+4.0" in opening
+    claims = answer_of(evidence)
+    (found,) = claims.confirmations
+    assert (found.score.mean, found.against_baseline.difference.mean) == approx((34, 4))
+    assert found.against_baseline.settings["aflc.enabled"] == ([True], [False])
+    assert "optimistic" not in answer.paragraphs(claims)[0]
     evidence.spec.seeds.append(8)  # the search has since chosen by that seed too
-    assert "optimistic" in answer.section(evidence).blocks[0]
+    assert not answer_of(evidence).confirmations
+
+
+def test_a_winner_that_was_chosen_early_is_said_to_be():
+    study, records = sweep_design({"variants": {"trial_1": {}}, "split": "test"})
+    study.spec = study.spec.model_copy(update={"confirms": "ab", "chosen_early": (2, 14)})
+    opening = answer.paragraphs(answer_of(simulated((study, records))))[0]
+    assert "after 2 of its 14 trials" in opening and "beforehand" not in opening
+
+
+def test_the_page_the_file_and_the_terminal_give_one_answer(tmp_path, capsys):
+    evidence = simulated(search_design(ALPHA, 8, seeds=3), planted)
+    for _, run in evidence.snapshot.runs[:14]:
+        run.tasks[-1].accuracies["class_il/clean"] = [90.0, 0.0]
+    path = stored(evidence, tmp_path / "s").path
+    page = arcl_tune.report(path)
+    written = (page.parent / "answer.json").read_text()
+    print_study(arcl_tune.status(path))
+    terminal, sentences = (
+        capsys.readouterr().out,
+        answer.paragraphs(Answer.model_validate_json(written)),
+    )
+    assert all(sentence in text_of(page) and sentence in terminal for sentence in sentences)
+    claims = json.loads(written)
+    alpha = claims["knobs"]["aflc.alpha"]
+    assert alpha["verdict"] == "matters" and alpha["span"] == approx(np.ptp(alpha["means"]))
+    assert len(alpha["values"]) == len(alpha["means"]) and f"spans {alpha['span']:.1f}" in terminal
+    assert claims["health"]["findings"] == {"did not learn the last task": 14}
+    assert "“did not learn the last task” in 14" in terminal
+    for row in rows_of(page.parent / "tables/against_best.csv"):
+        assert (row["standing"] == "behind") == (float(row["less the best high"]) < 0)
 
 
 @pytest.mark.parametrize(
@@ -169,3 +207,16 @@ def test_a_published_figure_stands_only_beside_the_published_protocol(change, is
     if is_published:
         assert published_for(evidence.trials[0]).metrics["test/class_il/autoattack_faa"] == 15.53
         assert tables["published"].rows[0][3:] == [22.42, "Mi et al. Table II"]
+
+
+def test_mean_peak_accuracy_stands_beside_the_published_figures():
+    study = {"preset": "cifar10", "split": "test", "grid": {"defense.name": ["at"]}}
+    evidence = simulated(sweep_design(study))
+    matrix = [[90], [60, 80], [50, 85, 70], [40, 50, 60, 95], [10, 20, 30, 40, 65]]
+    for run in evidence.trials[0].runs:
+        run.metrics = summarise(dict.fromkeys(run.matrices, matrix), "test")
+    (table,) = (block for block in cells.section(evidence).blocks if block.name == "published")
+    rows = {row[1]: row for row in table.rows}
+    _, _, here, published, _ = rows["class-IL clean mean peak accuracy"]
+    assert here.mean == approx(np.mean([90, 85, 70, 95, 65]))
+    assert published == approx(92.6, abs=0.05)

@@ -1,9 +1,8 @@
 """The whole report of a study, from its records alone."""
 
-import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 
+from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.report.sections import (
     answer,
@@ -16,20 +15,26 @@ from arcl_tune.analysis.report.sections import (
     provenance,
     tasks,
     trials,
+    verdicts,
 )
 from arcl_tune.analysis.report.words import SPLIT_NAMES, counted
 from arcl_tune.analysis.report.writer import write_page
-from arcl_tune.errors import InputError
-from arcl_tune.study.folder import StudyFolder, studies_in
-from arcl_tune.study.snapshot import Snapshot
+from arcl_tune.study.folder import StudyFolder
 
 
 def write_report(folder: StudyFolder, target: Path) -> Path:
     snapshot = folder.snapshot()
-    evidence = Evidence(snapshot, list(_confirmations(folder, snapshot.study.id)))
-    results = (answer, cells, knobs, pairs, importance, trials, tasks)
-    sections = [part.section(evidence) for part in results]
-    sections += [
+    evidence = Evidence.of(folder, snapshot)
+    claims = answer_of(evidence)
+    sections = [
+        answer.section(claims),
+        cells.section(evidence),
+        knobs.section(evidence),
+        verdicts.section(claims),
+        pairs.section(evidence),
+        importance.section(evidence, claims),
+        trials.section(evidence, claims),
+        tasks.section(evidence),
         diagnostics.section(folder, snapshot),
         health.section(evidence),
         provenance.section(evidence),
@@ -40,14 +45,4 @@ def write_report(folder: StudyFolder, target: Path) -> Path:
         f"{counted(len(spec.seeds), 'seed')} on the preset {spec.preset}, scored on the "
         f"{SPLIT_NAMES[spec.split]} split. ± is the standard deviation over seeds."
     )
-    return write_page(target, spec.name, subtitle, sections)
-
-
-def _confirmations(folder: StudyFolder, study_id: str) -> Iterator[Snapshot]:
-    for file in studies_in(folder.path.parent):
-        with contextlib.suppress(
-            InputError, OSError
-        ):  # a damaged neighbour is not this one's fault
-            neighbour = StudyFolder(file.parent)
-            if neighbour.read_study().spec.confirms == study_id:
-                yield neighbour.snapshot()
+    return write_page(target, spec.name, subtitle, sections, claims)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from arcl_tune.analysis.comparisons import per_seed
 from arcl_tune.analysis.estimates import Spread, spread
-from arcl_tune.analysis.report.formats import cell_text
 from arcl_tune.study.snapshot import Trial
 
 SCENARIO_NAMES = {"class_il": "class-IL", "task_il": "task-IL"}
@@ -23,8 +22,14 @@ def spread_of(trial: Trial, metric: str) -> Spread | None:
     return spread(per_seed(trial, metric)) if metric in trial.means else None
 
 
-def score_text(trial: Trial, metric: str) -> str:
-    return cell_text(spread_of(trial, metric), 1)
+def p_text(p_value: float | None) -> str:
+    if p_value is None:
+        return ""
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.4g}%"
 
 
 def listed(items: Sequence[str], most: int = 6, separator: str = ", ") -> str:

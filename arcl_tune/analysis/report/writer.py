@@ -9,6 +9,7 @@ from pathlib import Path
 import matplotlib.style
 from matplotlib.figure import Figure
 
+from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.report import formats, style
 from arcl_tune.analysis.report.blocks import Plot, Section, Table
 from arcl_tune.study.files import locked, replacing
@@ -18,9 +19,11 @@ _DOTS_PER_INCH = 150
 _OWN_FILES = ".files"
 
 
-def write_page(folder: Path, title: str, subtitle: str, sections: Sequence[Section]) -> Path:
+def write_page(
+    folder: Path, title: str, subtitle: str, sections: Sequence[Section], answer: Answer
+) -> Path:
     sections = [section for section in sections if section.blocks]
-    files: dict[str, bytes] = {}
+    files = {"answer.json": answer.model_dump_json(indent=1).encode()}
     images = {}
     for block in (block for section in sections for block in section.blocks):
         if isinstance(block, Table):

@@ -1,256 +1,273 @@
-"""The answer, in sentences."""
+"""The answer, in sentences. Each is rendered from the claims, and from nothing else."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from arcl_tune.analysis import health, ranking
-from arcl_tune.analysis.comparisons import Contrast, against_baseline, cell_name
-from arcl_tune.analysis.confirmation import BASELINE, variant_name
-from arcl_tune.analysis.evidence import Evidence
-from arcl_tune.analysis.knobs import Knob
+from arcl_tune.analysis.claims import (
+    Answer,
+    Comparison,
+    Conclusion,
+    Health,
+    KnobClaim,
+    Limit,
+    Reason,
+)
+from arcl_tune.analysis.differences import described
 from arcl_tune.analysis.report.blocks import Section
 from arcl_tune.analysis.report.formats import cell_text
-from arcl_tune.analysis.report.words import SPLIT_NAMES, counted, listed, metric_name, score_text
-from arcl_tune.config.identity import DATA
+from arcl_tune.analysis.report.words import (
+    SPLIT_NAMES,
+    counted,
+    listed,
+    metric_name,
+    p_text,
+    percent,
+)
 from arcl_tune.config.keys import format_point, format_value
-from arcl_tune.study.snapshot import Trial
 
+_MOST_COMPARISONS = 8
 _ONE_SEED = (
     "With one seed there is no estimate of noise, so no difference can be called real. "
     "Rerun the study with more --seeds."
 )
+_LIMITS: dict[Limit, str] = {
+    "buffer is a cost": "A larger buffer is a cost, so read its curve, not only the winner's size.",
+    "two seeds": "Two seeds can agree by chance; a third makes these claims much safer.",
+    "rehearsal": "This is a rehearsal on digits, and says nothing about other data.",
+    "different problems": (
+        "The trials differ in data or ε, so a higher score may only mean an easier problem."
+    ),
+}
+_UNDECIDED: dict[Reason, str] = {
+    "too few trials": "Too few trials finished to judge {}.",
+    "pruned trials": "Without the pruned trials, nothing can be said of {}.",
+    "poor fit": "Nothing can be said of {}.",
+    "trials differ": "Some trials are behind the best, but no curve in {} is established.",
+}
 
 
-def section(evidence: Evidence) -> Section:
-    paragraphs = list(_state(evidence))
-    if evidence.ranked:
-        write = {"search": _search, "sweep": _sweep, "train": _single_run}[evidence.spec.kind]
-        paragraphs += [*write(evidence), " ".join(_limits(evidence))]
-    return Section("The answer", list(filter(None, paragraphs)))
+def section(answer: Answer) -> Section:
+    return Section("The answer", paragraphs(answer))
 
 
-def _state(evidence: Evidence) -> Iterator[str]:
-    snapshot, ranked = evidence.snapshot, len(evidence.ranked)
-    if not ranked:
-        yield "No trial has finished on every seed, so there is nothing to conclude yet."
-    elif ranked < snapshot.study.trial_count:
-        state = "" if snapshot.is_complete else "The study is unfinished. "
-        yield (
-            f"{state}What follows rests on the {ranked} of {snapshot.study.trial_count} trials "
-            "that finished on every seed. The others are counted under Health."
+def paragraphs(answer: Answer) -> list[str]:
+    found = list(_state(answer))
+    if answer.best and answer.kind == "train":
+        found.append(
+            f"One run, on the {SPLIT_NAMES[answer.split]} split: "
+            f"{metric_name(answer.objective)} is {cell_text(answer.best.score, 1)}."
         )
-    if pruned := evidence.pruned:
+    elif answer.best:
+        found += _search(answer) if answer.kind == "search" else _sweep(answer)
+        found += [_ONE_SEED] * (len(answer.seeds) == 1)
+    found += [health_sentence(answer.health), " ".join(_LIMITS[limit] for limit in answer.limits)]
+    return list(filter(None, found))
+
+
+def health_sentence(health: Health) -> str:
+    if not health.findings:
+        return f"Health: no findings in {counted(health.runs, 'run')}." * bool(health.runs)
+    kinds = [f"“{kind}” in {count:,}" for kind, count in health.findings.items()]
+    text = f"Health: of {counted(health.runs, 'run')}, {listed(kinds, most=len(kinds))}."
+    if health.of_the_best is not None:
+        own = listed([f"“{kind}”" for kind in health.of_the_best]) or "no finding"
+        text += f" The leading trial has {own}."
+    return text
+
+
+def _state(answer: Answer) -> Iterator[str]:
+    finished = answer.trials.get("finished", 0)
+    if not finished:
+        yield "No trial has finished on every seed, so there is nothing to conclude yet."
+    elif finished < answer.planned_trials:
+        state = "" if answer.is_complete else "The study is unfinished. "
         yield (
-            f"{counted(len(pruned), 'trial')} fell behind on the first seeds and got no more. "
+            f"{state}What follows rests on the {finished} of {answer.planned_trials} trials "
+            "that finished on every seed."
+        )
+    if pruned := answer.trials.get("pruned"):
+        yield (
+            f"{counted(pruned, 'trial')} fell behind on the first seeds and got no more. "
             "That hides the poor side of each knob, so the curves understate every effect. For "
             "sensitivity, search without stopping."
         )
 
 
-def _single_run(evidence: Evidence) -> Iterator[str]:
-    scores = [f"{metric_name(m)} {score_text(evidence.ranked[0], m)}" for m in evidence.metrics]
-    yield f"One run, on the {SPLIT_NAMES[evidence.spec.split]} split: {listed(scores)}."
-
-
-def _search(evidence: Evidence) -> Iterator[str]:
-    spec = evidence.spec
-    if len(spec.objectives) > 1:
-        front = ranking.pareto_front(evidence.ranked, spec.objectives)
+def _search(answer: Answer) -> Iterator[str]:
+    if answer.other_objectives:
         yield (
-            f"The search has {len(spec.objectives)} objectives. Its Pareto front, of trials that "
-            "no other beats on all of them, holds "
-            f"{listed([f'trial {t.record.number}' for t in front])}."
+            f"The search has {len(answer.conclusions)} objectives. Its Pareto front, of trials "
+            "that no other beats on all of them, holds "
+            f"{listed([f'trial {number}' for number in answer.pareto_front])}."
         )
-    for metric in spec.objectives:
-        best = evidence.scores(metric).best
+    for found in answer.conclusions:
+        assert found.best
         yield (
-            f"The best {metric_name(metric)} is {score_text(best, metric)}, with "
-            f"{format_point(best.record.params)} (trial {best.record.number}). "
-            + _confirmation(evidence, best, metric)
+            f"The best {metric_name(found.objective)} is {cell_text(found.best.score, 1)}, with "
+            f"{format_point(found.best.params)} (trial {found.best.trial}). "
+            + _confirmation(answer, found)
         )
-        if evidence.least_real_gap(metric) is not None:
-            yield _ties(evidence, metric)
-            yield " ".join(_effects(evidence, metric))
-    if len(spec.seeds) == 1:
-        yield _ONE_SEED
+        if len(answer.seeds) > 1:
+            yield " ".join(_knobs(answer, found))
+            yield _ties(answer, found)
+    if answer.unsearched:
+        yield (
+            f"The trials also differ in {listed(answer.unsearched, most=20)}, whose defaults "
+            "follow a searched setting. That setting's effect includes theirs, unless you fix them."
+        )
+    if diverged := answer.trials.get("diverged"):
+        values = _ranges(answer, answer.diverged_values)
+        yield f"{counted(diverged, 'trial')} diverged, with {values}."
 
 
-def _confirmation(evidence: Evidence, best: Trial, metric: str) -> str:
-    on_test, sentences = metric.replace("val/", "test/"), []
-    for snapshot in evidence.confirmations:
-        cells = {trial.record.variant: trial for trial in snapshot.trials}
-        cell, baseline = cells.get(variant_name(best)), cells.get(BASELINE)
-        is_fresh = not set(snapshot.study.spec.seeds) & set(evidence.spec.seeds)
-        if cell and is_fresh and on_test in cell.means:
-            ours, theirs = best.record.settings, cell.record.settings
-            changed = {k: v for k, v in theirs.items() if ours.get(k, v) != v}
-            sentences.append(
-                "On fresh seeds and the test "
-                f"split{f', with {format_point(changed)},' * bool(changed)} "
-                f"it scores {score_text(cell, on_test)} ({snapshot.study.spec.name})."
-            )
-            if baseline and (gap := Contrast("", [(1, cell), (-1, baseline)]).estimate(on_test)):
-                sentences.append(f"Less the baseline, that is {cell_text(gap, 1)}, paired at 95%.")
+def _confirmation(answer: Answer, found: Conclusion) -> str:
+    sentences = []
+    for each in found.confirmations:
+        changed = f" It differs from the search in {described(each.settings)}."
+        sentences.append(
+            f"On fresh seeds and the test split it scores {cell_text(each.score, 1)} "
+            f"({each.study})." + changed * bool(each.settings)
+        )
+        if each.against_baseline:
+            sentences.append(_comparison(each.against_baseline))
     if sentences:
         return " ".join([*sentences, "Quote the confirmed score, and not this study's own."])
-    scores = counted(len(evidence.ranked + evidence.pruned), "validation score")
+    scores = counted(len(found.ranking) + answer.trials.get("pruned", 0), "validation score")
     return (
         f"As the best of {scores} it is optimistic, "
         "until 'arcl-tune confirm' has retrained it on fresh seeds."
     )
 
 
-def _threshold(evidence: Evidence, metric: str, noun: str) -> str:
-    seeds, count = len(evidence.spec.seeds), len(evidence.scores(metric).trials)
-    return (
-        f"With {counted(seeds, 'seed')} and {counted(count, noun)}, a gap stands out from noise if "
-        f"it exceeds {evidence.least_real_gap(metric):.1f} points and the seeds agree on it."
+def _knobs(answer: Answer, found: Conclusion) -> Iterator[str]:
+    claims = sorted(found.knobs.items(), key=lambda item: -(item[1].span or 0))
+    yield from (_effect(key, claim) for key, claim in claims if claim.verdict == "matters")
+    for key, claim in claims:
+        if claim.more_seeds:
+            yield (
+                f"{key} is a close call ({p_text(claim.p_value)}): if its effect is as fitted, "
+                f"about {_more(claim.more_seeds)} would settle it."
+            )
+    if inert := [key for key, claim in claims if claim.verdict == "no detectable effect"]:
+        among = " among the trials that finished" * ("diverged" in answer.trials)
+        yield (
+            f"No detectable effect{among}: {listed(inert, most=12)}. "
+            "An effect that is small against the noise would go unseen."
+        )
+    if found.fits_poorly:
+        yield (
+            "Separate curves, one for each knob, fit these trials poorly, as where knobs "
+            "interact. So trust the measured points."
+        )
+    for reason, sentence in _UNDECIDED.items():
+        if keys := [key for key, claim in claims if claim.reason == reason]:
+            yield sentence.format(listed(keys, most=12))
+
+
+def _effect(key: str, claim: KnobClaim) -> str:
+    text = (
+        f"{key} matters ({p_text(claim.p_value)}): its fitted effect spans {claim.span:.1f} points"
     )
+    if claim.best is not None:
+        place = (
+            f"near {claim.best:z.3g}" if claim.is_continuous else f"at {format_value(claim.best)}"
+        )
+        text += f", and is best {place}"
+    if claim.edge and key != "buffer.size":
+        text += (
+            f". The best trial is at the {claim.edge} end of its range, and beyond it is unknown"
+        )
+    return f"{text}."
 
 
-def _ties(evidence: Evidence, metric: str) -> str:
-    tied, everyone = evidence.tied_with_best(metric), evidence.scores(metric).trials
-    opening = _threshold(evidence, metric, "finished trial")
-    if len(tied) == len(everyone):
-        return f"{opening} No trial has such a gap, so none can be told from the best."
-    if len(tied) == 1:
-        return f"{opening} Every other finished trial is behind by that test."
-    return (
-        f"{opening} That leaves {counted(len(tied) - 1, 'trial')} that cannot be told from the "
-        f"best. With it, they have {_spans(evidence, tied)}."
-    )
+def _ties(answer: Answer, found: Conclusion) -> str:
+    if not found.against_best:
+        return ""
+    tied = [each for each in found.against_best if each.verdict != "worse"]
+    noun = "trial" if answer.kind == "search" else "cell"
+    assert found.confidence
+    test = f"By the {percent(found.confidence)} interval of each {noun}'s gap to the best,"
+    if not tied:
+        return f"{test} every other finished {noun} is behind."
+    if len(tied) == len(found.against_best):
+        text = f"{test} none can be told from it. That does not show them to be equal."
+    elif answer.kind == "search":
+        text = (
+            f"{test} {counted(len(tied), 'trial')} cannot be told from it. Together with the "
+            f"best, they have {_ranges(answer, found.tied_values)}."
+        )
+    else:
+        text = f"{test} these cannot be told from it: {_names(tied)}."
+    if close := [each for each in tied if each.more_seeds]:
+        nearest = min(close, key=lambda each: each.more_seeds or 0)
+        text += (
+            f" The closest call is {nearest.name}, at {cell_text(nearest.difference, 1)}: if that "
+            f"gap holds, about {_more(nearest.more_seeds)} would settle it."
+        )
+    return text
 
 
-def _spans(evidence: Evidence, trials: list[Trial]) -> str:
-    def span(knob: Knob) -> str:
-        levels, tried = knob.levels(trials), knob.levels(evidence.trials)
-        if not knob.is_numeric or len(levels) <= 2:
-            return f"{knob.key} {' or '.join(map(format_value, levels))}"
+def _ranges(answer: Answer, values: dict[str, list[Any]]) -> str:
+    def text(key: str, levels: list[Any]) -> str:
+        if type(levels[0]) not in (int, float) or len(levels) <= 2:
+            return f"{key} {' or '.join(map(format_value, levels))}"
+        tried = answer.tried_values[key]
         is_whole = (levels[0], levels[-1]) == (tried[0], tried[-1])
-        return (
-            f"{knob.key} from {levels[0]:g} to {levels[-1]:g}" + " (all that was tried)" * is_whole
-        )
+        return f"{key} from {levels[0]:g} to {levels[-1]:g}" + " (all that was tried)" * is_whole
 
-    return listed([span(k) for k in evidence.knobs if k.levels(trials)], most=12, separator="; ")
+    return listed([text(*item) for item in values.items()], most=12, separator="; ")
 
 
-def _effects(evidence: Evidence, metric: str) -> Iterator[str]:
-    verdicts, model = evidence.effects(metric), evidence.model(metric)
-    for key in sorted(filter(verdicts.get, verdicts), key=lambda key: model.p_value(key) or 0):
-        fit, is_curve = model.fit(key), model.terms[key].is_curve
-        if fit is None or (is_curve and model.fits_poorly):
-            yield f"{key} matters."
-            continue
-        value = fit.values[int((model.scores.sign * fit.means).argmax())]
-        place = f"near {value:.3g}" if is_curve else f"at {format_value(value)}"
-        reach = fit.means.max() - fit.means.min()
-        yield f"{key} matters: its fitted effect spans {reach:.1f} points, and is best {place}."
-    diverged = [trial for trial in evidence.trials if trial.status == "diverged"]
-    if inert := [key for key, verdict in verdicts.items() if verdict is False]:
+def _sweep(answer: Answer) -> Iterator[str]:
+    assert answer.best
+    name = metric_name(answer.objective)
+    if answer.is_confirmation:
+        cells = [f"{each.name} {cell_text(each.score, 1)}" for each in answer.ranking]
         yield (
-            f"No detectable effect{' among the trials that finished' * bool(diverged)}: "
-            f"{listed(inert, most=12)}. An effect that is small against the noise would go unseen."
-        )
-    unconfirmed = [key for key in evidence.unconfirmed(metric) if verdicts[key] is None]
-    if unconfirmed:
-        yield (
-            f"Undecided: {listed(unconfirmed, most=12)}. The scores of these seeds move, but by "
-            "amounts that differ between them, so it takes more seeds to tell."
-        )
-    unjudged = listed(
-        [key for key in verdicts if verdicts[key] is None and key not in unconfirmed], most=12
-    )
-    if model.fits_poorly:
-        yield (
-            "Smooth curves, one for each knob, fit these trials poorly, as at a cliff or where "
-            "knobs interact. So trust the measured points"
-            + (f"; nothing can be said of {unjudged}." if unjudged else ".")
-        )
-    elif unjudged:
-        yield f"Too few trials finished to judge {unjudged}."
-    if diverged:
-        yield f"{counted(len(diverged), 'trial')} diverged, with {_spans(evidence, diverged)}."
-
-
-def _limits(evidence: Evidence) -> Iterator[str]:
-    metric = evidence.spec.objectives[0]
-    for knob in evidence.knobs:
-        edge = health.edge_of(knob, evidence.ranked[0])
-        if knob.key == "buffer.size":
-            yield "A larger buffer is a cost, so read its curve, and not only the winner's size."
-        elif edge and evidence.is_search and evidence.effects(metric)[knob.key]:
-            yield f"The best {knob.key} is at the {edge} end of its range; beyond it is unknown."
-    if len(evidence.spec.seeds) == 2:
-        yield "Two seeds can agree by chance; a third makes these claims much safer."
-    findings = {kind for run in evidence.ranked[0].runs for kind, _ in health.run_findings(run)}
-    if findings:
-        quoted = [f"“{finding}”" for finding in sorted(findings)]
-        yield f"The leading trial has findings under Health: {listed(quoted)}."
-    data = {trial.record.settings["data.name"] for trial in evidence.ranked}
-    if evidence.spec.preset == "quick" and data == {"digits"}:
-        yield "This is a rehearsal on digits, and says nothing about other data."
-    problems = {
-        (
-            t.record.settings["threat.eps"],
-            t.record.settings["data.tasks"],
-            t.record.digests.get(DATA),
-        )
-        for t in evidence.ranked
-    }
-    if len(problems) > 1:
-        yield "The trials differ in data or ε, so a higher score may only mean an easier problem."
-
-
-def _sweep(evidence: Evidence) -> Iterator[str]:
-    spec, metric = evidence.spec, evidence.spec.objectives[0]
-    scores, name = evidence.scores(metric), metric_name(metric)
-
-    def names(trials: list[Trial]) -> str:
-        """With the cells that share their runs."""
-        shared = {trial.record.fingerprint for trial in trials}
-        cells = (cell for cell in evidence.ranked if cell.record.fingerprint in shared)
-        return listed([cell_name(spec, cell) for cell in cells], separator="; ")
-
-    if spec.confirms:
-        cells = [f"{cell_name(spec, t)} {score_text(t, metric)}" for t in scores.trials]
-        yield (
-            f"On fresh seeds and the test split, {name} is: {listed(cells, separator='; ')}. The "
-            "winner was chosen beforehand, and choosing again by these would make them optimistic."
+            f"On fresh seeds and the test split, {name} is: {listed(cells, separator='; ')}. "
+            f"{_choice(answer)} Choosing again by these scores would make them optimistic."
         )
     else:
         caveat = "As the best of several test scores it is optimistic."
-        if spec.split == "val":
-            caveat = _confirmation(evidence, scores.best, metric)
+        if answer.split == "val":
+            caveat = _confirmation(answer, answer)
         yield (
-            f"The best {name} on the {SPLIT_NAMES[spec.split]} split is "
-            f"{score_text(scores.best, metric)}, for {names([scores.best])}."
+            f"The best {name} on the {SPLIT_NAMES[answer.split]} split is "
+            f"{cell_text(answer.best.score, 1)}, for {answer.best.name}."
             + f" {caveat}"
-            * (len(scores.trials) > 1)
+            * (len(answer.ranking) > 1)
         )
-    if len(spec.seeds) == 1:
-        yield _ONE_SEED
-    if (gap := evidence.least_real_gap(metric)) is None:
-        return
-    tied, verdicts = evidence.tied_with_best(metric)[1:], _against_baseline(evidence, metric, gap)
-    opening = _threshold(evidence, metric, "distinct cell")
-    if len(tied) == len(scores.trials) - 1 and not (verdicts["Better"] or verdicts["Worse"]):
-        yield (
-            f"{opening} By that test there is no detectable effect on {name}. That does not show "
-            "the cells to be equal, and other metrics may differ."
-        )
-        return
-    ties = f"These cannot be told from the best: {names(tied)}." if tied else "The rest are behind."
-    yield f"{opening} {ties}"
-    for verdict, labels in verdicts.items():
-        if labels:
-            yield f"{verdict}: {listed(labels, separator='; ')}."
+    if len(answer.seeds) > 1 and len(answer.ranking) > 2:  # of two, the baseline says it all
+        yield _ties(answer, answer)
+    by_size = sorted(answer.against_baseline, key=lambda each: -abs(each.difference.mean))
+    hidden = by_size[_MOST_COMPARISONS:]
+    shown = by_size[:_MOST_COMPARISONS] if hidden else answer.against_baseline
+    yield from map(_comparison, shown)
+    if hidden:
+        yield f"Those are the largest differences. The report's tables have {len(hidden):,} more."
 
 
-def _against_baseline(evidence: Evidence, metric: str, gap: float) -> dict[str, list[str]]:
-    verdicts: dict[str, list[str]] = {"Better": [], "Worse": [], "No detectable difference": []}
-    for contrast in against_baseline(evidence.spec, evidence.trials):
-        if found := contrast.estimate(metric):
-            verdict = "No detectable difference"
-            if abs(found.mean) > gap + 1e-9 and (found.low or 0) * (found.high or 0) > 0:
-                verdict = "Better" if evidence.scores(metric).sign * found.mean > 0 else "Worse"
-            verdicts[verdict].append(f"{contrast.label} ({found.mean:+z.1f})")
-    return verdicts
+def _choice(answer: Answer) -> str:
+    if answer.chosen_early is None:
+        return "The winner was chosen beforehand."
+    finished, planned = answer.chosen_early
+    return (
+        f"The winner was chosen from an unfinished search, after {finished} of its {planned} "
+        "trials."
+    )
+
+
+def _comparison(found: Comparison) -> str:
+    verdict = found.verdict if found.difference.low is not None else "untested"
+    text = f"{found.name}: {verdict}, at {cell_text(found.difference, 1)}."
+    if found.more_seeds:
+        text += f" If that gap holds, about {_more(found.more_seeds)} would settle it."
+    return f"{text} They differ in {described(found.settings)}."
+
+
+def _names(comparisons: Sequence[Comparison]) -> str:
+    return listed([each.name for each in comparisons], separator="; ")
+
+
+def _more(seeds: int | None) -> str:
+    return counted(seeds or 0, "more seed")

@@ -1,6 +1,6 @@
 """A sweep's tables: the papers' own, differences from the baseline, and factorial effects."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from matplotlib.figure import Figure
@@ -8,8 +8,10 @@ from matplotlib.figure import Figure
 from arcl_tune.analysis import comparisons
 from arcl_tune.analysis.comparisons import Contrast, cell_name
 from arcl_tune.analysis.costs import costs
+from arcl_tune.analysis.differences import Differences, described, differences
+from arcl_tune.analysis.estimates import Interval, spread
 from arcl_tune.analysis.evidence import Evidence
-from arcl_tune.analysis.published import published_for
+from arcl_tune.analysis.published import published_for, side_by_side
 from arcl_tune.analysis.report.blocks import Cell, Plot, Section, Table
 from arcl_tune.analysis.report.style import MEASURED, MUTED, WIDTH
 from arcl_tune.analysis.report.words import SCENARIO_NAMES, metric_name, spread_of
@@ -17,7 +19,10 @@ from arcl_tune.config.metrics import ATTACKS
 
 _MOST_DRAWN = 30
 _MOST_EFFECTS = 500
-_PAIRED = "Means of per-seed differences, in points, with 95% paired-t intervals."
+_PAIRED = (
+    "Means of per-seed differences, in points, with 95% paired-t intervals. Each holds on its own, "
+    "so among many a few will miss by chance."
+)
 
 
 def section(evidence: Evidence) -> Section:
@@ -30,7 +35,8 @@ def section(evidence: Evidence) -> Section:
 def _results(evidence: Evidence) -> Iterator[Table]:
     spec, trials = evidence.spec, evidence.trials
     attacks = [name for name in ATTACKS if any(name in t.runs[0].attacks for t in evidence.ranked)]
-    strong = [f"{name}_faa" for name in [*attacks, "worst"] if attacks]
+    has_worst = bool(evidence.scores(f"{evidence.scenario}/worst_faa").trials)
+    strong = [f"{name}_faa" for name in attacks + ["worst"] * has_worst]
     names = [
         "balanced_faa",
         "clean_faa",
@@ -70,14 +76,25 @@ def _results(evidence: Evidence) -> Iterator[Table]:
 
 
 def _contrast_tables(
-    evidence: Evidence, name: str, caption: str, contrasts: list[Contrast]
+    evidence: Evidence,
+    name: str,
+    caption: str,
+    contrasts: list[Contrast],
+    interval: Callable[[Contrast, str], Interval | None],
 ) -> Iterator[Table]:
     names = dict.fromkeys(metric.rpartition("/")[2] for metric in _compared(evidence))
     for scenario in SCENARIO_NAMES:
         metrics = [f"{evidence.spec.split}/{scenario}/{each}" for each in names]
-        rows = [[c.label, *(c.estimate(metric) for metric in metrics)] for c in contrasts]
+        rows = [[c.label, *(interval(c, metric) for metric in metrics)] for c in contrasts]
         columns = ["comparison", *map(metric_name, metrics)]
         yield Table(f"{name}_{scenario}", caption, columns, rows, digits=1)
+    yield _settings_table(name, ((c.label, c.differences) for c in contrasts))
+
+
+def _settings_table(name: str, comparisons: Iterable[tuple[str, Differences]]) -> Table:
+    caption = "Every setting in which the sides differ, whether it was set or is a default."
+    rows = [[label, described(found)] for label, found in comparisons]
+    return Table(f"{name}_settings", caption, ["comparison", "settings that differ"], rows)
 
 
 def _compared(evidence: Evidence) -> list[str]:
@@ -87,17 +104,18 @@ def _compared(evidence: Evidence) -> list[str]:
 
 def _differences(evidence: Evidence) -> Iterator[Table | Plot]:
     contrasts = comparisons.against_baseline(evidence.spec, evidence.trials)
-    contrasts = [c for c in contrasts if c.estimate(evidence.metrics[0])]
+    contrasts = [c for c in contrasts if c.by_seed(evidence.metrics[0]) is not None]
     if not contrasts:
         return
     caption = (
-        f"Against the baseline. {_PAIRED} Each holds on its own, so among many a few will miss by "
-        "chance; the answer above allows for that."
+        "Against the baseline, as means of per-seed differences, in points. Cells differ if their "
+        "95% interval excludes 0. It allows for all pairs of cells, and is wider where the seeds "
+        "disagree on the gap."
     )
     if len(contrasts) <= _MOST_DRAWN:
         size = (WIDTH, 1.1 + 0.3 * len(contrasts))
         yield Plot("differences", caption, size, partial(_draw_differences, evidence, contrasts))
-    yield from _contrast_tables(evidence, "differences", caption, contrasts)
+    yield from _contrast_tables(evidence, "differences", caption, contrasts, evidence.difference)
 
 
 def _draw_differences(evidence: Evidence, contrasts: list[Contrast], figure: Figure) -> None:
@@ -106,7 +124,7 @@ def _draw_differences(evidence: Evidence, contrasts: list[Contrast], figure: Fig
     for axes, metric in zip(row, metrics, strict=True):
         axes.axvline(0, color=MUTED, linewidth=0.8)
         for place, contrast in enumerate(contrasts):
-            if found := contrast.estimate(metric):
+            if found := evidence.difference(contrast, metric):
                 margin = 0 if found.high is None else found.high - found.mean
                 axes.errorbar(found.mean, place, xerr=margin, fmt="o", color=MEASURED, markersize=4)
         axes.set(title=metric_name(metric, evidence.scenario).replace(" ", "\n"), xlabel="points")
@@ -130,14 +148,16 @@ def _effects(evidence: Evidence) -> Iterator[Table | str]:
         + f" {left_out} cells that do not read the whole grid are left out."
         * bool(left_out)
     )
-    yield from _contrast_tables(
-        evidence, "effects", caption, list(comparisons.factorial_effects(cells, factors))
-    )
+    contrasts = list(comparisons.factorial_effects(cells, factors))
+    yield from _contrast_tables(evidence, "effects", caption, contrasts, Contrast.estimate)
 
 
 def _costs(evidence: Evidence) -> Iterator[Table]:
-    found = costs(evidence.trials, evidence.spec.split)
-    rows = [[cell_name(evidence.spec, c.defended), c.crd, c.fri, c.rrd] for c in found]
+    found, name = (
+        list(costs(evidence.trials, evidence.spec.split)),
+        partial(cell_name, evidence.spec),
+    )
+    rows = [[name(c.defended), c.crd, c.fri, c.rrd] for c in found]
     caption = (
         "What the defense costs, averaged over class-IL and task-IL: the drop in clean FAA (CRD), "
         "the rise in clean forgetting (FRI), and the robustness gained less than joint training "
@@ -145,28 +165,27 @@ def _costs(evidence: Evidence) -> Iterator[Table]:
     )
     if rows:
         yield Table("costs", caption, ["cell", "CRD", "FRI", "RRD"], rows)
+        pairs = [(c.defended, other) for c in found for other in (c.undefended, c.joint) if other]
+        yield _settings_table(
+            "costs", ((f"{name(a)} vs {name(b)}", differences([a], [b])) for a, b in pairs)
+        )
 
 
 def _published(evidence: Evidence) -> Iterator[Table]:
     rows: list[list[Cell]] = []
+    settings = []
     for trial in evidence.trials:
         if trial.status == "finished" and (paper := published_for(trial)):
-            for metric, value in paper.metrics.items():
-                attacked = [
-                    trial.runs[0].attacks[name] for name, _ in trial.runs[0].basis_of(metric)
-                ]
-                if (ours := spread_of(trial, metric)) and all(
-                    a.is_on_every_image for a in attacked
-                ):
-                    rows.append(
-                        [
-                            cell_name(evidence.spec, trial),
-                            metric_name(metric),
-                            ours,
-                            value,
-                            paper.source,
-                        ]
-                    )
-    caption = "The cells that have the published protocol in every setting, beside its figures."
+            name = cell_name(evidence.spec, trial)
+            rows += [
+                [name, metric_name(metric), spread(ours), theirs, paper.source]
+                for metric, ours, theirs in side_by_side(trial, paper)
+            ]
+            settings.append((f"{name} vs {paper.source}", paper.differences_from(trial)))
+    caption = (
+        "The cells that have the published protocol, beside its figures. Mean peak accuracy is "
+        "FAA + forgetting × (T − 1) / T for T tasks: how well each task was known at its best."
+    )
     if rows:
         yield Table("published", caption, ["cell", "metric", "here", "published", "source"], rows)
+        yield _settings_table("published", settings)

@@ -1,11 +1,13 @@
 """Which knobs matter, for each metric."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.importance import RESAMPLES, Importance, fewest_trials, importances
 from arcl_tune.analysis.report.blocks import Cell, Plot, Section, Table
@@ -13,11 +15,11 @@ from arcl_tune.analysis.report.style import MEASURED, WIDTH, legend_below
 from arcl_tune.analysis.report.words import metric_name
 
 _TITLE = "Importance"
-_VERDICTS = {True: "detected", False: "no detectable effect", None: "undecided"}
-_NOT_DETECTED = "#cccccc"
+_NOT_DETECTED, _UNTESTED = "#cccccc", "#e6d3a8"
+_COLOURS = {"matters": MEASURED, None: _UNTESTED}
 
 
-def section(evidence: Evidence) -> Section:
+def section(evidence: Evidence, answer: Answer) -> Section:
     knobs = evidence.knobs
     if not evidence.is_search or len(knobs) < 2:
         return Section(_TITLE)
@@ -33,9 +35,13 @@ def section(evidence: Evidence) -> Section:
                 "finished."
             ],
         )
+    verdicts = {
+        (each.objective, key): claim.verdict
+        for each in answer.conclusions
+        for key, claim in each.knobs.items()
+    }
     rows: list[list[Cell]] = []
     for metric, shares in found.items():
-        verdicts = evidence.effects(metric)
         for key in sorted(shares, key=lambda key: -shares[key].share):
             each = shares[key]
             numbers = (100 * number for number in (each.share, each.low, each.high))
@@ -45,7 +51,7 @@ def section(evidence: Evidence) -> Section:
                     key,
                     *numbers,
                     _noise_share(evidence, metric),
-                    _VERDICTS[verdicts[key]],
+                    verdicts.get((metric, key)),
                 ]
             )
     caption = (
@@ -60,7 +66,7 @@ def section(evidence: Evidence) -> Section:
         "5th percentile",
         "95th percentile",
         "seed noise, %",
-        "effect",
+        "verdict",
     ]
     return Section(
         _TITLE,
@@ -69,7 +75,7 @@ def section(evidence: Evidence) -> Section:
                 "importance",
                 caption,
                 (WIDTH, 1.6 + 0.28 * len(knobs)),
-                partial(_draw, evidence, found),
+                partial(_draw, evidence, found, verdicts),
             ),
             Table("importance", "The same in figures.", columns, rows, digits=0),
         ],
@@ -86,16 +92,22 @@ def _noise_share(evidence: Evidence, metric: str) -> float | None:
     )
 
 
-def _draw(evidence: Evidence, found: dict[str, dict[str, Importance]], figure: Figure) -> None:
+def _draw(
+    evidence: Evidence,
+    found: dict[str, dict[str, Importance]],
+    verdicts: Mapping[tuple[str, str], str],
+    figure: Figure,
+) -> None:
     leading = next(iter(found.values()))
     keys = sorted(leading, key=lambda key: leading[key].share)
     row = figure.subplots(1, len(found), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (metric, shares) in zip(row, found.items(), strict=True):
-        verdicts, noise = evidence.effects(metric), _noise_share(evidence, metric)
+        noise = _noise_share(evidence, metric)
         share, low, high = (
             100 * np.array([(s.share, s.low, s.high) for s in map(shares.__getitem__, keys)]).T
         )
-        axes.barh(keys, share, color=[MEASURED if verdicts[key] else _NOT_DETECTED for key in keys])
+        colours = [_COLOURS.get(verdicts.get((metric, key)), _NOT_DETECTED) for key in keys]
+        axes.barh(keys, share, color=colours)
         axes.hlines(keys, low, high, color="black", linewidth=1)
         below = "one seed" if noise is None else f"seed noise {noise:.0f}%"
         axes.set(
@@ -103,5 +115,5 @@ def _draw(evidence: Evidence, found: dict[str, dict[str, Importance]], figure: F
             xlabel="share, %",
             xlim=(0, 100),
         )
-    patches = [Patch(color=MEASURED), Patch(color=_NOT_DETECTED)]
-    legend_below(figure, patches, ["effect detected", "not detected"])
+    patches = [Patch(color=colour) for colour in (MEASURED, _NOT_DETECTED, _UNTESTED)]
+    legend_below(figure, patches, ["matters", "not shown to matter", "no objective, so untested"])

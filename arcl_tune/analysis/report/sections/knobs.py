@@ -22,6 +22,7 @@ from arcl_tune.analysis.report.style import (
     log_axis,
 )
 from arcl_tune.analysis.report.words import metric_name
+from arcl_tune.analysis.sensitivity import Curve
 from arcl_tune.config.keys import format_point, format_value
 from arcl_tune.study.snapshot import Trial
 
@@ -37,7 +38,8 @@ def section(evidence: Evidence) -> Section:
         if evidence.is_search:
             caption = (
                 f"Against {knob.key}. Dots are measured, one for each seed. The dashed line is "
-                "fitted, and its 95% band is the noise in comparing values on these seeds."
+                "fitted, and drawn only near a trial. Its 95% band is for the mean over all "
+                "possible seeds, so it includes what a seed adds to every trial alike."
                 + " The fit averages over the other knobs, which scatter the dots."
                 * (len(knobs) > 1)
             )
@@ -101,14 +103,8 @@ def _draw_searched(evidence: Evidence, knob: Knob, figure: Figure) -> None:
         reads = [row for row, value in enumerate(own) if value is not None]
         x = places(knob, [own[row] for row in reads], levels)
         legend["measured"] = _dots(axes, x, scores.values[reads], MEASURED)
-        if fit := model.fit(knob.key):
-            along = places(knob, fit.values, levels)
-            (legend["fitted"],) = axes.plot(along, fit.means, "--", color=FITTED)
-            if model.terms[knob.key].is_curve:
-                band = (fit.means - fit.margins, fit.means + fit.margins)
-                axes.fill_between(along, *band, color=FITTED, alpha=0.15, linewidth=0)
-            else:
-                axes.errorbar(along, fit.means, fit.margins, fmt="none", color=FITTED, capsize=3)
+        if model and knob in model.knobs:
+            legend["fitted"] = _draw_curve(axes, knob, model.curve(knob), levels)
         for status, marker in (("diverged", "kx"), ("pruned", "k|")):
             if unranked := [trial for trial in reading if trial.status == status]:
                 at, floor = places(knob, knob.values(unranked), levels), [0.03] * len(unranked)
@@ -118,6 +114,16 @@ def _draw_searched(evidence: Evidence, knob: Knob, figure: Figure) -> None:
         label_axis(axes, knob, levels)
         at_least_a_point(axes)
     legend_below(figure, list(legend.values()), list(legend))
+
+
+def _draw_curve(axes: Axes, knob: Knob, curve: Curve, levels: list[Any]) -> Any:
+    along = places(knob, curve.values, levels)
+    if knob.is_continuous:
+        axes.fill_between(along, curve.lows, curve.highs, color=FITTED, alpha=0.15, linewidth=0)
+    else:
+        axes.vlines(along, curve.lows, curve.highs, color=FITTED, alpha=0.3, linewidth=5)
+    style = "--" if knob.is_numeric else "_"
+    return axes.plot(along, np.where(curve.is_near, curve.means, np.nan), style, color=FITTED)[0]
 
 
 def _series(evidence: Evidence, knob: Knob) -> dict[str, list[Trial]]:

@@ -1,7 +1,6 @@
 """The objective over pairs of knobs."""
 
 import itertools
-import warnings
 from functools import partial
 from typing import Any
 
@@ -18,12 +17,12 @@ from arcl_tune.analysis.report.blocks import Plot, Section
 from arcl_tune.analysis.report.sections.knobs import label_axis
 from arcl_tune.analysis.report.style import WIDTH
 from arcl_tune.analysis.report.words import metric_name
+from arcl_tune.analysis.sensitivity import SensitivityModel
 from arcl_tune.config.keys import format_value
 
 MOST_PAIRS = 3
 _MOST_LEVELS = 12  # for a tile at each combination
 _FEWEST_TO_FIT = 8
-_MOST_TO_FIT = 300
 _COLOURS = "viridis"
 
 
@@ -33,8 +32,8 @@ def section(evidence: Evidence) -> Section:
         return Section("Pairs of knobs")
     caption = (
         f"Mean {metric_name(metric)}, over seeds and any other settings. Numbered tiles and "
-        "outlined dots are measured. A smooth surface is fitted, by a Gaussian process, after "
-        "the fitted effects of the other knobs are taken out."
+        "outlined dots are measured. A smooth surface is fitted, with the other knobs at their "
+        "average."
     )
     size = (min(WIDTH, 1.3 + 4.2 * len(pairs)), 3.4)
     return Section(
@@ -44,14 +43,13 @@ def section(evidence: Evidence) -> Section:
 
 def _pairs(evidence: Evidence) -> list[tuple[Knob, Knob]]:
     """One method's own knobs first, and then those with the clearest effects."""
-    model = evidence.model(evidence.spec.objectives[0]) if evidence.ranked else None
-    if model is None:
-        return []
-    doubt = {key: 1.0 if (p := model.p_value(key)) is None else p for key in model.terms}
-    knobs = [knob for knob in evidence.knobs if knob.key in model.terms]
+    metric = evidence.spec.objectives[0]
+    knobs = [knob for knob in evidence.knobs if len(knob.levels(evidence.ranked)) > 1]
+    doubt = {key: effect.p_value for key, effect in evidence.effects(metric).items()}
 
     def order(pair: tuple[Knob, Knob]) -> tuple[bool, float]:
-        return len({knob.key.split(".")[0] for knob in pair}) > 1, sum(doubt[k.key] for k in pair)
+        methods = {knob.key.split(".")[0] for knob in pair}
+        return len(methods) > 1, sum(doubt.get(knob.key, 1) for knob in pair)
 
     pairs = sorted(itertools.combinations(knobs, 2), key=order)
     drawable = (pair for pair in pairs if _is_drawable(evidence, pair))
@@ -59,13 +57,10 @@ def _pairs(evidence: Evidence) -> list[tuple[Knob, Knob]]:
 
 
 def _measured(evidence: Evidence, pair: tuple[Knob, Knob]) -> pd.DataFrame:
-    """`adjusted` is missing where too few trials tell the other knobs' effects from the pair's."""
-    model = evidence.model(evidence.spec.objectives[0])
-    trials, means = model.scores.trials, model.scores.values.mean(axis=1)
-    adjusted = model.adjusted_means([knob.key for knob in pair]) if model.error else means * np.nan
-    rows = zip(*(knob.values(trials) for knob in pair), means, adjusted, strict=True)
-    columns = ["x", "y", "score", "adjusted"]
-    return pd.DataFrame([row for row in rows if None not in row], columns=columns)
+    scores = evidence.scores(evidence.spec.objectives[0])
+    columns = [*(knob.values(scores.trials) for knob in pair), scores.values.mean(axis=1)]
+    rows = [row for row in zip(*columns, strict=True) if None not in row]
+    return pd.DataFrame(rows, columns=["x", "y", "score"])
 
 
 def _is_tiled(pair: tuple[Knob, Knob]) -> bool:
@@ -86,7 +81,11 @@ def _draw(evidence: Evidence, pairs: list[tuple[Knob, Knob]], figure: Figure) ->
     )
     row = figure.subplots(1, len(pairs), squeeze=False)[0]
     for axes, pair in zip(row, pairs, strict=True):
-        (_tiles if _is_tiled(pair) else _surface)(axes, pair, _measured(evidence, pair), colours)
+        frame = _measured(evidence, pair)
+        if _is_tiled(pair):
+            _tiles(axes, frame, colours)
+        else:
+            _surface(axes, pair, frame, colours, evidence.model(scores.metric))
         axes.set(xlabel=pair[0].key, ylabel=pair[1].key)
     figure.colorbar(colours, ax=list(row), label=metric_name(scores.metric, evidence.scenario))
 
@@ -95,9 +94,7 @@ def _scale(colours: ScalarMappable) -> dict[str, Any]:
     return {"cmap": colours.cmap, "norm": colours.norm}
 
 
-def _tiles(
-    axes: Axes, pair: tuple[Knob, Knob], frame: pd.DataFrame, colours: ScalarMappable
-) -> None:
+def _tiles(axes: Axes, frame: pd.DataFrame, colours: ScalarMappable) -> None:
     table = frame.pivot_table("score", index="y", columns="x")
     axes.imshow(table, **_scale(colours), aspect="auto", origin="lower")
     axes.set_xticks(range(table.shape[1]), [format_value(x)[-16:] for x in table.columns])
@@ -109,29 +106,17 @@ def _tiles(
 
 
 def _surface(
-    axes: Axes, pair: tuple[Knob, Knob], frame: pd.DataFrame, colours: ScalarMappable
+    axes: Axes,
+    pair: tuple[Knob, Knob],
+    frame: pd.DataFrame,
+    colours: ScalarMappable,
+    model: SensitivityModel | None,
 ) -> None:
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
-
-    def unit(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        ends = [knob.scaled(knob.dimension.extremes) for knob in pair]
-        scaled = (knob.scaled(values).ravel() for knob, values in zip(pair, (x, y), strict=True))
-        return np.column_stack([(v - a) / (b - a) for v, (a, b) in zip(scaled, ends, strict=True)])
-
-    if frame.adjusted.count() >= _FEWEST_TO_FIT:
-        sample = frame.sample(min(len(frame), _MOST_TO_FIT), random_state=0)
-        shape = kernels.ConstantKernel() * kernels.Matern([0.5, 0.5], (0.15, 20), nu=2.5)
-        process = GaussianProcessRegressor(
-            shape + kernels.WhiteKernel(0.3, (1e-3, 10)), normalize_y=True
-        )
-        # A flat direction ends at its bound.
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            process.fit(unit(sample.x, sample.y), sample.adjusted)
+    if model and len(frame) >= _FEWEST_TO_FIT:
         x, y = np.meshgrid(
-            *(k.evenly(v.min(), v.max(), 40) for k, v in zip(pair, (frame.x, frame.y), strict=True))
+            *(k.evenly(v.min(), v.max(), 30) for k, v in zip(pair, (frame.x, frame.y), strict=True))
         )
-        fitted = process.predict(unit(x, y)).reshape(x.shape)
+        fitted = model.surface(pair, x, y)
         axes.pcolormesh(x, y, fitted, **_scale(colours), shading="gouraud", rasterized=True)
     size = 36 if len(frame) < 100 else 5
     marks = colours.to_rgba(frame.score.to_numpy())

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from arcl_tune.analysis import ranking
+from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.comparisons import cell_name
 from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.report.blocks import Cell, Plot, Section, Table
@@ -18,7 +19,7 @@ _MOST_LABELS = 12
 _MOST_ERROR_BARS = 100
 
 
-def section(evidence: Evidence) -> Section:
+def section(evidence: Evidence, answer: Answer) -> Section:
     blocks: list[Table | Plot] = []
     if len(evidence.ranked) > 1:
         caption = (
@@ -40,23 +41,22 @@ def section(evidence: Evidence) -> Section:
         width = min(WIDTH, 6.5 * len(evidence.spec.objectives))
         blocks += [
             Plot("progress", caption, (width, 2.8), partial(_draw_progress, evidence)),
-            _table(evidence),
+            _table(evidence, answer),
         ]
     return Section("Trials" if evidence.is_search else "Clean against robust", blocks)
 
 
-def _table(evidence: Evidence) -> Table:
+def _table(evidence: Evidence, answer: Answer) -> Table:
     metric = evidence.spec.objectives[0]
     metrics = list(dict.fromkeys([*evidence.metrics, f"{evidence.scenario}/clean_learning"]))
     attacked = {name for trial in evidence.ranked for name in trial.runs[0].attacks}
-    metrics += [
-        f"{evidence.scenario}/{name}_faa" for name in [*sorted(attacked), "worst"] if attacked
-    ]
-    tied = {trial.record.number for trial in evidence.tied_with_best(metric)}
+    strong = (f"{evidence.scenario}/{name}_faa" for name in [*sorted(attacked), "worst"])
+    metrics += [name for name in strong if evidence.scores(name).trials]
+    behind = {each.trial for each in answer.against_best if each.verdict == "worse"}
     rows: list[list[Cell]] = []
     for trial in evidence.ranked + [t for t in evidence.trials if t.status != "finished"]:
         values = (trial.record.params.get(knob.key) for knob in evidence.knobs)
-        standing = "tied" if trial.record.number in tied else "behind"
+        standing = "behind" if trial.record.number in behind else "tied"
         rows.append(
             [
                 trial.record.number,

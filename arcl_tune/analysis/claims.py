@@ -1,0 +1,109 @@
+"""What a report claims, as the data that `answer.json` holds."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from arcl_tune.analysis.differences import Differences
+from arcl_tune.analysis.estimates import Interval, Spread
+from arcl_tune.config.keys import Values
+from arcl_tune.config.settings import Split
+from arcl_tune.config.spec import Kind
+
+KnobVerdict = Literal["matters", "no detectable effect", "undecided"]
+Reason = Literal[
+    "close call", "one seed", "too few trials", "pruned trials", "poor fit", "trials differ"
+]
+Limit = Literal["two seeds", "buffer is a cost", "rehearsal", "different problems"]
+
+
+class Score(BaseModel):
+    trial: int
+    name: str  # of a sweep's cell, with those that share its runs
+    params: Values
+    score: Spread
+
+
+class Comparison(BaseModel):
+    """One trial less another. They differ if and only if the interval excludes 0."""
+
+    name: str
+    trial: int
+    against: int
+    verdict: Literal["better", "worse", "no detectable difference"]
+    difference: Interval
+    more_seeds: int | None
+    settings: Differences
+
+
+class KnobClaim(BaseModel):
+    verdict: KnobVerdict
+    reason: Reason | None = None  # why it is undecided
+    p_value: float | None = None
+    more_seeds: int | None = None
+    span: float | None = None
+    best: Any = None
+    is_continuous: bool = False
+    edge: str | None = None  # the end of its range at which the best trial lies, if it matters
+    values: list[Any] = []  # those near a trial
+    means: list[float] = []
+    lows: list[float] = []
+    highs: list[float] = []
+
+
+class Confirmed(BaseModel):
+    """The best trial, retrained on fresh seeds and scored on the test split."""
+
+    study: str
+    score: Spread
+    settings: Differences  # from the trial as it was searched
+    against_baseline: Comparison | None
+
+
+class Conclusion(BaseModel):
+    """Of one objective."""
+
+    objective: str
+    best: Score | None = None
+    confirmations: list[Confirmed] = []
+    confidence: float | None = None  # of the comparisons' intervals
+    resolution: float | None = None  # the points that one scored image is worth
+    ranking: list[Score] = []
+    against_best: list[Comparison] = []
+    against_baseline: list[Comparison] = []
+    tied_values: dict[str, list[Any]] = {}  # of each knob, in the trials not behind the best
+    knobs: dict[str, KnobClaim] = {}
+    knobs_error_rate: float | None = None
+    fitted_trials: int | None = None
+    fits_poorly: bool = False
+
+
+class Health(BaseModel):
+    runs: int  # that have ended
+    findings: dict[str, int]  # by kind: the runs that have it
+    of_the_best: list[str] | None  # the leading trial's kinds, if there are several trials
+
+
+class Answer(Conclusion):
+    """The first objective's conclusion stands at the top level."""
+
+    study: str
+    kind: Kind
+    split: Split
+    seeds: list[int]
+    is_complete: bool
+    is_confirmation: bool
+    chosen_early: tuple[int, int] | None
+    planned_trials: int
+    trials: dict[str, int]  # by status
+    tried_values: dict[str, list[Any]]
+    diverged_values: dict[str, list[Any]]
+    unsearched: list[str]  # settings whose defaults follow a searched one
+    pareto_front: list[int]
+    other_objectives: list[Conclusion]
+    health: Health
+    limits: list[Limit]
+
+    @property
+    def conclusions(self) -> list[Conclusion]:
+        return [self, *self.other_objectives]

@@ -1,0 +1,49 @@
+"""The settings in which the two sides of a comparison differ, whether or not a user set them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from arcl_tune.config.keys import format_value
+from arcl_tune.study.snapshot import Trial
+
+Differences = dict[str, tuple[list[Any], list[Any]]]
+"""By setting: the values that each side has. None stands for runs that do not read it."""
+
+
+def differences(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Differences:
+    """A setting whose values are balanced between the sides, as in a factorial, is left out."""
+    sides = [[trial.runs[0].settings for trial in side] for side in (ours, theirs)]
+    found: Differences = {}
+    for key in sorted({key for side in sides for settings in side for key in settings}):
+        one, other = (Counter(settings.get(key) for settings in side) for side in sides)
+        if one != other:
+            found[key] = (list(one), list(other))
+    return found
+
+
+def unsearched(trials: Sequence[Trial]) -> list[str]:
+    """The settings that vary between trials only because their defaults follow another's value."""
+    values: dict[str, set[Any]] = {}
+    for record in (trial.record for trial in trials):
+        for key in record.settings.keys() - record.params.keys():
+            values.setdefault(key, set()).add(record.settings[key])
+    return sorted(key for key, taken in values.items() if len(taken) > 1)
+
+
+def described(found: Differences) -> str:
+    """As in 'aflc.enabled true vs false; only the first reads aflc.alpha=0'."""
+
+    def text(values: list[Any]) -> str:
+        return " or ".join("unread" if value is None else _short(value) for value in values)
+
+    both = [f"{k} {text(a)} vs {text(b)}" for k, (a, b) in found.items() if [None] not in (a, b)]
+    parts = [", ".join(both)]
+    for side, name in enumerate(("first", "second")):
+        own = [f"{k}={text(pair[side])}" for k, pair in found.items() if pair[1 - side] == [None]]
+        parts.append(f"only the {name} reads {', '.join(own)}" * bool(own))
+    return "; ".join(filter(None, parts)) or "nothing"
+
+
+def _short(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else format_value(value)

@@ -1,0 +1,203 @@
+"""A Gaussian process over a search's trials, and each knob's fitted curve.
+
+The process is fitted to the trials' means. Its prediction is linear in the scores, so each seed has
+a curve of its own too, and their spread is the seeds' random effect.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+from scipy import linalg, stats
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+from arcl_tune.analysis.estimates import CONFIDENCE
+from arcl_tune.analysis.kernel import ABSENT, KnobKernel, PairsKernel
+from arcl_tune.analysis.knobs import Knob
+from arcl_tune.analysis.scores import Scores
+
+MOST_TRIALS = 200  # the cost is cubic
+NEAR = 0.1  # this and the length scales are shares of a knob's range
+_LENGTH_SCALE, _LENGTH_SCALES, _PAIRS_LENGTH_SCALE = 0.5, (0.05, 3.0), 1.0
+_UNRELATED = 0.01  # the length scale of a knob whose values have no order
+_SPARE_TRIALS = 2
+_LEAST_NOISE = 1e-4  # a share of the trials' variance, to keep the fit well conditioned
+_POOR_FIT = 0.1  # the share of the trials' variance that the curves leave unexplained
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The metric along one knob, with the others at their average."""
+
+    values: list[Any]
+    means: np.ndarray
+    lows: np.ndarray  # the ends of the pointwise band
+    highs: np.ndarray
+    is_near: np.ndarray  # to a trial; nothing is claimed elsewhere
+
+    @property
+    def span(self) -> float:
+        return float(np.ptp(self.means[self.is_near]))
+
+
+def fit_model(scores: Scores, knobs: Sequence[Knob]) -> "SensitivityModel | None":
+    """None with too few trials to tell the knobs from each other, or from noise."""
+    varied = [knob for knob in knobs if len(knob.levels(scores.trials)) > 1]
+    spare = 1 if len(varied) == 1 and scores.noise else _SPARE_TRIALS
+    if not varied or len(scores.trials) < len(varied) + spare:
+        return None
+    if len(scores.trials) > MOST_TRIALS:
+        rows = _spread_out(_positions(varied, scores), MOST_TRIALS)
+        scores = Scores(scores.metric, [scores.trials[row] for row in rows])
+    return SensitivityModel(scores, varied)
+
+
+class SensitivityModel:
+    """A curve for each knob, their interactions in pairs, misfit, and the noise of runs.
+
+    Covariances are in units of `noise`, the variance of a trial's mean.
+    """
+
+    def __init__(self, scores: Scores, knobs: Sequence[Knob]) -> None:
+        self.scores, self.knobs = scores, list(knobs)
+        self.positions = _positions(knobs, scores)
+        means = scores.values.mean(axis=1)
+        measured = scores.noise.variance / scores.seeds if scores.noise else 0
+        self.noise = max(measured, _LEAST_NOISE * means.var(), 1e-12)
+        parts = self._fitted_parts((means - means.mean()) / np.sqrt(self.noise))
+        self._curves = {knob.key: part for knob, part in zip(knobs, parts, strict=False)}
+        # The variance of a trial's mean that neither the curves, the pairs nor the noise explain.
+        self.misfit: float = getattr(parts[-1], "noise_level", 0)
+        self._kernel = reduce(add, parts)
+        self.covariance = self._kernel(self.positions) + np.eye(len(means))
+        self._factor = linalg.cho_factor(self.covariance)
+        self._weights = self.solve(scores.values - scores.values.mean(axis=0))
+
+    def solve(self, columns: np.ndarray) -> np.ndarray:
+        return linalg.cho_solve(self._factor, columns)
+
+    def covariance_of(self, knob: Knob) -> np.ndarray:
+        return self._curves[knob.key](self.positions)
+
+    @property
+    def fits_poorly(self) -> bool:
+        """Whether trials differ in a way that separate curves miss, as when knobs interact."""
+        means = self.scores.values.mean(axis=1)
+        curves = sum(map(self.covariance_of, self.knobs)) @ self._weights.mean(axis=1)
+        left = float(np.var(means - curves)) - 2 * self.noise
+        return bool(self.scores.noise and left > _POOR_FIT * means.var())
+
+    def curve(self, knob: Knob) -> Curve:
+        column, levels = self.knobs.index(knob), knob.levels(self.scores.trials)
+        values = levels
+        if knob.is_continuous:
+            low, high = knob.dimension.extremes
+            values = sorted({*levels, *knob.evenly(low, high, 101).round(10).tolist()})
+        points = np.full((len(values), len(self.knobs)), ABSENT)
+        places = points[:, column] = knob.positions(values)
+        tried = knob.positions(levels)
+        is_inside = (tried.min() <= places) & (places <= tried.max())
+        is_near = is_inside & (np.abs(places[:, None] - tried).min(axis=1) <= NEAR)
+
+        reading = self.scores.values[self.positions[:, column] != ABSENT]
+        kernel = self._curves[knob.key]
+        cross = kernel(points, self.positions)
+        by_seed = cross @ self._weights + reading.mean(axis=0)
+        unknown = kernel.diag(points) - np.einsum("ij,ji->i", cross, self.solve(cross.T))
+        margins = self._margins(by_seed, unknown.clip(min=0) + (1 + self.misfit) / len(reading))
+
+        fitted, level = by_seed.mean(axis=1), reading.mean()
+        kept = _supported_share(by_seed[is_near], measured=float(np.ptp(reading.mean(axis=1))))
+        means = level + kept * (fitted - level)
+        lows, highs = np.minimum(fitted - margins, means), np.maximum(fitted + margins, means)
+        means, lows, highs = np.clip([means, lows, highs], *self.scores.limits)
+        return Curve(values, means, lows, highs, is_near)
+
+    def surface(self, pair: Sequence[Knob], x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The metric over two knobs, with the others at their average."""
+        columns = [self.knobs.index(knob) for knob in pair]
+        points = np.full((x.size, len(self.knobs)), ABSENT)
+        for knob, column, values in zip(pair, columns, (x, y), strict=True):
+            points[:, column] = knob.positions(values.ravel())
+        reads = (self.positions[:, columns] != ABSENT).all(axis=1)
+        tried = np.full_like(self.positions[reads], ABSENT)
+        tried[:, columns] = self.positions[reads][:, columns]
+        fitted, at_trials = (
+            self._kernel(each, self.positions) @ self._weights.mean(axis=1)
+            for each in (points, tried)
+        )
+        level = self.scores.values[reads].mean() - at_trials.mean()
+        return np.clip(fitted + level, *self.scores.limits).reshape(x.shape)
+
+    def _margins(self, by_seed: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """The wider of the process's own interval and the t interval over the seeds' curves."""
+        tail, noise, seeds = (1 + CONFIDENCE) / 2, self.scores.noise, self.scores.seeds
+        degrees = noise.degrees if noise else len(self.positions) - 1
+        margins = stats.t.ppf(tail, degrees) * np.sqrt(variances * self.noise)
+        if seeds == 1:
+            return margins
+        return np.maximum(margins, stats.t.ppf(tail, seeds - 1) * stats.sem(by_seed, axis=1))
+
+    def _fitted_parts(self, means: np.ndarray) -> list[kernels.Kernel]:
+        """Each knob's kernel, then those of the pairs and the misfit, by marginal likelihood."""
+        total = max(float(means.var()), 2)
+
+        def size(least: float) -> kernels.Kernel:
+            return kernels.ConstantKernel(total, (least, 1e3 * total))
+
+        def singles(length_scale: float, bounds: Any) -> list[KnobKernel]:
+            return [
+                KnobKernel(
+                    column,
+                    own[own != ABSENT],
+                    *((length_scale, bounds) if knob.is_numeric else (_UNRELATED,)),
+                )
+                for column, (knob, own) in enumerate(zip(self.knobs, self.positions.T, strict=True))
+            ]
+
+        # No curve may be flatter than the noise, or its band would close where nothing was tried.
+        parts = [size(1) * single for single in singles(_LENGTH_SCALE, _LENGTH_SCALES)]
+        if len(self.knobs) > 1:
+            parts.append(size(1e-2) * PairsKernel(singles(_PAIRS_LENGTH_SCALE, "fixed")))
+        if len(self.knobs) > 1 or self.scores.noise is None:
+            parts.append(kernels.WhiteKernel(0.1 * total, (1e-2, 10 * total)))
+        process = GaussianProcessRegressor(reduce(add, parts), alpha=1)
+        # A knob without an effect ends at its bound.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            process.fit(self.positions, means)
+        return _summands(process.kernel_)
+
+
+def _supported_share(by_seed: np.ndarray, measured: float) -> float:
+    """Of a curve: less what its seeds' disagreement explains, and within the trials' own range."""
+    means, seeds = by_seed.mean(axis=1), by_seed.shape[1]
+    if not (span := np.ptp(means)) > 0:
+        return 0
+    shapes = by_seed - by_seed.mean(axis=0)
+    by_chance = shapes.var(axis=1, ddof=1).mean() / seeds if seeds > 1 else 0
+    return float(np.clip(1 - by_chance / means.var(), 0, min(1, measured / span)))
+
+
+def _summands(kernel: kernels.Kernel) -> list[kernels.Kernel]:
+    return [*_summands(kernel.k1), kernel.k2] if isinstance(kernel, kernels.Sum) else [kernel]
+
+
+def _positions(knobs: Sequence[Knob], scores: Scores) -> np.ndarray:
+    """Trials × knobs."""
+    columns = [knob.positions(knob.values(scores.trials)) for knob in knobs]
+    return np.nan_to_num(np.column_stack(columns), nan=ABSENT)
+
+
+def _spread_out(positions: np.ndarray, count: int) -> list[int]:
+    """Rows chosen one by one, each the farthest from those before it."""
+    rows, distances = [0], np.full(len(positions), np.inf)
+    while len(rows) < count:
+        distances = np.minimum(distances, np.abs(positions - positions[rows[-1]]).sum(axis=1))
+        distances[rows[-1]] = -1
+        rows.append(int(distances.argmax()))
+    return sorted(rows)
