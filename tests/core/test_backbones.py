@@ -64,6 +64,13 @@ def prefixed(prefix, state):
     return {prefix + name: value for name, value in state.items()}
 
 
+def shifted(state):
+    return {name: value + 1 for name, value in state.items()}
+
+
+NORMALISATION = {"mean": torch.full([3], 0.5), "std": torch.full([3], 0.25)}
+
+
 @pytest.mark.parametrize(
     "saved",
     [
@@ -71,8 +78,15 @@ def prefixed(prefix, state):
         lambda s: {"epoch": 3, "state_dict": prefixed("module.", s)},
         lambda s: {name.replace("downsample", "shortcut"): value for name, value in s.items()},
         lambda s: {name: value for name, value in s.items() if "num_batches" not in name},
+        lambda s: prefixed("backbone.", s) | {"head.weight": torch.ones(3, 512)},
+        lambda s: prefixed("0.", s) | {"1.weight": torch.ones(3, 512), "1.bias": torch.ones(3)},
+        lambda s: {"model": s, "rng": torch.get_rng_state(), "best": {"acc": torch.ones(())}},
+        lambda s: prefixed("net.", s) | prefixed("alias.", s),
     ],
-    ids=["with a head", "wrapped", "shortcut", "no counters"],
+    ids=[
+        *("with a head", "wrapped", "shortcut", "no counters"),
+        *("head beside it", "sequential", "checkpoint", "two names"),
+    ],
 )
 def test_weights_as_people_save_them(state, saved):
     torch.save(saved(state), "w.pth")
@@ -98,6 +112,15 @@ def test_a_safetensors_file():
         (lambda s: s | {"bn1.bias": torch.full([64], torch.nan)}, "not finite in bn1.bias"),
         (lambda s: torch.nn.Linear(1, 1), r"torch.save\(model.state_dict\(\)"),
         (lambda s: torch.ones(1), "holds a Tensor"),
+        (
+            lambda s: prefixed("model.", s) | prefixed("old.", shifted(s)),
+            r"several networks that fit, under old\.\* and model\.\*",
+        ),
+        (lambda s: s | prefixed("ema.", shifted(s)), r"under no prefix and ema\.\*"),
+        (lambda s: {"model": s, "model_ema": shifted(s)}, r"model\.\* and model_ema\.\*"),
+        (lambda s: prefixed("0.", NORMALISATION) | prefixed("1.", s), "also have 0.mean, 0.std"),
+        (lambda s: {"state_dict": s} | NORMALISATION, "also have mean, std"),
+        (lambda s: prefixed("1.", s) | {"0.weight": torch.ones(3, 3)}, "also have 0.weight"),
     ],
 )
 def test_weights_that_do_not_fit_are_refused(state, saved, cause):

@@ -11,11 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from arcl_tune.config.settings import BackboneSettings
+from arcl_tune.core.backbones.tensor_names import match, tensors_of
 from arcl_tune.errors import InputError
 
-_HEADS = ("fc.", "head.", "linear.", "classifier.")
-_WRAPPERS = ("network", "state_dict", "model_state_dict", "model", "net")
-_STEP_COUNT = "num_batches_tracked"
+_OF_A_RUN = {"network", "memory", "learner", "results"}
+_LEFT_OVER = (
+    ". Only a head is dropped; save the file without these if the network does not need them. "
+    "A backbone's input is normalised by the training set's own mean and standard deviation"
+)
 
 
 def load_into(layers: nn.Module, settings: BackboneSettings) -> None:
@@ -23,12 +26,12 @@ def load_into(layers: nn.Module, settings: BackboneSettings) -> None:
 
     A ResNet-101 has every tensor of a ResNet-50, so left-overs are no less a fault than gaps.
     """
-    own = {n: t for n, t in layers.state_dict().items() if not n.endswith(_STEP_COUNT)}
-    given = _under_own_names(_read(settings), own)
+    own = tensors_of(layers.state_dict())
+    given, left_over = match(_read(settings), own, settings.weights)
     shared = [name for name in own if name in given]
     faults = {
         "lack": [name for name in own if name not in given],
-        "also have": [n for n in given if n not in own and not n.startswith(_HEADS)],
+        "also have": left_over,
         "have another shape in": [
             f"{name} ({list(given[name].shape)}, not {list(own[name].shape)})"
             for name in shared
@@ -41,25 +44,12 @@ def load_into(layers: nn.Module, settings: BackboneSettings) -> None:
             more = f" and {len(names) - 3} more" if len(names) > 3 else ""
             raise InputError(
                 f"backbone.weights: the weights in {settings.weights} do not fit {settings.name}: "
-                f"they {fault} {', '.join(names[:3])}{more}"
+                f"they {fault} {', '.join(names[:3])}{more}" + _LEFT_OVER * (names is left_over)
             )
     layers.load_state_dict({name: given[name] for name in own}, strict=False)
 
 
-def _under_own_names(state: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Without the prefix, such as `module.` or `backbone.`, that a wrapping model added."""
-    first = next(iter(own), "")
-    prefixes = [name.removesuffix(first) for name in state if f".{name}".endswith(f".{first}")]
-    prefix = min(prefixes, key=len, default="")
-    found = {}
-    for name, tensor in state.items():
-        if name.startswith(prefix) and not name.endswith(_STEP_COUNT):
-            name = name.removeprefix(prefix)
-            found[name if name in own else name.replace(".shortcut.", ".downsample.")] = tensor
-    return found
-
-
-def _read(settings: BackboneSettings) -> dict[str, Tensor]:
+def _read(settings: BackboneSettings) -> Mapping[Any, Any]:
     if settings.weights == "torchvision":
         return _download(settings.name)
     path = Path(settings.weights)
@@ -81,8 +71,9 @@ def _read(settings: BackboneSettings) -> dict[str, Tensor]:
         ) from None
     if not isinstance(state, Mapping):
         raise InputError(f"backbone.weights: {path} holds a {type(state).__name__}, no state dict")
-    state = next((state[key] for key in _WRAPPERS if isinstance(state.get(key), Mapping)), state)
-    return {str(name): value for name, value in state.items() if isinstance(value, Tensor)}
+    if state.keys() >= _OF_A_RUN:  # its normalisation is by its data, as this run's will be
+        return {n: tensor for n, tensor in state["network"].items() if n.startswith("backbone.")}
+    return state
 
 
 def _final_weights(folder: Path) -> Path:
