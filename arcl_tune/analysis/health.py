@@ -20,6 +20,9 @@ def run_findings(run: RunRecord) -> Iterator[tuple[str, str]]:
         yield "failed attack", f"{name}: {error}"
     for attack in run.attacks.values():
         yield from (("sign of masked gradients", warning) for warning in attack.warnings)
+    yield from (("images without a gradient", detail) for detail in _stalls(run))
+    if any(task.ignored_buffer for task in run.tasks):
+        yield "unused buffer", "the learner never fills or never reads it, whatever buffer.size is"
     if run.status != "finished":
         return
     *earlier, last = row = run.tasks[-1].accuracies["class_il/clean"]
@@ -38,6 +41,22 @@ def run_findings(run: RunRecord) -> Iterator[tuple[str, str]]:
         )
     if has_buffer and 0 in held:
         yield "classes missing from the buffer", f"{held.count(0)} of {len(held)} at the end"
+
+
+def _stalls(run: RunRecord) -> Iterator[str]:
+    """For each scenario, the last evaluation in which PGD stalled."""
+    latest = {
+        scenario: (number, stalls)
+        for number, task in enumerate(run.tasks, start=1)
+        for scenario, stalls in task.stalled.items()
+    }
+    for scenario, (number, stalls) in latest.items():
+        when = "in the last evaluation" if number == len(run.tasks) else f"after task {number}"
+        yield (
+            f"{scenario}: PGD-20 had no gradient on {stalls.images} images {when}; a "
+            f"gradient-free attack broke {stalls.images - stalls.robust}, and {stalls.robust} "
+            "count as robust"
+        )
 
 
 def edge_of(knob: Knob, trial: Trial) -> str | None:

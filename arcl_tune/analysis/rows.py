@@ -25,6 +25,8 @@ def to_row(trial: TrialRecord, run: RunRecord) -> Row:
         "metrics": run.metrics,
         "matrices": run.matrices,
         "class_order": run.class_order,
+        "task_images": run.task_images,
+        "stalled": [task.model_dump()["stalled"] for task in run.tasks],
         "buffer": buffer_tallies(run),
         **run.model_dump(mode="json", include={"attacks", "attack_errors"}),
         "settings": run.settings,
@@ -51,6 +53,12 @@ def flatten(rows: Sequence[Row]) -> tuple[list[str], list[Row]]:
         | row["metrics"]
         | row["settings"]
         | {f"{name}_images": attack["images"] for name, attack in row["attacks"].items()}
+        | {
+            f"{name}_images/{scenario}/{score}": value
+            for name, attack in row["attacks"].items()
+            for score in ("pgd_faa", "worst_faa")
+            for scenario, value in attack[score].items()
+        }
         for row in rows
     ]
     return list(dict.fromkeys(basics + named + [name for row in flat for name in row])), flat

@@ -35,18 +35,20 @@ def print_attacks(console: Console, results: Results) -> None:
             ]
             for scenario in SCENARIOS:
                 cells.append(f"{fmean(record.pgd_faa[scenario] for record in records):.1f}")
-                cells += [
-                    score_cell(trial, f"{spec.split}/{scenario}/{n}_faa") for n in (attack, "worst")
-                ]
+                cells.append(score_cell(trial, f"{spec.split}/{scenario}/{attack}_faa"))
+                worst = trial.worst_under(attack, scenario)
+                cells.append("" if worst is None else f"{worst:.1f}")
             table.add_row(*cells)
-        console.print(f"\nFAA under {attack}, beside PGD-20 on the same {spec.split} images")
+        console.print(
+            f"\nFAA under {attack}, with PGD-20 and the worst on the same {spec.split} images"
+        )
         console.print(table)
     signs, errors = [], []
     for owner, run in snapshot.distinct_runs:
         label = f"  trial {owner.number}, seed {run.seed}"
         signs += [f"{label}, {sign}" for done in run.attacks.values() for sign in done.warnings]
         errors += [f"{label}, {name}: {error}" for name, error in run.attack_errors.items()]
-    masked = "Signs of masked gradients, so that robust_faa may be too high; report worst_faa:"
+    masked = "Signs of masked gradients, so that robust_faa may be too high; report the worst case:"
     for title, lines in {masked: signs, "Attacks that failed:": errors}.items():
         if lines:
             more = [f"  and {len(lines) - NOTES_SHOWN} more"] * (len(lines) > NOTES_SHOWN)

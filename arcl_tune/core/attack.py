@@ -41,7 +41,7 @@ class Pgd:
         box = self._box(images)
         iterate, history = (images + noise).clamp_(*box), []
         for _ in range(self.steps):
-            iterate, logits = self._step(model, iterate, box, objective, rule)
+            iterate, logits, _ = self._step(model, iterate, box, objective, rule)
             history.append(logits)
         return Attacked(iterate, torch.stack(history))
 
@@ -53,10 +53,12 @@ class Pgd:
         labels: Tensor,
         objective_for: Callable[[Tensor], Objective],
         batch_size: int,
+        stalled: Tensor | None = None,
     ) -> Tensor:
         """The positions of the images that are classified correctly at every iterate.
 
-        One that falls is dropped at once, and the rest close ranks into fewer batches.
+        One that falls is dropped at once, and the rest close ranks into fewer batches. One whose
+        gradient gives no direction at some step is marked in `stalled`.
         """
         iterates = (images + noise).clamp_(*self._box(images))
         left = torch.arange(len(images), device=images.device)
@@ -67,7 +69,11 @@ class Pgd:
             for part in left.split(batch_size):
                 if steps_taken < self.steps:
                     box, objective = self._box(images[part]), objective_for(labels[part])
-                    iterates[part], logits = self._step(model, iterates[part], box, objective)
+                    iterates[part], logits, slope = self._step(
+                        model, iterates[part], box, objective
+                    )
+                    if stalled is not None:
+                        stalled[part] |= ~has_direction(slope)
                 else:
                     logits = model(iterates[part])
                 verdicts.append(logits.argmax(dim=1) == labels[part])
@@ -84,16 +90,23 @@ class Pgd:
         box: Box,
         objective: Objective,
         rule: StepRule | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """The next iterate, and the logits of this one."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The next iterate, and the logits and the gradient at this one."""
         with torch.enable_grad():
             logits = model(iterate.requires_grad_())
             (gradient,) = torch.autograd.grad(objective(logits).sum(), iterate)
-        step, logits = gradient.sign_().mul_(self.step_size), logits.detach()
-        return (iterate.detach() + (rule(step, logits) if rule else step)).clamp_(*box), logits
+        step, logits = gradient.sign().mul_(self.step_size), logits.detach()
+        following = (iterate.detach() + (rule(step, logits) if rule else step)).clamp_(*box)
+        return following, logits, gradient
 
     def uniform_noise(self, images: Tensor, generator: torch.Generator) -> Tensor:
         return torch.empty_like(images).uniform_(-self.eps, self.eps, generator=generator)
+
+
+def has_direction(gradients: Tensor) -> Tensor:
+    """Whether each image's gradient is finite, and not all zero."""
+    largest = gradients.abs().amax(dim=tuple(range(1, gradients.ndim)))
+    return largest.isfinite() & (largest > 0)
 
 
 def cross_entropy_ascent(labels: Tensor) -> Objective:

@@ -20,6 +20,7 @@ class Buffer:
         self._size = 0
         self._rows, self._labels = np.zeros((2, capacity), dtype=np.int64)
         self.logits: Tensor | None = None  # by slot, once any are stored
+        self.was_read = False  # set by `rows`, through which every exemplar is fetched
 
     def __len__(self) -> int:
         return self._size
@@ -30,11 +31,15 @@ class Buffer:
 
     @property
     def rows(self) -> np.ndarray:
+        self.was_read = True
         return self._rows[: self._size]
 
     @property
     def labels(self) -> np.ndarray:
         return self._labels[: self._size]
+
+    def holds_any(self, rows: np.ndarray) -> bool:
+        return bool(np.isin(self._rows[: self._size], rows).any())
 
     def put(
         self, slots: np.ndarray, rows: np.ndarray, labels: np.ndarray, logits: Tensor | None = None
@@ -59,7 +64,7 @@ class Buffer:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "rows": torch.tensor(self.rows),
+            "rows": torch.tensor(self._rows[: self._size]),
             "labels": torch.tensor(self.labels),
             "logits": None if self.logits is None else self.logits[: self._size].clone(),
         }

@@ -1,34 +1,118 @@
 """What the loop holds a learner to, since a plug-in's slip would otherwise be a wrong result."""
 
+from typing import NoReturn
+
+import numpy as np
 from torch import Tensor, nn
 
 from arcl_tune.config.settings import Settings
+from arcl_tune.core.context import Context
+from arcl_tune.core.defenses import DEFENSES
 from arcl_tune.errors import InputError
 
-_REMEDIES = {
-    "defense": "never attacks, so it ignores defense.name; take its loss from run.supervise",
-    "aflc": "ignores aflc; take its loss from run.supervise",
-    "raer": "ignores raer; call run.supervise(batch, candidates=len(stream)), and return its "
-    "`admitted` in the Step",
-}
+_TAKE_THE_LOSS = "train on the `losses` of run.supervise(batch)"
+_PASS_THE_VERDICT = (
+    "call run.supervise(batch, candidates=len(stream)) with the stream first, return its "
+    "`admitted` in the Step, and store only what that admits"
+)
 
 
 class Contract:
-    def __init__(self, settings: Settings, learner: nn.Module) -> None:
-        self._name, self._learner = settings.learner.name, learner
-        self._shapes = self._state_shapes()
-        switches = (settings.defense.name != "none", settings.aflc.enabled, settings.raer.enabled)
-        self._switched_on = [part for part, is_on in zip(_REMEDIES, switches, strict=True) if is_on]
+    """Every setting that is switched on must reach the weights or the buffer."""
 
-    def check(self, used: set[str]) -> None:
-        for part in self._switched_on:
-            if part not in used:
-                raise InputError(f"learner {self._name} {_REMEDIES[part]}")
+    def __init__(self, settings: Settings, learner: nn.Module, run: Context) -> None:
+        self._settings, self._learner, self._run = settings, learner, run
+        self._shapes = self._state_shapes()
+        self._trains_network = False
+        # Known only for a task that this process has seen from its start.
+        self._ever_admitted: np.ndarray | None = None
+        self._had_exemplars = False
+
+    def begin_task(self) -> None:
+        memory = self._run.memory
+        self._ever_admitted = np.zeros(len(self._run.images.host_labels), dtype=bool)
+        self._had_exemplars = len(memory.buffer) > 0
+        memory.buffer.was_read = memory.replayable.was_read = False
+
+    def note_gradients(self) -> None:
+        """Called between the backward pass and the optimiser's step."""
+        if not self._trains_network:
+            self._trains_network = any(w.grad is not None for w in self._run.network.parameters())
+
+    def check(self) -> None:
+        """Called after each epoch, and after the methods have ended a task."""
+        self._check_loss()
+        self._check_raer()
         if changed := self._shapes ^ self._state_shapes():
-            raise InputError(
-                f"learner {self._name} added or reshaped {min(changed)[0]} while training, so it "
-                "could be neither optimised nor resumed; create all state in __init__"
+            self._refuse(
+                f"added or reshaped {min(changed)[0]} while training, so it could be neither "
+                "optimised nor resumed; create all state in __init__"
             )
+
+    def check_buffer(self) -> bool:
+        """Called after a task's evaluation. Returns whether the learner ignored its buffer."""
+        settings, memory = self._settings, self._run.memory
+        if self._ever_admitted is None or not self._run.task.past or not memory.buffer.capacity:
+            return False
+        is_unfilled = not (len(memory.buffer) or memory.offered.any())
+        is_unread = self._had_exemplars and not (
+            memory.buffer.was_read or memory.replayable.was_read
+        )
+        on_the_exemplars = {"raer": settings.raer.enabled, "buffer.poison": settings.buffer.poison}
+        on_the_contents = on_the_exemplars | {
+            "lider": settings.lider.enabled,
+            "aflc": settings.aflc.enabled and settings.aflc.counts == "actual",
+        }
+        for name, is_on in on_the_contents.items():
+            if is_on and is_unfilled:
+                self._refuse(f"stores nothing in run.memory, which {name} works on")
+        for name, is_on in on_the_exemplars.items():
+            if is_on and is_unread:
+                self._refuse(f"never reads its buffer, so it ignores {name}; call run.memory.draw")
+        is_undrawn = is_unfilled or (self._had_exemplars and not memory.replayable.was_read)
+        if settings.buffer.replay_from != "live" and is_undrawn:
+            self._refuse("never calls run.memory.draw, so it ignores buffer.replay_from")
+        return settings.learner.has_memory and (is_unfilled or is_unread)
+
+    def _check_loss(self) -> None:
+        settings, used = self._settings, self._run.supervise.used
+        defense, is_defended = settings.defense.name, settings.defense.name != "none"
+        if "losses" not in used:
+            if DEFENSES[defense].has_own_loss:
+                self._refuse(
+                    f"ignores defense.name, since {defense} is a loss and not only an attack; "
+                    f"{_TAKE_THE_LOSS}, or list {defense} in its settings' `refuses`"
+                )
+            if is_defended and "adversarial" not in used:
+                self._refuse(
+                    f"trains on no adversarial image, so it ignores defense.name; {_TAKE_THE_LOSS}"
+                )
+            if settings.aflc.enabled:
+                self._refuse(f"ignores aflc; {_TAKE_THE_LOSS}")
+        on_the_network = {"defense.name": is_defended} | {
+            name: getattr(settings, name).enabled for name in ("lider", "ewc", "laplace")
+        }
+        for name, is_on in on_the_network.items():
+            if is_on and not self._trains_network:
+                self._refuse(f"does not train run.network, which {name} works on")
+
+    def _check_raer(self) -> None:
+        run = self._run
+        if not self._settings.raer.enabled:
+            return
+        if not {"screening", "admitted"} <= run.supervise.used:
+            self._refuse(f"ignores raer; {_PASS_THE_VERDICT}")
+        admitted = run.supervise.pop_admitted_rows()
+        if self._ever_admitted is None or run.supervise.admits_all:
+            return
+        self._ever_admitted[admitted] = True
+        if run.memory.buffer.holds_any(run.task_rows[~self._ever_admitted[run.task_rows]]):
+            self._refuse(
+                f"ignores raer, and stored an example that RAER never admitted; {_PASS_THE_VERDICT}"
+            )
+
+    def _refuse(self, fault: str) -> NoReturn:
+        raise InputError(f"learner {self._settings.learner.name} {fault}")
 
     def _state_shapes(self) -> set[tuple[str, tuple[int, ...]]]:
         state = self._learner.state_dict()

@@ -64,6 +64,7 @@ class Defense:
     classifies_adversarial: ClassVar[bool] = False  # whether the label's loss is taken on x̃
     attacks_in_eval_mode: ClassVar[bool] = True
     needs_guide: ClassVar[bool] = False
+    has_own_loss: ClassVar[bool] = False  # so that its adversarial images alone are not the method
 
     def __init__(self, settings: DefenseSettings, network: Network, guide: Network | None) -> None:
         self.settings, self.network, self.guide = settings, network, guide
@@ -116,6 +117,7 @@ class Trades(Defense):
     """Zhang et al. 2019: CE(h(x), y) + β KL(f(x) ‖ f(x̃))."""
 
     settings: TradesSettings
+    has_own_loss = True
 
     def noise(self, pgd: Pgd, images: Tensor, generator: torch.Generator) -> Tensor:
         return small_noise(images, generator)
@@ -139,6 +141,7 @@ class Lbgat(Defense):
     guide: Network
     classifies_adversarial = True
     needs_guide = True
+    has_own_loss = True
 
     def noise(self, pgd: Pgd, images: Tensor, generator: torch.Generator) -> Tensor:
         return small_noise(images, generator)
@@ -159,6 +162,7 @@ class Score(Defense):
 
     settings: ScoreSettings
     attacks_in_eval_mode = False
+    has_own_loss = True
 
     def attack(self, adversary: Adversary, offset: Tensor) -> Attacked:
         with torch.no_grad():

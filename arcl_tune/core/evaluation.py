@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from arcl_tune.config.metrics import SCENARIOS
 from arcl_tune.config.settings import EVALUATION_STEPS, ThreatSettings
 from arcl_tune.core.attack import LogitsOf, Objective, Pgd, cross_entropy_ascent
+from arcl_tune.core.attacks.gradient_free import without_gradients
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches
 
 # By pixels, not images: an attack on ResNet-18 holds about 2 KB of activations for each.
@@ -18,7 +20,10 @@ FEWEST_PER_BATCH = 16  # backbones for large images shrink them at once
 _BATCHES_PER_POOL = 8  # attacked in step, so that their survivors still fill a batch
 
 Verdicts = dict[str, np.ndarray]
-"""By SCENARIO/clean and SCENARIO/robust: whether each image is classified correctly."""
+"""By SCENARIO/clean and SCENARIO/robust: whether each image is classified correctly.
+
+By SCENARIO/stalled: whether PGD had no gradient on it, so that a gradient-free attack followed.
+"""
 
 
 class Diverged(ArithmeticError):
@@ -31,6 +36,15 @@ class Classifier:
 
     scores: LogitsOf
     objectives: tuple[Callable[[Tensor], Objective], ...] = (cross_entropy_ascent,)
+
+    @torch.no_grad()
+    def on_log_scale(self, images: Tensor) -> "Classifier":
+        """Probabilities saturate, which misleads PGD. Their logarithms predict the same class."""
+        scores = self.scores(images)
+        if not (scores.min() >= 0 and (scores.sum(dim=1) - 1).abs().max() < 1e-3):
+            return self
+        least = torch.finfo(scores.dtype).tiny
+        return replace(self, scores=lambda inputs: self.scores(inputs).clamp(min=least).log())
 
 
 def judge(
@@ -71,6 +85,19 @@ def accuracies(
     return {
         name: [100 * int(correct[rows].sum()) / len(rows) for rows in by_task]
         for name, correct in verdicts.items()
+        if not name.endswith("/stalled")
+    }
+
+
+def stalls(verdicts: Verdicts) -> dict[str, dict[str, int]]:
+    """By scenario: the images on which PGD had no gradient, and those still robust."""
+    return {
+        scenario: {
+            "images": int(stalled.sum()),
+            "robust": int((stalled & verdicts[f"{scenario}/robust"]).sum()),
+        }
+        for scenario in SCENARIOS
+        if (stalled := verdicts[f"{scenario}/stalled"]).any()
     }
 
 
@@ -89,7 +116,18 @@ def _judge_pool(
         raise Diverged("the logits are not finite")
     correct = logits.argmax(dim=1) == labels
     left = correct.nonzero()[:, 0]
+    stalled = torch.full_like(correct, len(allowed) > 1 and pgd.eps > 0)
     for objective in model.objectives:
-        attacked = (pool.images[left], noise[left], labels[left])
-        left = left[pgd.survivors(deployed, *attacked, objective, batch_size)]
-    return {"clean": correct, "robust": torch.zeros_like(correct).index_fill_(0, left, True)}
+        attacked, marks = (
+            (pool.images[left], noise[left], labels[left]),
+            correct.new_zeros(len(left)),
+        )
+        kept = pgd.survivors(deployed, *attacked, objective, batch_size, stalled=marks)
+        stalled[left] &= marks  # one attack with a gradient is enough
+        left = left[kept]
+    robust = torch.zeros_like(correct).index_fill_(0, left, True)
+    stalled &= robust
+    for part in stalled.nonzero()[:, 0].split(batch_size) if stalled.any() else ():
+        found = without_gradients(deployed, pool.images[part], labels[part], pgd.eps)
+        robust[part] = deployed(found).argmax(dim=1) == labels[part]
+    return {"clean": correct, "robust": robust, "stalled": stalled}

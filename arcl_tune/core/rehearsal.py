@@ -97,7 +97,7 @@ class Rehearsal(Training):
         step = epoch / steps_in(len(self.learner.examples()[0]), self.settings.train)
         for method in (self.learner, *self.regularisers.values()):
             upkeep += self._seconds(method.end_task)
-        self._contract.check(self.supervisor.used)
+        self._contract.check()
         self.results.append(TaskResult({}, 0, [], [], []))
         return step, upkeep
 

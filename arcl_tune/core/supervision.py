@@ -1,7 +1,9 @@
 """The supervised loss that learners call: defense × AFLC × RAER."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,8 +19,15 @@ from arcl_tune.core.streams import Streams
 
 @dataclass(frozen=True)
 class Perturbed:
-    images: Tensor  # the clean ones, where there is no defense
+    _images: Tensor
     admitted: Tensor | None  # RAER's verdict on the candidates; None admits them all
+    _on_use: Callable[[], None] = lambda: None
+
+    @property
+    def images(self) -> Tensor:
+        """The clean ones, where there is no defense."""
+        self._on_use()
+        return self._images
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,8 @@ class Supervisor:
         weights = network.state_dict(keep_vars=True).values()
         self.attack = Captured(self._attack, weights) if settings.train.capture else self._attack
         self.v = network.mean.new_zeros(classes)  # AFLC's calibration, fixed within a task
-        self.used: set[str] = set()  # which of the three a learner has gone through
+        self.used: set[str] = set()  # of losses, adversarial, screening and admitted
+        self._verdicts: list[tuple[np.ndarray, Tensor]] = []  # RAER's, with their rows
 
     @property
     def admits_all(self) -> bool:
@@ -61,19 +71,19 @@ class Supervisor:
 
         `among` says for each class whether it takes part in the softmax. AFLC replaces that mask.
         """
-        self.used.add("aflc")
         mask = None if among is None or self._aflc.enabled else aflc.MASK * ~among
         perturbed = self.perturb(batch, candidates, mask=mask)
-        takes_adversarial = self._defense.classifies_adversarial
-        logits = self._network(perturbed.images if takes_adversarial else batch.images)
+        logits = self._logits(batch, perturbed)
         offset = self.v if mask is None else mask
-        losses = self._defense.losses(logits, batch, perturbed.images, offset)
+        losses = self._defense.losses(logits, batch, perturbed._images, offset)
+        self._note_if_trained_on(losses, "losses")
         return Supervised(losses, logits, perturbed.admitted)
 
     def logits(self, batch: Batch) -> Tensor:
         """Those that a supervised loss on this batch would report, for storing and matching."""
-        takes_adversarial = self._defense.classifies_adversarial
-        return self._network(self.perturb(batch).images if takes_adversarial else batch.images)
+        if not self._defense.classifies_adversarial:
+            return self._network(batch.images)
+        return self._logits(batch, self.perturb(batch))
 
     def perturb(
         self,
@@ -95,14 +105,37 @@ class Supervisor:
         images, labels = batch.images[:reach], batch.labels[:reach]
         noise = self._defense.noise(self._pgd, images, self._streams.device(stream))
         adversarial, logits = self.attack(classes, images, labels, noise, in_attack, offset)
-        if stream == "attack":  # and not LiDER's
-            self.used.add("defense")
         admitted = None
         if screens:
             offset = -in_attack if self._raer.logits == "raw" else offset
             judged = logits[:, :candidates] - offset
             admitted = raer.admits(self._raer.rho, judged, labels[:candidates])
-        return Perturbed(adversarial if self._attacks else batch.images, admitted)
+            self.used.add("screening")
+            self._verdicts.append((batch.rows[:candidates].copy(), admitted.clone()))
+        images = adversarial if self._attacks else batch.images
+        if stream != "attack":  # LiDER's, for one
+            return Perturbed(images, admitted)
+        return Perturbed(images, admitted, lambda: self.used.add("adversarial"))
+
+    def pop_admitted_rows(self) -> np.ndarray:
+        """Those that RAER has admitted since the last call."""
+        verdicts, self._verdicts = self._verdicts, []
+        if not verdicts:
+            return np.zeros(0, dtype=np.int64)
+        rows, admitted = zip(*verdicts, strict=True)
+        return np.concatenate(rows)[torch.cat(admitted).cpu().numpy()]
+
+    def _logits(self, batch: Batch, perturbed: Perturbed) -> Tensor:
+        if not self._defense.classifies_adversarial:
+            return self._network(batch.images)
+        logits = self._network(perturbed._images)
+        self._note_if_trained_on(logits, "adversarial")
+        return logits
+
+    def _note_if_trained_on(self, tensor: Tensor, name: str) -> None:
+        """A learner may ask for it and drop it, so only a backward pass through it counts."""
+        if name not in self.used and tensor.requires_grad:
+            tensor.register_hook(lambda gradient: self.used.add(name))
 
     def _attack(
         self,

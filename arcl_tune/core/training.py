@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from arcl_tune.config.settings import Settings
-from arcl_tune.core import aflc, hardware
+from arcl_tune.core import aflc, hardware, probe
 from arcl_tune.core.backbones import build_backbone
 from arcl_tune.core.backbones.base import ImageShape
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches
@@ -18,7 +19,7 @@ from arcl_tune.core.contract import Contract
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.defenses import DEFENSES
 from arcl_tune.core.diagnostics.head_gradients import HeadGradients
-from arcl_tune.core.evaluation import Classifier, Diverged, Verdicts, accuracies, judge
+from arcl_tune.core.evaluation import Classifier, Diverged, Verdicts, accuracies, judge, stalls
 from arcl_tune.core.learners import learner_class
 from arcl_tune.core.memory import Memory
 from arcl_tune.core.modes import eval_mode
@@ -31,6 +32,7 @@ from arcl_tune.core.task import Task, task_sequence
 
 # A finished run does not keep these, which can be many times the network's size.
 _TRAINING_ONLY = ("optimiser", "guide", "ewc", "laplace")
+_DEPLOYED_SAMPLE = 8  # images on which a learner's classifier is checked
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class TaskResult:
     offered: list[int]  # per class: stream examples that came up for the buffer,
     admitted: list[int]  # those that RAER let through,
     buffer: list[int]  # and the exemplars held at the task's end
+    stalled: dict[str, dict[str, int]] = field(default_factory=dict)  # see `stalls`
+    ignored_buffer: bool = False  # the learner has one, and never filled or never read it
 
 
 class Training:
@@ -62,6 +66,12 @@ class Training:
         self._schedule = learner.schedule(self.tasks)
 
         self._networks = self._build_networks()
+        on_host = DeviceImages(benchmark.train, torch.device("cpu"), "none")
+        probe.check_backbone(
+            settings.backbone.name, self._networks["network"], _sample(on_host, probe.PROBE_IMAGES)
+        )
+        for network in self._networks.values():
+            network.to(device)
         self.network, guide = self._networks["network"], self._networks.get("guide")
         self.supervisor = Supervisor(settings, self.network, guide, classes, streams)
         self.memory = Memory(settings.buffer, self._train, self.tasks[0], streams)
@@ -78,7 +88,7 @@ class Training:
         )
         with streams.as_torch_default("learner weights"):
             self.learner = learner(settings.learner, self._run).to(device)
-        self._contract = Contract(settings, self.learner)
+        self._contract = Contract(settings, self.learner, self._run)
         self.regularisers = {
             name: regulariser(section, self._run)
             for name, regulariser in REGULARISERS.items()
@@ -107,7 +117,7 @@ class Training:
             for recorder in self.recorders.values():
                 recorder.begin_epoch()
             loss = self._train_epoch()
-            self._contract.check(self.supervisor.used)
+            self._contract.check()
             self.epoch += 1
             if self.epoch < self.settings.train.epochs:
                 return None
@@ -118,12 +128,13 @@ class Training:
     def step(self, stream: Batch) -> Tensor:
         step = self.learner.step(stream)
         if step.admitted is not None:
-            self.supervisor.used.add("raer")
+            self.supervisor.used.add("admitted")
         loss = step.loss
         for regulariser in self.regularisers.values():
             if (penalty := regulariser.penalty(stream)) is not None:
                 loss = loss + penalty
         loss.backward()
+        self._contract.note_gradients()
         self._optimiser.step()
         self._optimiser.zero_grad()
         self.learner.remember(stream, step)
@@ -134,6 +145,7 @@ class Training:
             self._begin_network()
         self._optimiser = self._build_optimiser()
         self.memory.begin_task()
+        self._contract.begin_task()
         self.learner.begin_task()
         if self.settings.aflc.enabled:
             stream = self.memory.per_class(self._run.task_rows)
@@ -163,10 +175,17 @@ class Training:
     def _conclude(self, loss: float) -> TaskResult:
         for method in (self.learner, *self.regularisers.values()):
             method.end_task()
-        self._contract.check(self.supervisor.used)
-        row = accuracies(self.judge(), self.scored, self._seen_tasks)
-        tallies = (self.memory.offered, self.memory.admitted, self.memory.held)
-        return TaskResult(row, loss, *(tally.tolist() for tally in tallies))
+        self._contract.check()
+        verdicts = self.judge()
+        return TaskResult(
+            accuracies=accuracies(verdicts, self.scored, self._seen_tasks),
+            loss=loss,
+            offered=self.memory.offered.tolist(),
+            admitted=self.memory.admitted.tolist(),
+            buffer=self.memory.held.tolist(),
+            stalled=stalls(verdicts),
+            ignored_buffer=self._contract.check_buffer(),
+        )
 
     def judge(self) -> Verdicts:
         """On the tasks seen so far, with random starts that no training draw affects."""
@@ -179,7 +198,9 @@ class Training:
     @contextmanager
     def deployed(self) -> Iterator[Classifier]:
         with self.network.evaluating(), eval_mode(self.learner):
-            yield self.learner.classifier()
+            classifier, images = self.learner.classifier(), _sample(self._train, _DEPLOYED_SAMPLE)
+            probe.check_classifier(self.settings.learner.name, classifier.scores, images)
+            yield classifier.on_log_scale(images)
 
     @contextmanager
     def deployed_on_own_weights(self) -> Iterator[Classifier]:
@@ -189,7 +210,7 @@ class Training:
             with self.network.evaluating(), eval_mode(self.learner):
                 with torch.no_grad():
                     classifier = self.learner.classifier()
-                yield classifier
+                yield classifier.on_log_scale(_sample(self._train, _DEPLOYED_SAMPLE))
         finally:
             self._run.frozen = frozen
 
@@ -198,7 +219,7 @@ class Training:
         return [task.current for task in self.tasks if task.seen <= self._run.task.seen]
 
     def _build_networks(self) -> dict[str, Network]:
-        """The guide starts from the same weights, so LBGAT draws on no stream of its own."""
+        """On the CPU. The guide starts from the same weights, so LBGAT draws on no other stream."""
         names = ["network"] + ["guide"] * DEFENSES[self.settings.defense.name].needs_guide
         statistics = self.benchmark.channel_statistics()
         return {name: self._build_network(statistics) for name in names}
@@ -211,7 +232,7 @@ class Training:
             backbone = build_backbone(settings.backbone, shape, dropout)
             head = build_head(backbone.feature_count, self.benchmark.classes)
         dtype = getattr(torch, settings.train.precision)
-        return Network(backbone, head, statistics, dtype).to(self._device)
+        return Network(backbone, head, statistics, dtype)
 
     def _restart_network(self) -> None:
         for name, fresh in self._build_networks().items():
@@ -259,3 +280,10 @@ class Training:
         self.supervisor.v.copy_(state["calibration"])
         self.results = [TaskResult(**result) for result in state["results"]]
         self.epoch = state["epoch"]
+
+
+def _sample(images: DeviceImages, count: int) -> Tensor:
+    """The same for every seed."""
+    return images.batch(
+        np.random.RandomState(0).permutation(len(images.host_labels))[:count]
+    ).images

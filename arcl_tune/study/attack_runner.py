@@ -50,7 +50,7 @@ class AttackRunner:
             try:
                 training = Training(self._place.settings("none"), benchmark, run.seed, device)
                 training.load_final_state(load_model(self._place.path / "final.pt"))
-                pgd, images = self._own_pgd(training), self._plan.images_of(benchmark)
+                pgd, images = self._own_pgd(training), self._plan.images_of(run, benchmark)
                 with training.deployed() as classifier:
                     outcomes = self._attack(training, classifier, images, pgd)
                 self._score(training, images, outcomes, pgd, environment)
@@ -71,6 +71,7 @@ class AttackRunner:
             clean, robust = verdicts[f"{scenario}/clean"], verdicts[f"{scenario}/robust"]
             wrong = {"clean": np.flatnonzero(~clean).tolist()}
             outcomes.broken[scenario] = wrong | {"pgd": np.flatnonzero(clean & ~robust).tolist()}
+            outcomes.stalled[scenario] = np.flatnonzero(verdicts[f"{scenario}/stalled"]).tolist()
             was, now_is = (
                 fmean(self._run.tasks[-1].accuracies[f"{scenario}/clean"]),
                 everything.faa(wrong),
@@ -120,16 +121,6 @@ class AttackRunner:
         environment: dict[str, str],
     ) -> None:
         run, name, sample = self._run, self._plan.name, _sample(training, images)
-        # An earlier evaluation on fewer images may have broken an example that this one did not.
-        files = sorted(self._place.path.glob("attacks/*.json"))
-        everything = [self._read(f"attacks/{file.name}") for file in files]
-        # On the widest set alone, images that a strong attack never saw would pass for robust.
-        counts = {images, *(done.images for other, done in run.attacks.items() if other != name)}
-        samples, metrics = [_sample(training, count) for count in counts], {}
-        for scenario in SCENARIOS:
-            prefix, found = f"{run.split}/{scenario}", [o.broken[scenario] for o in everything]
-            metrics[f"{prefix}/{name}_faa"] = sample.faa(outcomes.broken[scenario])
-            metrics[f"{prefix}/worst_faa"] = min(each.faa(*found) for each in samples)
         run.attacks[name] = AttackRecord(
             finished_at=now(),
             seconds=outcomes.seconds,
@@ -144,11 +135,33 @@ class AttackRunner:
             warnings=[
                 f"{scenario}: {sign}"
                 for scenario in SCENARIOS
-                for sign in sample.warnings(name, outcomes.broken[scenario], pgd.broken[scenario])
+                for sign in sample.warnings(
+                    name,
+                    outcomes.broken[scenario],
+                    pgd.broken[scenario],
+                    pgd.stalled.get(scenario, ()),
+                )
             ],
             environment=environment,
         )
-        run.metrics |= metrics
+        for scenario in SCENARIOS:
+            run.metrics[f"{run.split}/{scenario}/{name}_faa"] = sample.faa(
+                outcomes.broken[scenario]
+            )
+        self._score_worst_cases(training, pgd)
+
+    def _score_worst_cases(self, training: Training, pgd: Outcomes) -> None:
+        """On each attack's images, under all that had them. Only the full set's is a metric."""
+        run = self._run
+        found = {n: self._read(outcomes_name(n, done.images)) for n, done in run.attacks.items()}
+        for done in run.attacks.values():
+            sample = _sample(training, done.images)
+            covering = [pgd, *(found[n] for n in found if run.attacks[n].images >= done.images)]
+            for scenario in SCENARIOS:
+                worst = sample.faa(*(outcomes.broken[scenario] for outcomes in covering))
+                done.worst_faa[scenario] = worst
+                if done.is_on_every_image:
+                    run.metrics[f"{run.split}/{scenario}/worst_faa"] = worst
 
     def _read(self, name: str) -> Outcomes:
         return self._folder.read(self._place.path / name, Outcomes).model_copy(deep=True)

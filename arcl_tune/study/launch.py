@@ -17,13 +17,15 @@ class AttackPlan:
     images: int | None  # at most; None for all
     runs: list[tuple[int, int]]  # trials' numbers, and seeds
 
-    def images_of(self, benchmark: Benchmark) -> int:
-        return len(benchmark.scored.labels[: self.images])
+    def images_of(self, run: RunRecord, benchmark: Benchmark) -> int:
+        """Never fewer than this attack has had before."""
+        done = run.attacks.get(self.name)
+        return max(len(benchmark.scored.labels[: self.images]), done.images if done else 0)
 
     def is_met_by(self, run: RunRecord, benchmark: Benchmark) -> bool:
-        """A result on more images is kept."""
+        """A result without a worst case must be scored again."""
         done = run.attacks.get(self.name)
-        return done is not None and done.images >= self.images_of(benchmark)
+        return bool(done and done.worst_faa and done.images >= self.images_of(run, benchmark))
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ class Outcomes(Record):
     steps_done: int = 0
     seconds: float = 0
     broken: dict[str, dict[str, list[int]]] = Field(default_factory=dict)  # by scenario, stage
+    stalled: dict[str, list[int]] = Field(default_factory=dict)  # by scenario: without a gradient
 
 
 def outcomes_name(attack: str, images: int) -> str:

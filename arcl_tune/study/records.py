@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from arcl_tune.config.identity import digests_of, fingerprint
 from arcl_tune.config.keys import Values, format_point
@@ -67,6 +67,13 @@ class TrialRecord(Record):
         return f"{self.fingerprint}-seed{seed}"
 
 
+class Stalls(BaseModel):
+    """Images that survived PGD-20 without a gradient, so that a gradient-free attack followed."""
+
+    images: int
+    robust: int  # those that survived that too
+
+
 class TaskRecord(BaseModel):
     ended_at: datetime
     accuracies: dict[str, list[float]]
@@ -74,6 +81,8 @@ class TaskRecord(BaseModel):
     offered: list[int]
     admitted: list[int]
     buffer: list[int]
+    stalled: dict[str, Stalls] = {}  # by scenario
+    ignored_buffer: bool = False
 
 
 class AttackRecord(BaseModel):
@@ -85,6 +94,7 @@ class AttackRecord(BaseModel):
     task_images: list[int] = []  # how many of them each task has
     is_on_every_image: bool = False
     pgd_faa: dict[str, float]  # by scenario: the run's own PGD-20, on these images
+    worst_faa: dict[str, float] = {}  # by scenario: under that and every attack that had them all
     broken: dict[
         str, dict[str, int]
     ]  # by scenario and stage: the examples that it was first to break
@@ -111,6 +121,20 @@ class RunRecord(Record):
     attacks: dict[str, AttackRecord] = {}
     attack_errors: dict[str, str] = {}
 
+    @model_validator(mode="after")
+    def _keep_worst_cases_to_their_images(self) -> "RunRecord":
+        """An older record has one worst case for its run: the lowest over its sets of images."""
+        attacks = list(self.attacks.values())
+        if not attacks or any(attack.worst_faa for attack in attacks):
+            return self
+        stored = [name for name in self.metrics if name.endswith("/worst_faa")]
+        if len({attack.images for attack in attacks}) == 1:
+            for attack in attacks:
+                attack.worst_faa = {name.split("/")[1]: self.metrics[name] for name in stored}
+        if not all(attack.is_on_every_image for attack in attacks):
+            self.metrics = {n: value for n, value in self.metrics.items() if n not in stored}
+        return self
+
     @property
     def is_settled(self) -> bool:
         return self.status in SETTLED
@@ -123,7 +147,11 @@ class RunRecord(Record):
     def basis_of(self, metric: str) -> frozenset[tuple[str, int]]:
         """The attacks that a metric rests on, with their numbers of images; none for training's."""
         name = metric.rpartition("/")[2].removesuffix("_faa")
-        return frozenset((a, r.images) for a, r in self.attacks.items() if name in (a, "worst"))
+        return frozenset(
+            (attack, record.images)
+            for attack, record in self.attacks.items()
+            if name == attack or (name == "worst" and record.is_on_every_image)
+        )
 
     def resolution(self, metric: str) -> float | None:
         """The most points by which one scored image moves a metric, or None if that is unknown.

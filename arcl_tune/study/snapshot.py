@@ -34,6 +34,17 @@ class Trial:
         """The means, and the spreads as METRIC_std."""
         return self.means | {f"{name}_std": spread for name, spread in self.spreads.items()}
 
+    def worst_under(self, attack: str, scenario: str) -> float | None:
+        """The mean worst case on an attack's images, if every seed had the same attacks on them."""
+        found, bases = [], set()
+        for run in self.runs:
+            if not (done := run.attacks.get(attack)) or not done.worst_faa:
+                return None
+            found.append(done.worst_faa[scenario])
+            covering = (name for name, other in run.attacks.items() if other.images >= done.images)
+            bases.add((done.images, frozenset(covering)))
+        return fmean(found) if len(bases) == 1 else None
+
     def _by_metric(self) -> dict[str, list[float]]:
         """An attack's scores count once every seed has had the same attacks on the same images."""
         names = self.runs[0].metrics if self.status == "finished" else ()
@@ -41,6 +52,7 @@ class Trial:
             name: [run.metrics[name] for run in self.runs]
             for name in names
             if len({run.basis_of(name) for run in self.runs}) == 1
+            and all(name in run.metrics for run in self.runs)
         }
 
 

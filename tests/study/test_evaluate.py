@@ -1,11 +1,15 @@
 """Attacks on stored runs, executed in this process."""
 
+import json
+from statistics import fmean
+
 import numpy as np
 import pytest
 import torch
 from pytest import approx
 
 import arcl_tune
+from arcl_tune.core.attacks.scoring import stratified_rows
 from arcl_tune.core.attacks.stages import Target
 from arcl_tune.errors import InputError
 from arcl_tune.study.attack_runner import AttackRunner
@@ -24,7 +28,8 @@ def attack(bench, name, images=None, seed=0):
 
 def trained(root, **values):
     fixed = {key.replace("_", ".", 1): value for key, value in values.items()}
-    bench = Bench(root, {"fixed": SMALL | fixed, "space": {"train.lr": [0.1]}}, [{"train.lr": 0.1}])
+    study = {"fixed": SMALL | fixed, "space": {"train.lr": [0.1]}, "seeds": [0]}
+    bench = Bench(root, study, [{"train.lr": 0.1}])
     assert bench.run().status == "finished"
     return bench
 
@@ -95,9 +100,57 @@ def test_a_trial_has_an_attacks_mean_only_once_every_seed_had_the_same_images(tm
     attack(bench, "pgd", 40, seed=0)
     attack(bench, "adaptive", None, seed=0)
     metrics = attack(bench, "adaptive", None, seed=1).metrics
-    lowest = min(metrics[f"val/task_il/{name}_faa"] for name in ("pgd", "adaptive", "robust"))
+    lowest = min(metrics[f"val/task_il/{name}_faa"] for name in ("adaptive", "robust"))
     assert metrics["val/task_il/worst_faa"] <= lowest
     assert "val/class_il/worst_faa" in bench.folder.snapshot().trials[0].means
+
+
+def recounted(bench, images, *attacks):
+    """The class-IL FAA on a set of images, from the files that list what each attack broke."""
+    (benchmark,) = bench.benchmarks.values()
+    labels, broken = benchmark.scored.labels, set()
+    for name in ("training", *attacks):
+        stages = json.loads(bench.file(f"attacks/{name}.json").read_text())["broken"]["class_il"]
+        broken.update(*stages.values())
+    rows = stratified_rows(labels, images)
+    by_task = ([row not in broken for row in rows if labels[row] // 2 == t] for t in range(5))
+    return 100 * fmean(map(fmean, by_task))
+
+
+def test_a_worst_case_is_stated_only_over_the_images_that_all_its_attacks_had(tmp_path):
+    bench, worst = trained(tmp_path, train_epochs=4, learner_name="joint"), "val/class_il/worst_faa"
+    run = attack(bench, "pgd", 20)
+    assert worst not in run.metrics
+    assert run.attacks["pgd"].worst_faa["class_il"] == approx(recounted(bench, 20, "pgd-20"))
+    run = attack(bench, "pgd")
+    on_all, basis = run.metrics[worst], run.basis_of(worst)
+    assert on_all == approx(recounted(bench, 100, "pgd-100"))
+    run = attack(bench, "adaptive", 10)
+    on_ten = run.attacks["adaptive"].worst_faa["class_il"]
+    assert on_ten == approx(recounted(bench, 10, "pgd-100", "adaptive-10")) and on_ten != on_all
+    assert (run.metrics[worst], run.basis_of(worst)) == (on_all, basis)
+    assert bench.folder.snapshot().trials[0].worst_under("adaptive", "class_il") == on_ten
+
+
+@pytest.mark.parametrize("counts", [[100], [20], [100, 10]], ids=str)
+def test_an_older_records_worst_case_is_kept_to_its_images(tmp_path, counts, monkeypatch):
+    bench, worst = trained(tmp_path), "val/class_il/worst_faa"
+    for name, images in zip(("pgd", "adaptive"), counts, strict=False):
+        expected = attack(bench, name, images)
+    record = json.loads(bench.file("run.json").read_text())
+    for scenario in SCENARIOS:
+        lowest = min(done["worst_faa"][scenario] for done in record["attacks"].values())
+        record["metrics"][f"val/{scenario}/worst_faa"] = lowest
+    for done in record["attacks"].values():
+        del done["worst_faa"]
+    bench.file("run.json").write_text(json.dumps(record))
+    opened = bench.folder.snapshot().runs[0][1]
+    assert (worst in opened.metrics) == (counts == [100])
+    assert bool(opened.attacks["pgd"].worst_faa) == (len(counts) == 1)
+    monkeypatch.delattr(Target, "breaks")  # nothing is attacked again
+    again = attack(bench, "pgd", 20)
+    assert again.metrics == expected.metrics and not again.attack_errors
+    assert again.attacks["pgd"].worst_faa == expected.attacks["pgd"].worst_faa
 
 
 def test_a_wrong_model_fails_the_attack_and_costs_the_run_nothing(tmp_path):

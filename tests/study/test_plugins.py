@@ -9,8 +9,11 @@ import pytest
 import torch
 
 import arcl_tune
+from arcl_tune.analysis.health import run_findings
+from arcl_tune.core import probe
 from arcl_tune.errors import InputError
 from tests.study.helpers import SMALL, Bench, cli
+from tests.study.test_evaluate import attack
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
 EXAMPLE, STUDY_FILE = (
@@ -58,6 +61,19 @@ class Bypasses(Learner):
 class Grows(WeightedReplay):
     def end_task(self):
         self.teacher = nn.Linear(1, 1)
+
+class Rounds(Maps):
+    def forward(self, images):
+        return super().forward((images * 64).round() / 64)
+
+class Random(Maps):
+    def forward(self, images):
+        return super().forward(nn.functional.dropout(images, 0.5))
+
+class DeploysRounding(WeightedReplay):
+    def classifier(self):
+        from arcl_tune.plugin import Classifier
+        return Classifier(lambda images: self.run.network((images * 255).round() / 255))
 
 class Faulty(Learner):
     def step(self, stream):
@@ -122,6 +138,8 @@ def test_lider_and_per_example_gradients_take_a_plugged_backbone():
     ("values", "cause"),
     [
         ({"backbone.name": "mine:mlp", "lider.enabled": True}, "lider compares feature maps"),
+        ({"backbone.name": "mine:Rounds"}, "mine:Rounds has an input gradient of zero"),
+        ({"backbone.name": "mine:Random"}, "mine:Random is random in eval mode"),
         ({"backbone.name": "mine:unpooled"}, "must return N × D features"),
         ({"backbone.name": "mine:raises"}, r"failed at .*mine\.py:\d+: KeyError: 'oops'"),
         ({"backbone.name": "mine:mpl"}, r"--set: backbone.name: .*mine\.py.* has no function"),
@@ -175,6 +193,35 @@ def test_a_backbone_with_batch_norm_and_dropout_is_scored_in_eval_mode_whoever_d
 def test_a_learner_that_breaks_the_contract_gets_no_result(values, cause):
     (row,) = train(values).rows
     assert row["status"] == "failed" and cause in row["error"] and not row["matrices"]
+
+
+@pytest.mark.parametrize(
+    ("backbone", "cause"), [("Rounds", "input gradient of zero"), ("Random", "random in eval mode")]
+)
+def test_a_stored_run_whose_backbone_fails_the_probe_names_the_cause(backbone, cause, tmp_path):
+    fixed = QUICK | {"backbone.name": f"mine:{backbone}", "data.tasks": 2, "threat.eps": 0}
+    with pytest.MonkeyPatch.context() as unprobed:
+        for check in ("check_backbone", "check_classifier"):
+            unprobed.setattr(probe, check, lambda *arguments: None)
+        study = {"fixed": fixed, "space": {"train.lr": [0.1]}, "seeds": [0]}
+        bench = Bench(tmp_path, study, points=[{"train.lr": 0.1}])
+        assert bench.run().status == "finished"
+    assert cause in attack(bench, "pgd").attack_errors["pgd"]
+    with pytest.raises(InputError, match=cause):
+        arcl_tune.diagnose(bench.folder.path, progress=False)
+
+
+def test_images_without_a_gradient_are_a_health_finding(tmp_path):
+    fixed = QUICK | {"learner.name": "mine:DeploysRounding", "data.tasks": 2}
+    study = {"fixed": fixed | {"data.eval_per_class": 2}, "space": {"train.lr": [0.1]}}
+    bench = Bench(tmp_path, study, points=[{"train.lr": 0.1}])
+    run = bench.run()
+    stalls = run.tasks[-1].stalled["task_il"]
+    assert stalls.robust == round(run.metrics["val/task_il/robust_faa"] / 5) < stalls.images
+    details = [text for kind, text in run_findings(run) if kind == "images without a gradient"]
+    assert any(f"task_il: PGD-20 had no gradient on {stalls.images} " in text for text in details)
+    warning = f"task_il: PGD-20 has no gradient on {stalls.images} of pgd's 20 images"
+    assert warning in attack(bench, "pgd").attacks["pgd"].warnings
 
 
 def test_code_may_be_mended_but_not_changed_once_it_has_results(write):

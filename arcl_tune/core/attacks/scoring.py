@@ -39,7 +39,11 @@ class Sample:
         by_task = (survives[self.tasks == task] for task in np.unique(self.tasks))
         return fmean(100 * int(alive.sum()) / len(alive) for alive in by_task)
 
-    def warnings(self, attack: str, broken: Broken, pgd: Broken) -> Iterable[str]:
+    def warnings(
+        self, attack: str, broken: Broken, pgd: Broken, stalled: Sequence[int] = ()
+    ) -> Iterable[str]:
+        if count := np.isin(self.rows, stalled).sum():
+            yield f"PGD-20 has no gradient on {count} of {attack}'s {len(self.rows)} images"
         gap = self.faa(pgd) - self.faa(broken)
         is_clear = self.survives(pgd).sum() - self.survives(broken).sum() >= _FEWEST_TO_FLAG
         if is_clear and attack == "rays" and gap > _BLACK_BOX_LEAD:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from arcl_tune.config.settings import EVALUATION_STEPS, ThreatSettings
-from arcl_tune.core.attack import Objective, Pgd
+from arcl_tune.core.attack import Objective, Pgd, has_direction
 from arcl_tune.core.attacks import autoattack
+from arcl_tune.core.attacks.gradient_free import without_gradients
 from arcl_tune.core.attacks.rays import rays
 from arcl_tune.core.evaluation import Classifier
 
@@ -83,10 +84,15 @@ class Target:
         labels: Tensor,
         seed: int,
     ) -> Tensor:
-        """A misclassified iterate of each image, if there is one."""
-        found = images.clone()
+        """A misclassified neighbour of each image, if one is found."""
+        found, stalled = images.clone(), torch.zeros_like(labels, dtype=torch.bool)
+
+        def note(gradient: Tensor) -> None:
+            stalled.logical_or_(~has_direction(gradient))
 
         def model(iterate: Tensor) -> Tensor:
+            if iterate.requires_grad:
+                iterate.register_hook(note)
             scores = self.scores(iterate)
             wrong = (scores.argmax(dim=1) != labels)[:, None, None, None]
             found.copy_(iterate.detach().where(wrong, found))
@@ -95,4 +101,6 @@ class Target:
         pgd = Pgd(self.threat.eps, self.threat.eval_step_size, EVALUATION_STEPS)
         noise = pgd.uniform_noise(images, torch.Generator(images.device).manual_seed(seed))
         model(pgd(model, images, noise, objective(labels)).images)
+        if (left := stalled & (found == images).flatten(1).all(dim=1)).any():
+            found[left] = without_gradients(self.scores, images[left], labels[left], pgd.eps)
         return found

@@ -1,0 +1,127 @@
+"""Checks that PGD can measure a model: it is repeatable, and has a gradient in its input."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from arcl_tune.core.attack import has_direction
+from arcl_tune.core.network import Network
+from arcl_tune.errors import InputError
+
+Model = Callable[[Tensor], Tensor]
+
+PROBE_IMAGES = 32  # most backbones need only the first few
+_FEW = 4
+_REPEATS_AFTER_A_DRAW = 50  # stochastic depth, for one, leaves most passes alone
+_TOLERANCE = 1e-3  # of the outputs' spread over the images
+_TOLERANCE_ON_ANY_DEVICE = 2e-2  # a GPU's sums have no fixed order, and may be in bfloat16
+_LEAST_SPREAD = 1e-2  # of the outputs' size
+
+
+def check_backbone(name: str, network: Network, images: Tensor) -> None:
+    """Refuses one whose robust accuracy would mean nothing. It takes a network on the CPU.
+
+    Neither the network nor torch's random state changes.
+    """
+    with torch.random.fork_rng(devices=[]), torch.no_grad(), network.evaluating():
+        torch.default_generator.manual_seed(0)
+        fault = _fault_of(network, images)
+    if fault:
+        raise InputError(f"backbone {name} {fault}")
+
+
+def check_classifier(name: str, scores: Model, images: Tensor) -> None:
+    """A learner may deploy more than its backbone. Zero gradients are left to the evaluation."""
+    with torch.no_grad():
+        is_random = _differ(scores(images), scores(images), _TOLERANCE_ON_ANY_DEVICE)
+    if is_random:
+        raise InputError(
+            f"the classifier of learner {name} is random in eval mode, so PGD would count its "
+            "noise as successful attacks"
+        )
+    if _input_gradient(scores, images) is None:
+        raise InputError(
+            f"the classifier of learner {name} passes no gradient to its input, so PGD cannot "
+            "attack it; compute its scores without no_grad, detach or NumPy"
+        )
+
+
+def _fault_of(network: Network, images: Tensor) -> str | None:
+    few, twin = images[:_FEW], _as_if_trained(network, images[:_FEW])
+    if _is_random(twin.features, few):
+        return (
+            "is random in eval mode, so PGD would count its noise as successful attacks; make "
+            "dropout and the like obey self.training, as in functional.dropout(x, p, self.training)"
+        )
+    half = len(few) // 2
+    in_other_company = torch.cat([few[:half], torch.rand_like(few[half:])])
+    features, moved = twin.features(few), twin.features(in_other_company)
+    if _differ(features, torch.cat([moved[:half], features[half:]])):
+        return (
+            "scores an image differently in another batch, in eval mode, so its accuracy would "
+            "depend on the batches; BatchNorm needs track_running_stats=True"
+        )
+    # Attacks run on a copy. One image's dead ReLUs, or one set of weights', prove nothing.
+    gradients = []
+    for model in (twin, copy.deepcopy(network)):
+        for part in torch.cat([images, torch.rand_like(few)]).split(_FEW):
+            if (gradient := _input_gradient(model.features, part)) is None:
+                return (
+                    "passes no gradient to its input, so PGD cannot attack it; its forward must "
+                    "not use no_grad or detach, or take its features from a hook. To freeze a "
+                    "layer, call requires_grad_(False) on it"
+                )
+            if has_direction(gradient).any():
+                return None
+            gradients.append(gradient)
+    if not torch.cat(gradients).isfinite().all():
+        return (
+            "has an input gradient that is not finite, so PGD would not move and every image "
+            "would pass for robust; look for a square root, a logarithm or a division at zero"
+        )
+    return (
+        "has an input gradient of zero, so PGD would not move and every image would pass for "
+        "robust; give any rounding or threshold a straight-through gradient, as in "
+        "x + (x.round() - x).detach()"
+    )
+
+
+def _as_if_trained(network: Network, images: Tensor) -> Network:
+    """A copy without what hides layers at first: weights of zero, and BatchNorm's unit variance."""
+    twin = copy.deepcopy(network)
+    for weight in twin.parameters():
+        if weight.requires_grad and not weight.any():
+            nn.init.normal_(weight, std=0.1)
+    norms = [m for m in twin.modules() if isinstance(m, _BatchNorm) and m.track_running_stats]
+    for norm in norms:
+        norm.train().momentum = 1.0
+    twin.features(images)
+    return twin.requires_grad_(False).eval()
+
+
+def _is_random(model: Model, images: Tensor) -> bool:
+    state = torch.get_rng_state()
+    first = model(images).clone()
+    repeats = 2 if torch.equal(state, torch.get_rng_state()) else _REPEATS_AFTER_A_DRAW
+    return any(_differ(first, model(images)) for _ in range(repeats))
+
+
+def _differ(first: Tensor, second: Tensor, tolerance: float = _TOLERANCE) -> bool:
+    """By more than rounding. Outputs that are not finite are another fault."""
+    first, second = first.double(), second.double()
+    spread = (first - first.mean(dim=0)).norm().maximum(_LEAST_SPREAD * first.norm())
+    return bool((first - second).norm() > tolerance * spread)
+
+
+@torch.enable_grad()
+def _input_gradient(model: Model, images: Tensor) -> Tensor | None:
+    """Of a random mixture of the outputs, since their sum is constant after a normalisation."""
+    images = images.clone().requires_grad_()
+    if not (outputs := model(images)).requires_grad:
+        return None
+    generator = torch.Generator("cpu").manual_seed(0)
+    mixture = torch.randn(outputs.shape, generator=generator).to(outputs)
+    return torch.autograd.grad(outputs, images, mixture, allow_unused=True)[0]
