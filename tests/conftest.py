@@ -1,17 +1,22 @@
 import os
+import runpy
+from pathlib import Path
 
 import pytest
-import torch
+
+STARTUP = Path(__file__).with_name("startup")
 
 # Ray is only ever started by the product, which guards it. MLflow is also imported directly.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
-# Two runs at a time on any machine, so that a search lasts long enough to be interrupted.
+# The same number of cores on any machine.
 os.environ["LOKY_MAX_CPU_COUNT"] = "2"
-torch.set_num_threads(1)
 # The tests start hundreds of processes, which should neither compile nor spin on idle threads.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or the other tests starve Ray's workers)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.getenv("PYTHONPATH")]))
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
 
 
 def pytest_addoption(parser):
@@ -20,6 +25,8 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session")
 def device(request):
+    import torch
+
     return torch.device(request.config.getoption("--device"))
 
 

@@ -91,14 +91,19 @@ class Store:
 
     def _create_database(self) -> None:
         """Under another name, because MLflow cannot open a store whose creation was cut short."""
-        from mlflow import MlflowClient
-
         # SQLite would apply a journal that an earlier store left to this one.
         for leftover in (*self.root.glob(".mlflow-partial-*"), *self.root.glob("mlflow.db-*")):
             leftover.unlink()
         partial = self.root / f".mlflow-partial-{uuid.uuid4().hex}"
-        MlflowClient(_sqlite_uri(partial)).search_experiments()
+        migrate(partial)
         partial.replace(self.database)
+
+
+def migrate(path: Path) -> None:
+    """Make an empty store, which MLflow does by running each of its migrations."""
+    from mlflow import MlflowClient
+
+    MlflowClient(_sqlite_uri(path)).search_experiments()
 
 
 def _sqlite_uri(path: Path) -> str:

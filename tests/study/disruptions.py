@@ -17,7 +17,15 @@ from pathlib import Path
 import psutil
 
 import arcl_tune
-from tests.study.helpers import COMMAND, STUDY, finished_at, mlflow_runs, wait_for, write_study_file
+from tests.study.helpers import (
+    COMMAND,
+    STUDY,
+    TWO_SLOTS,
+    finished_at,
+    mlflow_runs,
+    wait_for,
+    write_study_file,
+)
 
 # The signal, and what the victim's command line holds. Without that, it is the command itself.
 FAULTS = {
@@ -28,6 +36,8 @@ FAULTS = {
     "kill -9 of Tune's driver": (signal.SIGKILL, "ray_child"),
 }
 SHARE_DURING_START_UP, START_UP_SECONDS, TRAINING_SECONDS = 0.25, 8, 1
+# TPE learns from results as the default sampler does, and needs no torch at each new launch.
+SEARCH = STUDY | {"sampler": {"name": "tpe", "startup_trials": 2}}
 RUNS = STUDY["trials"] * len(STUDY["seeds"])
 MARK = "DISRUPTED_SEARCH"
 
@@ -44,7 +54,7 @@ class Search:
             with self.log.open("a") as log:
                 self.process = subprocess.Popen(
                     self.command,
-                    env=os.environ | {MARK: str(self.path)},
+                    env=os.environ | TWO_SLOTS | {MARK: str(self.path)},
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
@@ -117,7 +127,7 @@ def title_of(process):
 
 def disrupt(root, faults, seed, options=()):
     """The unbroken search runs at the same time, under the same root."""
-    chance, file = random.Random(seed), write_study_file(root / "study.yaml")
+    chance, file = random.Random(seed), write_study_file(root / "study.yaml", SEARCH)
     waiting = list(itertools.islice(itertools.cycle(FAULTS), faults))
     chance.shuffle(waiting)
     searches = [Search(file, "unbroken", options)]

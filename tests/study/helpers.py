@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ from arcl_tune.tracking.store import Store
 
 COMMAND = [sys.executable, "-m", "arcl_tune"]
 OBJECTIVE = "val/class_il/balanced_faa"
+TWO_SLOTS = {"LOKY_MAX_CPU_COUNT": "2"}
 SMALL = {"data.train_per_class": 30, "data.eval_per_class": 10, "train.epochs": 2}
 STUDY = {
     "name": "small",
@@ -29,8 +31,9 @@ STUDY = {
 }
 
 
-def cli(*arguments):
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
+def cli(*arguments, variables=None):
+    command, environment = [*COMMAND, *map(str, arguments)], os.environ | (variables or {})
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
 def write_study_file(path, study=STUDY):
@@ -39,11 +42,14 @@ def write_study_file(path, study=STUDY):
 
 
 def wait_for(condition, seconds=180):
+    """A costly condition is checked less often, since the awaited process needs the core."""
     deadline = time.monotonic() + seconds
-    while not (outcome := condition()):
+    while True:
+        before = time.thread_time()
+        if outcome := condition():
+            return outcome
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
-    return outcome
+        time.sleep(min(max(0.05, 20 * (time.thread_time() - before)), 1))
 
 
 def finished_at(study):

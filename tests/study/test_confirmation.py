@@ -19,6 +19,7 @@ from arcl_tune.config.study_file import Options, load_train
 from arcl_tune.errors import InputError
 from arcl_tune.study.diagnosis_records import Diagnosis
 from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.schedule import Schedule
 from arcl_tune.study.snapshot import Trial
 from tests.study.helpers import OBJECTIVE, SMALL, STUDY, Bench
 
@@ -41,8 +42,15 @@ def test_scrambling_the_test_split_changes_no_proposal_and_no_ranking(tmp_path):
     for name, labels in tests.items():
         np.savez(name, x_train=x[:1400], y_train=y[:1400], x_test=x[1400:], y_test=labels)
         data = {"data.name": "npz", "data.path": f"{name}.npz", "defense.name": "none"}
-        study = STUDY | {"sampler": {"name": "tpe", "startup_trials": 2}, "seeds": [0]}
-        results = arcl_tune.search(study, overrides=data, trials=6, name=name, report=False)
+        study = STUDY | {"sampler": {"name": "tpe", "startup_trials": 2}, "seeds": [0], "trials": 6}
+        if name == "scrambled":
+            results = arcl_tune.search(study, overrides=data, name=name, report=False)
+        else:  # the same schedule, without another start of Ray
+            bench = Bench(tmp_path, study | {"fixed": study["fixed"] | data}, points=[])
+            schedule = Schedule(bench.folder, slots=1)
+            while run := schedule.start_next():
+                schedule.end(*run, bench.run(*run))
+            results = arcl_tune.status(bench.folder.path)
         rows = [(row["params"], row["metrics"]) for row in results.rows]
         outcomes.append((rows, [trial.record.number for trial in results.ranked]))
         scored = arcl_tune.train(

@@ -9,7 +9,7 @@ import pytest
 
 import arcl_tune
 from arcl_tune.api.observing import publish_report
-from arcl_tune.tracking import ui
+from arcl_tune.tracking import store, ui
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store, without_credentials
 from tests.study.helpers import OBJECTIVE, SMALL, STUDY, Bench, mlflow_runs
@@ -47,8 +47,8 @@ def test_curves_arrive_by_task_and_scores_only_at_the_end(tmp_path):
 @pytest.mark.parametrize("is_embedded", [True, False])
 def test_two_mirrors_of_one_study_double_no_run(tmp_path, monkeypatch, is_embedded):
     if not is_embedded:
-        sync(Bench(tmp_path / "shared", points=[]).folder.path.parent)
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared/mlflow.db")
+        store.migrate(tmp_path / "shared.db")
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared.db")
     bench = Bench(tmp_path, STUDY | {"name": "twice"})
     mirrors = [Mirror(bench.folder.path, Store.at(tmp_path)) for _ in range(2)]
     for mirror in mirrors:
@@ -83,6 +83,7 @@ def test_a_launch_that_proposed_nothing_leaves_no_second_experiment(tmp_path):
 
 
 def test_a_shared_store_keeps_two_studies_of_one_name_apart(tmp_path, monkeypatch):
+    store.migrate(tmp_path / "shared.db")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared.db")
     for root in (tmp_path / "mine", tmp_path / "theirs"):
         Bench(root).run()
@@ -140,6 +141,7 @@ def test_a_dead_server_costs_no_run_and_leaks_no_password(tmp_path, monkeypatch,
 def test_a_live_server_gets_the_runs_and_the_terminal_no_password(tmp_path, monkeypatch, capfd):
     run, port = Bench(tmp_path).run(), ui._free_port(None)
     (tmp_path / "server").mkdir()
+    store.migrate(tmp_path / "server" / "mlflow.db")
     with ui._serving(Store.at(tmp_path / "server"), port):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{port}")
         Mirror(tmp_path / "small", Store.at(tmp_path)).sync(is_live=False)

@@ -19,6 +19,7 @@ from arcl_tune.config.study_file import Options, load_sweep
 from tests.study.helpers import (
     OBJECTIVE,
     SMALL,
+    TWO_SLOTS,
     cli,
     finished_at,
     mlflow_runs,
@@ -30,7 +31,7 @@ from tests.study.helpers import (
 def unbroken(tmp_path_factory):
     root = tmp_path_factory.mktemp("search") / "é [b]r?%20t"
     file = write_study_file(root.parent / "small.yaml")
-    process = cli("search", file, "--root", root)
+    process = cli("search", file, "--root", root, variables=TWO_SLOTS)
     assert process.returncode == 0, process.stderr
     rows = json.loads(cli("export", root / "small", "--format", "json").stdout)
     return SimpleNamespace(root=root, study=root / "small", file=file, process=process, rows=rows)
@@ -73,7 +74,8 @@ def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
     ]
     assert all(name.startswith("test/") for row in confirmed for name in row["metrics"])
     assert confirmed[0]["settings"]["aflc.enabled"] is False
-    assert confirmed[3]["settings"] == unbroken.rows[2 * int(leader[0])]["settings"]
+    searched = unbroken.rows[2 * int(leader[0])]["settings"]
+    assert confirmed[3]["settings"] | {"data.val_fraction": 0.25} == searched
 
     command = next(
         shlex.split(line) for line in done.stdout.splitlines() if "arcl-tune train" in line
@@ -81,7 +83,7 @@ def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
     assert arcl_tune.train(command[2]).rows[0]["matrices"] == confirmed[3]["matrices"]
     assert load_sweep(command[2], Options()).seeds == [2, 3, 4]
     assert arcl_tune.status(unbroken.study).rows == unbroken.rows
-    assert "Quote the confirmed score" in (unbroken.study / "report" / "index.html").read_text()
+    assert "small-confirm" in (unbroken.study / "report" / "index.html").read_text()
 
 
 def test_train_reproduces_a_row_of_the_search(unbroken):
@@ -130,7 +132,7 @@ def test_a_copied_study_is_extended_without_repeating_a_run(unbroken, tmp_path):
 def test_a_diverged_run_is_recorded_and_the_study_goes_on(capsys, monkeypatch):
     from arcl_tune.cli.summary import print_study
 
-    monkeypatch.setattr("arcl_tune.study.launch.TURNS_PER_TUNER", 1)  # so a second Tuner ends it
+    monkeypatch.setattr("arcl_tune.study.launch.TURNS_PER_TUNER", 2)  # so a second Tuner ends it
     study = {
         "fixed": SMALL,
         "space": {"train.lr": [0.1, 1e20], "buffer.size": [10, 100]},

@@ -1,5 +1,6 @@
 """The built wheel, in an environment of its own, away from the checkout."""
 
+import json
 import subprocess
 import sys
 import sysconfig
@@ -18,7 +19,7 @@ def run(*command):
 
 
 def test_init_and_a_search_work_from_the_wheel(tmp_path, monkeypatch):
-    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT / "tests" / "startup"))
     pip, home = (sys.executable, "-m", "pip"), tmp_path / "environment"
     run(*pip, "wheel", "--no-deps", "--no-index", "--no-build-isolation", CHECKOUT)
     venv.create(home, symlinks=True)
@@ -34,8 +35,9 @@ def test_init_and_a_search_work_from_the_wheel(tmp_path, monkeypatch):
     shipped = {file.name for file in (CHECKOUT / "search_spaces").glob("*.yaml")}
     assert {file.name for file in Path("search_spaces").iterdir()} == shipped
     small = [f"--set={key}={value}" for key, value in SMALL.items()]
-    summary = run(command, "search", "search_spaces/aflc_alpha.yaml", "--trials=2", *small)
-    assert "complete. Runs: 4 finished" in summary
+    run(command, "search", "search_spaces/aflc_alpha.yaml", "--trials=2", "--seeds=0,1", *small)
+    rows = json.loads(run(command, "export", "studies/aflc_alpha"))
+    assert [row["status"] for row in rows] == ["finished"] * 4
     assert "aflc.alpha" in Path("studies/aflc_alpha/report/index.html").read_text()
     tracked = {
         file.relative_to(CHECKOUT)

@@ -1,0 +1,6 @@
+"""Run by each Python process that the tests start."""
+
+import gc
+
+# Most of them do little but import torch, Ray or MLflow, which the collector keeps rescanning.
+gc.set_threshold(200_000)
