@@ -155,6 +155,7 @@ def test_each_of_a_learners_own_settings_changes_its_run(learner):
 )
 def test_a_step_never_waits_for_the_device(learner, defense, monkeypatch):
     """The meta device stands in for a GPU: it refuses CPU tensors and any read of a value."""
+    start(SHORT)  # an optimiser imports modules that need the real torch.Generator
     cpu_generator, meta = torch.Generator, torch.device("meta")
     monkeypatch.setattr(torch, "Generator", lambda device: cpu_generator())
     values = given(learner, defense, taken_by(learner, ("aflc", "lider", "ssgd", "ewc")))
