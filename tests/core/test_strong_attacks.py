@@ -104,7 +104,7 @@ def test_masked_gradients_are_flagged_and_honest_ones_are_not():
         return list(sample.warnings("rays", black_box, pgd))
 
     assert signs(linear) == []
-    (sign,) = signs(lambda images: linear((images * 255).round() / 255))
+    (sign,) = signs(lambda images: linear(2 * images.detach() - images))  # a reversed gradient
     assert "reads only labels, beats PGD-20" in sign
     assert "Square" in next(
         iter(sample.warnings("autoattack", {"square": [1, 2]}, {"pgd": [1, 2]}))

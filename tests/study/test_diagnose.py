@@ -13,8 +13,8 @@ from pytest import approx
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.diagnosing import diagnose_study, runs_to_diagnose
-from arcl_tune.analysis.report import writer
 from arcl_tune.analysis.report.blocks import Plot, Table
+from arcl_tune.analysis.report.page import write_report
 from arcl_tune.analysis.report.sections.diagnostics import section
 from arcl_tune.config.study_file import Options, load_sweep
 from arcl_tune.core.diagnostics import flatness, guessing
@@ -128,9 +128,9 @@ def test_a_sweep_from_its_runs_to_its_page(study, tmp_path):
     cell = next(row for row in table.rows if row[0] == "Hessian trace")[1]
     traces = [found(study, 0, seed).hessian.trace for seed in (0, 1)]
     assert (cell.mean, cell.sd) == approx((np.mean(traces), np.std(traces, ddof=1)))
-    writer.write_page(tmp_path / "page", "", "", [made])
+    write_report(study, tmp_path / "page")
     plots = [block.name for block in made.blocks if isinstance(block, Plot)]
-    assert sorted(plots) == sorted(p.stem for p in tmp_path.glob("page/figures/*.png"))
+    assert set(plots) <= {path.stem for path in tmp_path.glob("page/figures/*.png")}
     assert len(plots) == 5
 
 
