@@ -164,12 +164,10 @@ def _confirmed(evidence: Evidence, best: Trial, metric: str) -> Iterator[Confirm
         if cell and is_fresh and on_test in cell.means:
             label = f"{variant_name(best)} vs {BASELINE}"
             pairs = [Contrast.between(label, cell, baseline)] if baseline else []
-            changed = differences([cell], [best])
-            changed.pop("data.val_fraction", None)  # the test split has none
             yield Confirmed(
                 study=snapshot.study.spec.name,
                 score=spread(per_seed(cell, on_test)),
-                settings=changed,
+                settings=differences([cell], [best]),
                 against_baseline=next(_comparisons(Evidence(snapshot), on_test, pairs), None),
             )
 

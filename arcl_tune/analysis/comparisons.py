@@ -19,6 +19,13 @@ def per_seed(trial: Trial, metric: str) -> np.ndarray:
     return np.array([run.metrics[metric] for run in trial.runs])
 
 
+def has_all_images(trial: Trial, metric: str) -> bool:
+    """Whether the trial has the metric, and not only from an attack on a part of the images."""
+    run = trial.runs[0]
+    attacks = (run.attacks[name] for name, _ in run.basis_of(metric))
+    return metric in trial.means and all(attack.is_on_every_image for attack in attacks)
+
+
 @dataclass(frozen=True)
 class Contrast:
     """A weighted sum of cells, which is taken seed by seed."""

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from arcl_tune.analysis import attack_plan, confirmation, ranking
+from arcl_tune.analysis.differences import described, settings_differences
 from arcl_tune.config.identity import DATA
-from arcl_tune.config.keys import format_value
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.diagnosis import DiagnosisRunner
 from arcl_tune.study.diagnosis_models import StoredRun
@@ -48,22 +48,13 @@ def diagnose_study(
                 say(f"Already diagnosed: {name}")
                 continue
             say(f"Diagnosing {name} ({number} of {len(runners)})")
-            if paired and (differences := _differences(paired.run, run)):
-                say(f"  Its reference has {'; '.join(differences)}")
+            if paired:
+                found = settings_differences([run.settings], [paired.run.settings], run.split)
+                say(f"  It and its reference differ in {described(found)}")
             errors = runner.execute(benchmarks[trial.digests[DATA]], device)
             failures += [f"  {name}: {ANALYSES[key]}: {error}" for key, error in errors.items()]
     if failures:
         raise StudyError("\n".join(["these failed; the same command tries them again:", *failures]))
-
-
-def _differences(reference: RunRecord, subject: RunRecord) -> list[str]:
-    """In the settings that both read. Their images are the same, wherever those were."""
-    ours = subject.settings
-    return [
-        f"{key}={format_value(value)}, against {format_value(ours[key])}"
-        for key, value in reference.settings.items()
-        if ours.get(key, value) != value and not key.startswith(("record.", "data.path"))
-    ]
 
 
 def runs_to_diagnose(

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from arcl_tune.config.keys import format_value
+from arcl_tune.config.keys import Values, format_value
+from arcl_tune.config.settings import Split
+from arcl_tune.config.stored import as_trained
 from arcl_tune.study.snapshot import Trial
 
 Differences = dict[str, tuple[list[Any], list[Any]]]
@@ -13,7 +15,15 @@ Differences = dict[str, tuple[list[Any], list[Any]]]
 
 def differences(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Differences:
     """A setting whose values are balanced between the sides, as in a factorial, is left out."""
-    sides = [[trial.runs[0].settings for trial in side] for side in (ours, theirs)]
+    one, other = ([trial.runs[0].settings for trial in side] for side in (ours, theirs))
+    return settings_differences(one, other, ours[0].runs[0].split)
+
+
+def settings_differences(
+    ours: Sequence[Values], theirs: Sequence[Values], split: Split
+) -> Differences:
+    """Of those settings that a run on this split reads."""
+    sides = [[as_trained(settings, split) for settings in side] for side in (ours, theirs)]
     found: Differences = {}
     for key in sorted({key for side in sides for settings in side for key in settings}):
         one, other = (Counter(settings.get(key) for settings in side) for side in sides)

@@ -5,19 +5,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from arcl_tune.analysis import ranking
-from arcl_tune.analysis.comparisons import Contrast
+from arcl_tune.analysis.comparisons import Contrast, has_all_images
 from arcl_tune.analysis.effects import Effect, effects
 from arcl_tune.analysis.estimates import Interval
 from arcl_tune.analysis.knobs import Knob, knobs_of
 from arcl_tune.analysis.scores import ERROR_RATE, Scores
 from arcl_tune.analysis.sensitivity import SensitivityModel, fit_model
+from arcl_tune.config.metrics import ATTACKS
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.errors import InputError
 from arcl_tune.study.folder import StudyFolder, studies_in
 from arcl_tune.study.snapshot import Snapshot, Trial
 
 _ALWAYS_SHOWN = ("clean_faa", "robust_faa", "clean_forgetting", "robust_forgetting")
-_KNOBS_SHARE = 0.7  # of a search's error rate; the rest is for telling its trials apart
+_KNOBS_SHARE = 0.9  # of a search's error rate; the rest is for telling its trials apart
 
 
 @dataclass
@@ -75,6 +76,16 @@ class Evidence:
         """The objectives and the four main metrics, where some trial has them."""
         names = self.spec.objectives + [f"{self.scenario}/{name}" for name in _ALWAYS_SHOWN]
         return [name for name in dict.fromkeys(names) if self.scores(name).trials]
+
+    @cached_property
+    def strong_scores(self) -> list[str]:
+        """The names of the scores under further attacks that some trial has on all images."""
+        names = (f"{attack}_faa" for attack in (*ATTACKS, "worst"))
+        return [
+            name
+            for name in names
+            if any(has_all_images(trial, f"{self.scenario}/{name}") for trial in self.ranked)
+        ]
 
     def scores(self, metric: str) -> Scores:
         if metric not in self._scores:

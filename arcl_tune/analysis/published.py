@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from arcl_tune.analysis.comparisons import per_seed
+from arcl_tune.analysis.comparisons import has_all_images, per_seed
 from arcl_tune.analysis.differences import Differences
 from arcl_tune.config.keys import DEFAULTS, KEYS, Values
 from arcl_tune.config.resolve import resolve
@@ -41,12 +41,8 @@ class Published:
 
 def side_by_side(trial: Trial, paper: Published) -> Iterator[tuple[str, np.ndarray, float]]:
     """Each published metric with the trial's values by seed, and then mean peak accuracies."""
-    run, shown = trial.runs[0], {}
-    for metric, value in paper.metrics.items():
-        is_whole = all(run.attacks[name].is_on_every_image for name, _ in run.basis_of(metric))
-        if metric in trial.means and is_whole:
-            shown[metric] = value
-            yield metric, per_seed(trial, metric), value
+    shown = {name: value for name, value in paper.metrics.items() if has_all_images(trial, name)}
+    yield from ((name, per_seed(trial, name), value) for name, value in shown.items())
     tasks = trial.record.settings["data.tasks"]
     for forgetting in shown:
         faa = forgetting.removesuffix("_forgetting") + "_faa"

@@ -81,6 +81,7 @@ class Analyses:
         return records.Cosine(
             reference=f"trial {stored.trial.number} of {name} (defense {defense})",
             reference_seed=stored.run.seed,
+            reference_settings=stored.trial.settings,
             images=sum(map(len, by_task)),
             by_task=[float(cosines.mean()) for cosines in by_task],
         )

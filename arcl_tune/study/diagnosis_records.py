@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from arcl_tune.config.keys import Values
 from arcl_tune.errors import InputError
 from arcl_tune.study.folder import StudyFolder
 from arcl_tune.study.records import Record, RunRecord, TrialRecord
@@ -37,6 +38,7 @@ class HeadGradients(Finding):
 class Cosine(Finding):
     reference: str  # for readers
     reference_seed: int
+    reference_settings: Values = {}
     images: int
     by_task: list[float]
 

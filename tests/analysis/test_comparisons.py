@@ -8,7 +8,7 @@ from scipy import stats
 from arcl_tune.analysis import comparisons
 from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.costs import costs
-from arcl_tune.analysis.report.sections import cells
+from arcl_tune.analysis.report.sections.contrasts import section
 from tests.analysis.helpers import OBJECTIVE, measured, scored, search_design, sweep_design
 
 ABLATION = {
@@ -25,7 +25,7 @@ TWO_CELLS = {"variants": {"off": {}, "on": {"raer.enabled": True}}}
 
 
 def tables_of(evidence):
-    return {block.name: block for block in cells.section(evidence).blocks}
+    return {block.name: block for block in section(evidence).blocks}
 
 
 def test_identical_cells_are_rarely_claimed_to_differ():

@@ -20,8 +20,11 @@ from arcl_tune.analysis.published import published_for
 from arcl_tune.analysis.report.blocks import Table
 from arcl_tune.analysis.report.formats import as_files
 from arcl_tune.analysis.report.sections import answer, cells, health
+from arcl_tune.analysis.report.sections.provenance import rerun_command
 from arcl_tune.cli.summary import print_study
+from arcl_tune.config.metrics import SCENARIOS
 from arcl_tune.core.metrics import summarise
+from arcl_tune.study.records import AttackRecord, now
 from tests.analysis.helpers import (
     ALPHA,
     OBJECTIVE,
@@ -220,3 +223,41 @@ def test_mean_peak_accuracy_stands_beside_the_published_figures():
     _, _, here, published, _ = rows["class-IL clean mean peak accuracy"]
     assert here.mean == approx(np.mean([90, 85, 70, 95, 65]))
     assert published == approx(92.6, abs=0.05)
+
+
+def test_an_attack_on_fewer_images_never_stands_in_the_row_of_robust_faa(tmp_path):
+    evidence = simulated(sweep_design({"grid": {"buffer.size": [20, 50]}}))
+    for trial, images in zip(evidence.trials, (20, 144), strict=True):
+        for run in trial.runs:
+            run.metrics |= {f"val/{scenario}/rays_faa": 45.0 for scenario in SCENARIOS}
+            run.attacks["rays"] = AttackRecord(
+                **{"finished_at": now(), "seconds": 1, "broken": {}, "warnings": []},
+                images=images,
+                is_on_every_image=images == 144,
+                pgd_faa=dict.fromkeys(SCENARIOS, 46.0),
+                worst_faa=dict.fromkeys(SCENARIOS, 44.0),
+                environment={},
+            )
+    tables = arcl_tune.report(stored(evidence, tmp_path / "s").path).parent / "tables"
+    assert [row["RayS FAA mean"] for row in rows_of(tables / "results_class_il.csv")] == [
+        "",
+        "45.0",
+    ]
+    row, _ = rows_of(tables / "attacks.csv")
+    assert list(row.values()) == [
+        "buffer.size=20",
+        "class-IL RayS",
+        "20",
+        "46.0",
+        "45.0",
+        "0.0",
+        "44.0",
+    ]
+
+
+def test_the_command_that_reruns_a_trial_states_the_defaults_that_have_changed_since():
+    evidence = simulated(sweep_design({"grid": {"aflc.enabled": [True]}}))
+    (trial,) = evidence.trials
+    assert "aflc.alpha" not in rerun_command(evidence, trial)
+    trial.record.settings["aflc.alpha"] = 3.5
+    assert "--set aflc.alpha=3.5" in rerun_command(evidence, trial)

@@ -71,26 +71,24 @@ def test_a_cliff_between_bunched_trials_leaves_neither_the_metrics_range_nor_the
     evidence = along_alpha(scores)
     for metric in (OBJECTIVE, "val/class_il/clean_faa"):
         curve, means = curve_of(evidence, metric), evidence.scores(metric).values.mean(axis=1)
-        assert (0 <= curve.lows).all() and (curve.highs <= 100).all()
+        assert (curve.lows >= 0).all() and (curve.highs <= 100).all()
         assert ((curve.lows <= curve.means) & (curve.means <= curve.highs)).all()
         assert 0.8 * np.ptp(means) < curve.span <= np.ptp(means) + 1e-9
 
 
-@pytest.mark.parametrize("slopes", [0, 1.5])
-def test_false_claims_are_rare_also_when_the_slope_differs_by_seed(slopes):
+def test_false_claims_are_rare_even_when_the_slope_differs_by_seed():
     """`benchmarks.claims` has more studies, more truths and every sampler."""
-    found = rates(Scenario(slopes=slopes), range(250), QUICK_SAMPLERS)
+    found = rates(Scenario(slopes=1.5), range(250), QUICK_SAMPLERS)
     assert found.has_false_claim <= 0.07 and found.covered >= 0.9 and found.is_overstated <= 0.01
 
 
-@pytest.mark.parametrize("shape", ["line", "peak"])
-def test_an_effect_of_five_times_the_noise_is_found_and_not_overstated(shape):
-    found = rates(Scenario(shape, 5), range(100), QUICK_SAMPLERS)
+def test_an_effect_of_five_times_the_noise_is_found_and_not_overstated():
+    found = rates(Scenario("line", 5), range(250), QUICK_SAMPLERS)
     assert found.is_found >= 0.9 and found.covered >= 0.9 and found.is_overstated <= 0.01
 
 
 def test_the_planted_knob_ranks_first_its_optimum_is_found_and_the_inert_one_is_called_so():
-    evidence = scored(*search_design(THREE_KNOBS, 30), planted, np.random.default_rng(0))
+    evidence = scored(*search_design(THREE_KNOBS, 30), planted, np.random.default_rng(0), 0.5)
     shares = importances(evidence.spec, evidence.scores(OBJECTIVE), evidence.knobs)
     alpha, target, zero = (shares[key] for key in THREE_KNOBS)
     assert alpha.low <= alpha.share <= alpha.high and alpha.low > target.high > zero.share

@@ -124,7 +124,8 @@ def test_a_sweep_from_its_runs_to_its_page(study, tmp_path):
     assert "record.head_gradients" in prose(study) and "record.task_weights" in prose(study)
 
     made = section(study, study.snapshot())
-    (table,) = (block for block in made.blocks if isinstance(block, Table))
+    table, settings = (block for block in made.blocks if isinstance(block, Table))
+    assert "lider.enabled true vs false" in settings.rows[0][1]
     cell = next(row for row in table.rows if row[0] == "Hessian trace")[1]
     traces = [found(study, 0, seed).hessian.trace for seed in (0, 1)]
     assert (cell.mean, cell.sd) == approx((np.mean(traces), np.std(traces, ddof=1)))

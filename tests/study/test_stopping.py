@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import arcl_tune
+from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.attack_plan import runs_to_attack
 from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.report.sections import answer, health, importance
@@ -130,9 +131,13 @@ def test_rows_mlflow_and_the_report_own_up_to_pruning(tmp_path):
     assert {trial.number for trial, _ in runs_to_attack(snapshot, None)} == {0, 2, 3, 6}
     entry = trial_entry(snapshot.study, snapshot.trials[1], is_live=False)
     assert (entry.tags["status"], entry.state, entry.means) == ("pruned", "KILLED", {})
-    said = str([part.section(Evidence(snapshot)).blocks for part in (answer, importance, health)])
+    evidence = Evidence(snapshot)
+    claims = answer_of(evidence)
+    said = str(
+        [answer.section(claims), importance.section(evidence, claims), health.section(evidence)]
+    )
     assert "4 trials fell behind" in said and "8 pruned" in said and "Withheld: without" in said
-    assert "No detectable effect" not in said
+    assert "no detectable effect" not in {claim.verdict for claim in claims.knobs.values()}
 
 
 @pytest.mark.parametrize(

@@ -92,10 +92,10 @@ def test_an_evaluation_joins_the_rows_and_mlflow_and_is_not_repeated(swept, tmp_
     assert {line["pgd_images"] for line in table} == {"50", ""}
 
     _, parents, children = mlflow_runs(tmp_path, "s")
-    worst = "val/class_il/worst_faa"
-    scores = sorted(run.data.metrics[worst] for run in children if worst in run.data.metrics)
-    assert len(children) == 4 and scores == sorted(row["metrics"][worst] for row in attacked[:2])
-    assert fmean(scores) in [parent.data.metrics.get(worst) for parent in parents]
+    second = "val/class_il/pgd_faa"
+    scores = sorted(run.data.metrics[second] for run in children if second in run.data.metrics)
+    assert len(children) == 4 and scores == sorted(row["metrics"][second] for row in attacked[:2])
+    assert fmean(scores) in [parent.data.metrics.get(second) for parent in parents]
 
     log = (study / "ray.log").read_text()
     assert arcl_tune.evaluate(study, "pgd", top=1, images=20, report=False).rows == results.rows

@@ -6,7 +6,9 @@ from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.report.sections import (
     answer,
+    attacks,
     cells,
+    contrasts,
     diagnostics,
     health,
     importance,
@@ -29,11 +31,13 @@ def write_report(folder: StudyFolder, target: Path) -> Path:
     sections = [
         answer.section(claims),
         cells.section(evidence),
+        contrasts.section(evidence),
         knobs.section(evidence),
         verdicts.section(claims),
         pairs.section(evidence),
         importance.section(evidence, claims),
         trials.section(evidence, claims),
+        attacks.section(evidence),
         tasks.section(evidence),
         diagnostics.section(folder, snapshot),
         health.section(evidence),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from arcl_tune.analysis.comparisons import per_seed
+from arcl_tune.analysis.comparisons import has_all_images, per_seed
 from arcl_tune.analysis.estimates import Spread, spread
 from arcl_tune.study.snapshot import Trial
 
@@ -20,6 +20,11 @@ def metric_name(metric: str, beside: str = "") -> str:
 
 def spread_of(trial: Trial, metric: str) -> Spread | None:
     return spread(per_seed(trial, metric)) if metric in trial.means else None
+
+
+def on_all_images(trial: Trial, metric: str) -> Spread | None:
+    """For a row that has robust FAA, with which an attack on fewer images cannot be compared."""
+    return spread_of(trial, metric) if has_all_images(trial, metric) else None
 
 
 def p_text(p_value: float | None) -> str:

@@ -6,9 +6,12 @@ from statistics import fmean
 from typing import Any
 
 from arcl_tune.analysis import ranking
+from arcl_tune.analysis.differences import settings_differences
 from arcl_tune.analysis.estimates import spread
 from arcl_tune.analysis.report.blocks import Cell, Section, Table
+from arcl_tune.analysis.report.sections.contrasts import settings_table
 from arcl_tune.analysis.report.sections.diagnostics_plots import Diagnosed, plots
+from arcl_tune.config.settings import Split
 from arcl_tune.errors import InputError
 from arcl_tune.study.diagnosis_records import (
     ANALYSES,
@@ -34,9 +37,8 @@ def section(folder: StudyFolder, snapshot: Snapshot) -> Section:
         "The papers' analyses, on fixed samples of images. They describe these models, and test "
         "no difference between them."
     ) + "".join(f" Trial {t.record.number} is {t.record.label}." for t in shown if t.record.label)
-    return Section(
-        "Diagnostics", [opening, _table(shown), *_notes(shown), *problems, *plots(shown)]
-    )
+    tables = [_table(shown), *_settings(shown, snapshot.study.spec.split)]
+    return Section("Diagnostics", [opening, *tables, *_notes(shown), *problems, *plots(shown)])
 
 
 def _read(folder: StudyFolder, snapshot: Snapshot) -> tuple[list[Diagnosed], list[str]]:
@@ -111,6 +113,21 @@ def _table(trials: list[Diagnosed]) -> Table:
         ["measure", *(trial.name for trial in trials)],
         rows,
     )
+
+
+def _settings(trials: list[Diagnosed], split: Split) -> Iterator[Table]:
+    """Each trial against the first, and against the joint run of its cosine."""
+    first = trials[0]
+    others = [(t, first.name, first.record.settings) for t in trials[1:]]
+    for trial in trials:
+        references = {c.reference: c.reference_settings for c in trial.findings("cosine")}
+        others += [(trial, name, settings) for name, settings in references.items() if settings]
+    comparisons = [
+        (f"{t.name} vs {name}", settings_differences([t.record.settings], [settings], split))
+        for t, name, settings in others
+    ]
+    if comparisons:
+        yield settings_table("diagnostics", comparisons)
 
 
 def _notes(trials: list[Diagnosed]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from arcl_tune.analysis.report.words import SPLIT_NAMES, listed
 from arcl_tune.config.identity import DATA
 from arcl_tune.config.keys import format_value
 from arcl_tune.config.settings import EVALUATION_STEPS
+from arcl_tune.config.stored import restated
 from arcl_tune.study.snapshot import Trial
 
 
@@ -55,7 +56,8 @@ def section(evidence: Evidence) -> Section:
 def rerun_command(evidence: Evidence, trial: Trial) -> str:
     spec, record, run = evidence.spec, trial.record, trial.runs[0]
     own = spec.variants.get(record.variant or "", {})
-    given = spec.fixed | record.params | own | {"train.precision": run.settings["train.precision"]}
+    given = restated(spec, record.params | own, record.settings)
+    given["train.precision"] = run.settings["train.precision"]
     words = ["arcl-tune", "train", "--preset", spec.preset, "--split", spec.split]
     words += [
         "--seed",
@@ -63,8 +65,7 @@ def rerun_command(evidence: Evidence, trial: Trial) -> str:
         *["--cpus", f"{spec.resources.cpus:g}"] * (spec.resources.cpus > 1),
     ]
     for key, value in given.items():
-        if key in record.settings:
-            words += ["--set", f"{key}={format_value(value)}"]
+        words += ["--set", f"{key}={format_value(value)}"]
     return shlex.join(words)
 
 

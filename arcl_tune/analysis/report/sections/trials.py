@@ -12,7 +12,7 @@ from arcl_tune.analysis.comparisons import cell_name
 from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.report.blocks import Cell, Plot, Section, Table
 from arcl_tune.analysis.report.style import FITTED, MEASURED, MUTED, WIDTH
-from arcl_tune.analysis.report.words import metric_name, spread_of
+from arcl_tune.analysis.report.words import metric_name, on_all_images
 from arcl_tune.config.keys import format_value
 
 _MOST_LABELS = 12
@@ -49,9 +49,7 @@ def section(evidence: Evidence, answer: Answer) -> Section:
 def _table(evidence: Evidence, answer: Answer) -> Table:
     metric = evidence.spec.objectives[0]
     metrics = list(dict.fromkeys([*evidence.metrics, f"{evidence.scenario}/clean_learning"]))
-    attacked = {name for trial in evidence.ranked for name in trial.runs[0].attacks}
-    strong = (f"{evidence.scenario}/{name}_faa" for name in [*sorted(attacked), "worst"])
-    metrics += [name for name in strong if evidence.scores(name).trials]
+    metrics += [f"{evidence.scenario}/{name}" for name in evidence.strong_scores]
     behind = {each.trial for each in answer.against_best if each.verdict == "worse"}
     rows: list[list[Cell]] = []
     for trial in evidence.ranked + [t for t in evidence.trials if t.status != "finished"]:
@@ -61,7 +59,7 @@ def _table(evidence: Evidence, answer: Answer) -> Table:
             [
                 trial.record.number,
                 *(None if value is None else format_value(value) for value in values),
-                *(spread_of(trial, name) for name in metrics),
+                *(on_all_images(trial, name) for name in metrics),
                 standing if trial.status == "finished" else trial.status,
             ]
         )
@@ -69,8 +67,6 @@ def _table(evidence: Evidence, answer: Answer) -> Table:
     caption = (
         f"Trials by {metric_name(metric)}, as mean ± standard deviation over seeds, in percent. "
         "A tied trial cannot be told from the best."
-        + " An attack's score may rest on fewer images."
-        * bool(attacked)
     )
     return Table(
         "trials", caption, ["trial", *(k.key for k in evidence.knobs), *names, "standing"], rows, 1
