@@ -48,6 +48,7 @@ def run_entry(trial: Trial, run: RunRecord, is_live: bool) -> Entry:
         tags |= {
             f"{name}.images": str(attack.images),
             f"{name}.warnings": " ".join(attack.warnings),
+            **{f"{name}.{key}.worst_faa": str(faa) for key, faa in attack.worst_faa.items()},
         }
     for name in run.environments[0]:
         tags[name] = ", ".join(dict.fromkeys(env.get(name, "unknown") for env in run.environments))

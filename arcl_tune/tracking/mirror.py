@@ -146,6 +146,8 @@ class Mirror:
         points = entry.metrics
         if entry.means is not None:
             points = _corrections(client.get_run(run_id).data.metrics, entry.means)
+        elif points and entry.ended_at and mirrored.revision:
+            points = points + _withdrawals(client.get_run(run_id).data.metrics, points)
         client.log_batch(
             run_id,
             metrics=[Metric(*point) for point in points],
@@ -174,6 +176,13 @@ def _corrections(shown: dict[str, float], means: dict[str, float]) -> list[Point
     stale = {name: math.nan for name, value in shown.items() if not math.isnan(value)}
     moment = time.time_ns() // 10**6
     return [(name, v, moment, 0) for name, v in (stale | means).items() if shown.get(name) != v]
+
+
+def _withdrawals(shown: dict[str, float], points: list[Point]) -> list[Point]:
+    """NaN for each score that a run's record no longer has, dated so that a new one replaces it."""
+    names, _, moments, steps = zip(*points, strict=True)
+    stale = (name for name, value in shown.items() if name not in names and not math.isnan(value))
+    return [(name, math.nan, max(moments) + 1, max(steps)) for name in stale]
 
 
 def _existing_runs(client: "MlflowClient", experiment_id: str) -> dict[str, _Mirrored]:

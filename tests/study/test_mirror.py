@@ -13,6 +13,7 @@ from arcl_tune.tracking import store, ui
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store, without_credentials
 from tests.study.helpers import OBJECTIVE, SMALL, STUDY, Bench, mlflow_runs
+from tests.study.test_evaluate import attack
 
 CURVE = "curve/val/class_il/clean_accuracy"
 
@@ -71,6 +72,19 @@ def test_a_report_written_beside_a_running_study_leaves_the_mirror_to_it(tmp_pat
         assert child.info.status == "RUNNING"
         experiment = own.sync(is_live=True)
     assert len(client.search_runs([experiment], "tags.kind = 'report'")) == 1
+
+
+def test_a_score_that_a_run_no_longer_has_is_withdrawn(tmp_path):
+    bench, worst = Bench(tmp_path), "val/class_il/worst_faa"
+    bench.run(), attack(bench, "pgd")
+    assert sync(tmp_path)[2][0].data.metrics[worst] >= 0
+    bench.file("run.json").unlink()
+    bench.run()
+    on_some = attack(bench, "pgd", images=20).attacks["pgd"].worst_faa["task_il"]
+    shown = sync(tmp_path)[2][0].data
+    assert math.isnan(shown.metrics[worst]) and shown.tags["pgd.task_il.worst_faa"] == str(on_some)
+    on_all = attack(bench, "pgd").metrics[worst]
+    assert sync(tmp_path)[2][0].data.metrics[worst] == on_all
 
 
 def test_a_launch_that_proposed_nothing_leaves_no_second_experiment(tmp_path):
