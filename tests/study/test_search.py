@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -37,6 +38,10 @@ def unbroken(tmp_path_factory):
     return SimpleNamespace(root=root, study=root / "small", file=file, process=process, rows=rows)
 
 
+def suggested(process, name):
+    return shlex.split(re.search(rf"^  arcl-tune {name} .*", process.stdout, re.M)[0])
+
+
 def test_every_trial_runs_on_every_seed(unbroken):
     rows = unbroken.rows
     assert [(r["trial"], r["seed"]) for r in rows] == [(t, s) for t in range(5) for s in (0, 1)]
@@ -64,7 +69,7 @@ def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
     assert leader[2].startswith(f"{max(means):.1f}±")
     assert "ETA" in unbroken.process.stderr and len(unbroken.process.stderr.splitlines()) <= 13
 
-    command = next(shlex.split(line) for line in lines if "arcl-tune confirm" in line)
+    command = suggested(unbroken.process, "confirm")
     done = cli(*command[1:], "--top", 1, "--baseline", "aflc.enabled=false")
     assert done.returncode == 0, done.stderr
     confirmed = arcl_tune.status(unbroken.root / "small-confirm").rows
@@ -77,9 +82,7 @@ def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
     searched = unbroken.rows[2 * int(leader[0])]["settings"]
     assert confirmed[3]["settings"] | {"data.val_fraction": 0.25} == searched
 
-    command = next(
-        shlex.split(line) for line in done.stdout.splitlines() if "arcl-tune train" in line
-    )
+    command = suggested(done, "train")
     assert arcl_tune.train(command[2]).rows[0]["matrices"] == confirmed[3]["matrices"]
     assert load_sweep(command[2], Options()).seeds == [2, 3, 4]
     assert arcl_tune.status(unbroken.study).rows == unbroken.rows
