@@ -36,8 +36,9 @@ class Curve:
 
     values: list[Any]
     means: np.ndarray
-    lows: np.ndarray  # the ends of the pointwise band
+    lows: np.ndarray  # the ends of the pointwise band, for the mean over all possible seeds
     highs: np.ndarray
+    on_these_seeds: np.ndarray  # the two ends of a band that leaves out the seeds' random effect
     is_near: np.ndarray  # to a trial; nothing is claimed elsewhere
 
     @property
@@ -109,14 +110,18 @@ class SensitivityModel:
         cross = kernel(points, self.positions)
         by_seed = cross @ self._weights + reading.mean(axis=0)
         unknown = kernel.diag(points) - np.einsum("ij,ji->i", cross, self.solve(cross.T))
-        margins = self._margins(by_seed, unknown.clip(min=0) + (1 + self.misfit) / len(reading))
+        own, whole = self._margins(by_seed, unknown.clip(min=0) + (1 + self.misfit) / len(reading))
 
         fitted, level = by_seed.mean(axis=1), reading.mean()
         kept = _supported_share(by_seed[is_near], measured=float(np.ptp(reading.mean(axis=1))))
-        means = level + kept * (fitted - level)
-        lows, highs = np.minimum(fitted - margins, means), np.maximum(fitted + margins, means)
-        means, lows, highs = np.clip([means, lows, highs], *self.scores.limits)
-        return Curve(values, means, lows, highs, is_near)
+        means = np.clip(level + kept * (fitted - level), *self.scores.limits)
+
+        def band(margins: np.ndarray) -> np.ndarray:
+            ends = [np.minimum(fitted - margins, means), np.maximum(fitted + margins, means)]
+            return np.clip(ends, *self.scores.limits)
+
+        lows, highs = band(whole)
+        return Curve(values, means, lows, highs, band(own), is_near)
 
     def surface(self, pair: Sequence[Knob], x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The metric over two knobs, with the others at their average."""
@@ -134,14 +139,14 @@ class SensitivityModel:
         level = self.scores.values[reads].mean() - at_trials.mean()
         return np.clip(fitted + level, *self.scores.limits).reshape(x.shape)
 
-    def _margins(self, by_seed: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        """The wider of the process's own interval and the t interval over the seeds' curves."""
+    def _margins(self, by_seed: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The process's own, and the wider of that and the t interval over the seeds' curves."""
         tail, noise, seeds = (1 + CONFIDENCE) / 2, self.scores.noise, self.scores.seeds
         degrees = noise.degrees if noise else len(self.positions) - 1
-        margins = stats.t.ppf(tail, degrees) * np.sqrt(variances * self.noise)
+        own = stats.t.ppf(tail, degrees) * np.sqrt(variances * self.noise)
         if seeds == 1:
-            return margins
-        return np.maximum(margins, stats.t.ppf(tail, seeds - 1) * stats.sem(by_seed, axis=1))
+            return own, own
+        return own, np.maximum(own, stats.t.ppf(tail, seeds - 1) * stats.sem(by_seed, axis=1))
 
     def _fitted_parts(self, means: np.ndarray) -> list[kernels.Kernel]:
         """Each knob's kernel, then those of the pairs and the misfit, by marginal likelihood."""

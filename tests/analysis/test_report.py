@@ -261,3 +261,10 @@ def test_the_command_that_reruns_a_trial_states_the_defaults_that_have_changed_s
     assert "aflc.alpha" not in rerun_command(evidence, trial)
     trial.record.settings["aflc.alpha"] = 3.5
     assert "--set aflc.alpha=3.5" in rerun_command(evidence, trial)
+
+
+def test_a_range_of_tied_values_leaves_out_a_trial_between_them_that_is_behind():
+    study, _ = search_design(ALPHA, 5)
+    records = [study.new_trial(n, {"aflc.alpha": a}) for n, a in enumerate((0, 1, 2, 4, 7))]
+    evidence = simulated((study, records), lambda s: 50 - 30 * (s["aflc.alpha"] == 4))
+    assert "aflc.alpha from 0 to 2 or 7." in " ".join(answer.paragraphs(answer_of(evidence)))

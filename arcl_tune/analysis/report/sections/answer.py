@@ -1,5 +1,6 @@
 """The answer, in sentences. Each is rendered from the claims, and from nothing else."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ from arcl_tune.analysis.report.words import (
 from arcl_tune.config.keys import format_point, format_value
 
 _MOST_COMPARISONS = 8
+_MOST_STRETCHES = 3
 _ONE_SEED = (
     "With one seed there is no estimate of noise, so no difference can be called real. "
     "Rerun the study with more --seeds."
@@ -209,11 +211,20 @@ def _ties(answer: Answer, found: Conclusion) -> str:
 
 def _ranges(answer: Answer, values: dict[str, list[Any]]) -> str:
     def text(key: str, levels: list[Any]) -> str:
-        if type(levels[0]) not in (int, float) or len(levels) <= 2:
-            return f"{key} {' or '.join(map(format_value, levels))}"
         tried = answer.tried_values[key]
-        is_whole = (levels[0], levels[-1]) == (tried[0], tried[-1])
-        return f"{key} from {levels[0]:g} to {levels[-1]:g}" + " (all that was tried)" * is_whole
+        if type(levels[0]) not in (int, float):
+            return f"{key} {' or '.join(map(format_value, levels))}"
+        stretches = [levels]
+        if len(answer.tried_values) == 1:  # a trial in between is no part of the range
+            grouped = itertools.groupby(tried, set(levels).__contains__)
+            stretches = [list(stretch) for is_taken, stretch in grouped if is_taken]
+        parts = [
+            f"from {s[0]:g} to {s[-1]:g}" if len(s) > 2 else " or ".join(f"{v:g}" for v in s)
+            for s in stretches
+        ]
+        if len(parts) > _MOST_STRETCHES:
+            parts = [f"at some values from {levels[0]:g} to {levels[-1]:g}"]
+        return f"{key} {' or '.join(parts)}" + " (all that was tried)" * (levels == tried)
 
     return listed([text(*item) for item in values.items()], most=12, separator="; ")
 

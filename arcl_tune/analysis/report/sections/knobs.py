@@ -38,8 +38,8 @@ def section(evidence: Evidence) -> Section:
         if evidence.is_search:
             caption = (
                 f"Against {knob.key}. Dots are measured, one for each seed. The dashed line is "
-                "fitted, and drawn only near a trial. Its 95% band is for the mean over all "
-                "possible seeds, so it includes what a seed adds to every trial alike."
+                "fitted, and drawn only near a trial. The darker 95% band is for these seeds. The "
+                "lighter one is for the mean over all possible seeds."
                 + " The fit averages over the other knobs, which scatter the dots."
                 * (len(knobs) > 1)
             )
@@ -118,10 +118,11 @@ def _draw_searched(evidence: Evidence, knob: Knob, figure: Figure) -> None:
 
 def _draw_curve(axes: Axes, knob: Knob, curve: Curve, levels: list[Any]) -> Any:
     along = places(knob, curve.values, levels)
-    if knob.is_continuous:
-        axes.fill_between(along, curve.lows, curve.highs, color=FITTED, alpha=0.15, linewidth=0)
-    else:
-        axes.vlines(along, curve.lows, curve.highs, color=FITTED, alpha=0.3, linewidth=5)
+    for lows, highs in ((curve.lows, curve.highs), curve.on_these_seeds):
+        if knob.is_continuous:
+            axes.fill_between(along, lows, highs, color=FITTED, alpha=0.12, linewidth=0)
+        else:
+            axes.vlines(along, lows, highs, color=FITTED, alpha=0.18, linewidth=7)
     style = "--" if knob.is_numeric else "_"
     return axes.plot(along, np.where(curve.is_near, curve.means, np.nan), style, color=FITTED)[0]
 

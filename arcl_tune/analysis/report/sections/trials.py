@@ -17,6 +17,7 @@ from arcl_tune.config.keys import format_value
 
 _MOST_LABELS = 12
 _MOST_ERROR_BARS = 100
+_LABEL_SHARE = 0.07  # of an axis
 
 
 def section(evidence: Evidence, answer: Answer) -> Section:
@@ -86,10 +87,15 @@ def _draw_front(evidence: Evidence, figure: Figure) -> None:
         *([t.means[m] for t in front] for m in metrics), "o-", color=FITTED, zorder=4, markersize=5
     )
     named = scores[0].trials if len(x) <= _MOST_LABELS else front[:_MOST_LABELS]
+    labels: dict[tuple[float, float], list[str]] = {}  # dots that crowd together share one
+    reach = _LABEL_SHARE * np.ptp([x, y], axis=1)
     for trial in named:
         point = (trial.means[metrics[0]], trial.means[metrics[1]])
-        number = str(trial.record.number)
-        axes.annotate(number, point, (3, 3), textcoords="offset points", fontsize=8, zorder=5)
+        near = (other for other in labels if (abs(np.subtract(other, point)) <= reach).all())
+        labels.setdefault(next(near, point), []).append(str(trial.record.number))
+    for point, numbers in labels.items():
+        text = ", ".join(numbers)
+        axes.annotate(text, point, (3, 3), textcoords="offset points", fontsize=8, zorder=5)
     if not evidence.is_search:
         key = "\n".join(f"{t.record.number}  {cell_name(evidence.spec, t)[:50]}" for t in named)
         axes.text(1.03, 1, key, transform=axes.transAxes, va="top", linespacing=1.6)
