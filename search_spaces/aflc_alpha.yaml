@@ -12,5 +12,5 @@ start:
   - aflc.alpha: 0    # the default: class counts alone, which is the paper's formula as printed
   - aflc.alpha: 3.5  # the paper's number, given to the current classes only
 objective: val/class_il/balanced_faa
-trials: 12
+trials: 8
 seeds: [0, 1, 2]

@@ -1,6 +1,5 @@
 """A confirmation compares what it says it does, and the test split chooses nothing."""
 
-import re
 import shutil
 from copy import deepcopy
 from dataclasses import replace
@@ -15,6 +14,7 @@ from sklearn.datasets import load_digits
 import arcl_tune
 from arcl_tune.analysis import confirmation
 from arcl_tune.analysis.diagnosing import diagnose_study, runs_to_diagnose
+from arcl_tune.analysis.report.sections import diagnostics
 from arcl_tune.config.study_file import Options, load_train
 from arcl_tune.errors import InputError
 from arcl_tune.study.diagnosis_records import Diagnosis
@@ -277,11 +277,18 @@ def test_diagnose_names_what_else_sets_its_reference_apart(tmp_path, monkeypatch
     subject, said = StudyFolder(arcl_tune.train(overrides=SMALL, progress=False).path), []
     options = {"trials": None, "seeds": None, "overrides": None, "device": torch.device("cpu")}
     diagnose_study(subject, reference=reference.path, say=said.append, **options)
-    assert re.findall(r"(\S+)=(\S+), against ([^;]+)", said[1]) == [
-        ("learner.name", "joint", "er"),
-        ("defense.name", "none", "at"),
-        ("train.lr", "0.05", "0.1"),
-    ]
+    for difference in (
+        "learner.name er vs joint",
+        "defense.name at vs none",
+        "train.lr 0.1 vs 0.05",
+    ):
+        assert difference in said[1]
+    (table,) = (
+        block
+        for block in diagnostics.section(subject, subject.snapshot()).blocks
+        if getattr(block, "name", "") == "diagnostics_settings"
+    )
+    assert said[1].endswith(table.rows[0][1])
 
 
 def test_a_study_scored_on_the_test_split_cannot_be_confirmed(confirmed):
