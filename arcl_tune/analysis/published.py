@@ -35,8 +35,7 @@ class Published:
 
     def differences_from(self, trial: Trial) -> Differences:
         """Of the settings that may differ, the only one that changes a score."""
-        precision = trial.runs[0].settings["train.precision"]
-        return {} if precision == "float32" else {"train.precision": ([precision], ["float32"])}
+        return {"train.precision": ([trial.runs[0].settings["train.precision"]], ["not stated"])}
 
 
 def side_by_side(trial: Trial, paper: Published) -> Iterator[tuple[str, np.ndarray, float]]:
