@@ -17,7 +17,7 @@ from arcl_tune.analysis.claims import (
     Score,
 )
 from arcl_tune.analysis.comparisons import Contrast, against_baseline, cell_name, per_seed
-from arcl_tune.analysis.confirmation import BASELINE, variant_name
+from arcl_tune.analysis.confirmation import BASELINE, variant_name, winner_name
 from arcl_tune.analysis.differences import differences, unsearched
 from arcl_tune.analysis.estimates import spread
 from arcl_tune.analysis.evidence import Evidence
@@ -25,6 +25,8 @@ from arcl_tune.analysis.knobs import Knob
 from arcl_tune.config.identity import DATA
 from arcl_tune.study.records import RunRecord
 from arcl_tune.study.snapshot import Trial
+
+_TRIALS_TO_DISMISS = 4  # for each of several knobs; with fewer, one's effect can hide another's
 
 
 def answer_of(evidence: Evidence) -> Answer:
@@ -54,9 +56,9 @@ def answer_of(evidence: Evidence) -> Answer:
 
 def _conclusion(evidence: Evidence, metric: str) -> Conclusion:
     scores = evidence.scores(metric)
-    if not scores.trials:
+    if not (ranked := _best_first(evidence, metric)):
         return Conclusion(objective=metric)
-    best, *rest = ranked = ranking.ranked(scores.trials, [metric])
+    best, *rest = ranked
     names = _names(evidence)
     listed = [
         Score(
@@ -92,6 +94,17 @@ def _conclusion(evidence: Evidence, metric: str) -> Conclusion:
     return found
 
 
+def _best_first(evidence: Evidence, metric: str) -> list[Trial]:
+    """A confirmation is led by the search's winner, since test scores must choose nothing."""
+    spec, trials = evidence.spec, evidence.scores(metric).trials
+    if not spec.confirms:
+        return ranking.ranked(trials, [metric])
+    winner = next((t for t in evidence.ranked if t.record.variant == winner_name(spec)), None)
+    if winner is None:
+        return []
+    return [winner, *(t for t in trials if t.record.fingerprint != winner.record.fingerprint)]
+
+
 def _names(evidence: Evidence) -> dict[str, str]:
     """By fingerprint, since cells may share their runs."""
     if evidence.is_search:
@@ -109,7 +122,7 @@ def _comparisons(
     for contrast in contrasts:
         if (by_seed := contrast.by_seed(metric)) is None:
             continue
-        difference = scores.difference(by_seed, error_rate)
+        difference = scores.difference(by_seed, error_rate, contrast.resolution(metric))
         is_real, is_gain = difference.excludes_zero, scores.sign * difference.mean > 0
         trial, against = (trial.record.number for _, trial in contrast.weights)
         yield Comparison(
@@ -146,6 +159,8 @@ def _knob(evidence: Evidence, metric: str, knob: Knob, trials_differ: bool) -> K
         return claim
     reasons: dict[Reason, Any] = {
         "close call": effect.more_seeds,
+        "confounded": any(each.is_confounded for each in evidence.effects(metric).values()),
+        "too few trials": 1 < len(model.knobs) > len(model.positions) / _TRIALS_TO_DISMISS,
         "pruned trials": evidence.pruned,
         "poor fit": model.fits_poorly,
         "trials differ": trials_differ and len(model.knobs) == 1,
@@ -181,10 +196,11 @@ def health_of(evidence: Evidence) -> Health:
         return Counter(kind for run in runs for kind in dict(health.run_findings(run)))
 
     runs = [run for _, run in evidence.snapshot.distinct_runs]
+    leading = _best_first(evidence, evidence.spec.objectives[0])
     return Health(
         runs=sum(run.status not in ("unfinished", "pruned") for run in runs),
         findings=dict(kinds(runs).most_common()),
-        of_the_best=sorted(kinds(evidence.ranked[0].runs)) if len(evidence.ranked) > 1 else None,
+        of_the_best=sorted(kinds(leading[0].runs)) if len(leading) > 1 else None,
     )
 
 

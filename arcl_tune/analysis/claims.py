@@ -12,7 +12,13 @@ from arcl_tune.config.spec import Kind
 
 KnobVerdict = Literal["matters", "no detectable effect", "undecided"]
 Reason = Literal[
-    "close call", "one seed", "too few trials", "pruned trials", "poor fit", "trials differ"
+    "close call",
+    "confounded",
+    "one seed",
+    "too few trials",
+    "pruned trials",
+    "poor fit",
+    "trials differ",
 ]
 Limit = Literal["two seeds", "buffer is a cost", "rehearsal", "different problems"]
 
@@ -64,7 +70,7 @@ class Conclusion(BaseModel):
     """Of one objective."""
 
     objective: str
-    best: Score | None = None
+    best: Score | None = None  # in a confirmation, the search's winner
     confirmations: list[Confirmed] = []
     confidence: float | None = None  # of the comparisons' intervals
     resolution: float | None = None  # the points that one scored image is worth

@@ -49,8 +49,11 @@ class Contrast:
         """Its own paired-t interval, which allows for no other comparison."""
         if (values := self.by_seed(metric)) is None:
             return None
-        step = resolution_of([trial for _, trial in self.weights], metric)
-        return resolved_interval(values, step, sum(w**2 for w, _ in self.weights))
+        squared_weights = sum(weight**2 for weight, _ in self.weights)
+        return resolved_interval(values, self.resolution(metric), squared_weights)
+
+    def resolution(self, metric: str) -> float:
+        return resolution_of([trial for _, trial in self.weights], metric)
 
     @property
     def differences(self) -> Differences:

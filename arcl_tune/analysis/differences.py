@@ -12,6 +12,9 @@ from arcl_tune.study.snapshot import Trial
 Differences = dict[str, tuple[list[Any], list[Any]]]
 """By setting: the values that each side has. None stands for runs that do not read it."""
 
+# What None means for the settings that can be left unset.
+_UNSET = {"data.train_per_class": "all", "data.eval_per_class": "all", "data.image_size": "unset"}
+
 
 def differences(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Differences:
     """A setting whose values are balanced between the sides, as in a factorial, is left out."""
@@ -26,7 +29,7 @@ def settings_differences(
     sides = [[as_trained(settings, split) for settings in side] for side in (ours, theirs)]
     found: Differences = {}
     for key in sorted({key for side in sides for settings in side for key in settings}):
-        one, other = (Counter(settings.get(key) for settings in side) for side in sides)
+        one, other = (Counter(_value(settings, key) for settings in side) for side in sides)
         if one != other:
             found[key] = (list(one), list(other))
     return found
@@ -53,6 +56,10 @@ def described(found: Differences) -> str:
         own = [f"{k}={text(pair[side])}" for k, pair in found.items() if pair[1 - side] == [None]]
         parts.append(f"only the {name} reads {', '.join(own)}" * bool(own))
     return "; ".join(filter(None, parts)) or "nothing"
+
+
+def _value(settings: Values, key: str) -> Any:
+    return _UNSET.get(key) if settings.get(key) is None else settings[key]
 
 
 def _short(value: Any) -> str:

@@ -15,6 +15,7 @@ from arcl_tune.analysis.sensitivity import SensitivityModel
 class Effect:
     p_value: float  # adjusted for the other knobs
     more_seeds: int | None  # that would settle it, if it is a close call
+    is_confounded: bool = False  # the other knobs explain the scores about as well without it
 
 
 class _Alignment:
@@ -65,10 +66,19 @@ def effects(model: SensitivityModel, error_rate: float) -> dict[str, Effect]:
         return np.maximum(against_noise, against_seeds)
 
     def effect(column: int, p_value: float) -> Effect:
-        if p_value < error_rate:
-            is_resolved = model.curve(model.knobs[column]).span > model.scores.resolution
-            return Effect(p_value if is_resolved else 1.0, None)
-        more = seeds_to_settle(seeds, lambda n: p_values(n, POWER_MARGIN)[column] < error_rate)
+        knob, more = model.knobs[column], None
+        if p_value >= error_rate:
+            more = seeds_to_settle(seeds, lambda n: p_values(n, POWER_MARGIN)[column] < error_rate)
+            if more is None:
+                return Effect(p_value, None)
+        if len(model.knobs) > 1 and alignments[column].p_values(seeds)[0] < error_rate:
+            # Halved, since a variance cannot be negative.
+            against_others = float(stats.chi2.sf(model.likelihood_ratio(knob), 1) / 2)
+            if against_others >= error_rate:
+                return Effect(max(p_value, against_others), None, is_confounded=True)
+            p_value = max(p_value, against_others)
+        if more is None and model.curve(knob).span <= model.scores.resolution:
+            return Effect(1.0, None)
         return Effect(p_value, more)
 
     found = enumerate(p_values(seeds).tolist())

@@ -119,4 +119,5 @@ class Evidence:
         """Of two trials. They differ if and only if this excludes 0."""
         if (by_seed := contrast.by_seed(metric)) is None:
             return None
-        return self.scores(metric).difference(by_seed, self.trials_error_rate(metric))
+        error_rate = self.trials_error_rate(metric)
+        return self.scores(metric).difference(by_seed, error_rate, contrast.resolution(metric))

@@ -56,6 +56,14 @@ class Knob:
         low, high = self.scaled(self.dimension.extremes)
         return ((self.scaled(values) - low) / (high - low)).clip(0, 1)
 
+    def grid(self, count: int) -> list[Any]:
+        """Values across its range, each of which it can take."""
+        whole = self.dimension
+        values = self.evenly(whole.extremes[0], whole.extremes[1], count).round(10).tolist()
+        return (
+            values if whole.size == np.inf else [whole.value_at(whole.index_of(v)) for v in values]
+        )
+
     def evenly(self, low: float, high: float, count: int) -> np.ndarray:
         return (np.geomspace if self.is_log else np.linspace)(low, high, count)
 

@@ -90,13 +90,15 @@ class Scores:
             return None
         return Noise(max(noise.variance, self.resolution**2), noise.degrees)
 
-    def difference(self, by_seed: np.ndarray, error_rate: float) -> Interval:
+    def difference(self, by_seed: np.ndarray, error_rate: float, resolution: float) -> Interval:
         """The interval that decides whether two trials differ, from their per-seed differences.
 
         It is the wider of Tukey's, which holds for all pairs at once on the pooled noise, and the
         pair's own paired-t interval, which holds when the gap itself varies from seed to seed.
+        It is never narrower than the pair's own `resolution`.
         """
-        return t_interval(by_seed, 1 - error_rate, self._pooled_margin(self.seeds, error_rate))
+        least = max(resolution, self._pooled_margin(self.seeds, error_rate))
+        return t_interval(by_seed, 1 - error_rate, least)
 
     def seeds_to_settle(self, by_seed: np.ndarray, error_rate: float) -> int | None:
         """For a difference that is not detected now, if it is as large as measured."""
@@ -128,9 +130,12 @@ class Scores:
 
 
 def resolution_of(trials: Sequence[Trial], metric: str) -> float:
-    """The points by which one scored image moves the metric in a typical run; 0 if unknown."""
+    """The points by which one scored image moves the metric; 0 if unknown.
+
+    It is the least over the trials, since balanced FAA moves far more where robust FAA is near 0.
+    """
     sample = trials[:: 1 + len(trials) // _MOST_SAMPLED]
-    return float(np.median([trial.runs[0].resolution(metric) or 0 for trial in sample] or [0]))
+    return min(filter(None, (trial.runs[0].resolution(metric) for trial in sample)), default=0)
 
 
 @cache

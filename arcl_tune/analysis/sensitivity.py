@@ -4,6 +4,7 @@ The process is fitted to the trials' means. Its prediction is linear in the scor
 a curve of its own too, and their spread is the seeds' random effect.
 """
 
+import itertools
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ import numpy as np
 from scipy import linalg, stats
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.tree import DecisionTreeRegressor
 
 from arcl_tune.analysis.estimates import CONFIDENCE
 from arcl_tune.analysis.kernel import ABSENT, KnobKernel, PairsKernel
@@ -23,9 +25,11 @@ from arcl_tune.analysis.scores import Scores
 
 MOST_TRIALS = 200  # the cost is cubic
 NEAR = 0.1  # this and the length scales are shares of a knob's range
-_LENGTH_SCALE, _LENGTH_SCALES, _PAIRS_LENGTH_SCALE = 0.5, (0.05, 3.0), 1.0
+_STARTS, _LENGTH_SCALES, _PAIRS_LENGTH_SCALE = (0.5, 0.1), (0.05, 3.0), 1.0
 _UNRELATED = 0.01  # the length scale of a knob whose values have no order
 _SPARE_TRIALS = 2
+_CLIFF = 0.8  # the share of the trials' variance that one step explains
+_PLENTY = 10  # trials for each knob
 _LEAST_NOISE = 1e-4  # a share of the trials' variance, to keep the fit well conditioned
 _POOR_FIT = 0.1  # the share of the trials' variance that the curves leave unexplained
 
@@ -70,7 +74,10 @@ class SensitivityModel:
         means = scores.values.mean(axis=1)
         measured = scores.noise.variance / scores.seeds if scores.noise else 0
         self.noise = max(measured, _LEAST_NOISE * means.var(), 1e-12)
-        parts = self._fitted_parts((means - means.mean()) / np.sqrt(self.noise))
+        self._means = (means - means.mean()) / np.sqrt(self.noise)
+        process = self._fit(self._means)
+        parts = _summands(process.kernel_)
+        self._log_likelihood: float = process.log_marginal_likelihood_value_
         self._curves = {knob.key: part for knob, part in zip(knobs, parts, strict=False)}
         # The variance of a trial's mean that neither the curves, the pairs nor the noise explain.
         self.misfit: float = getattr(parts[-1], "noise_level", 0)
@@ -82,8 +89,36 @@ class SensitivityModel:
     def solve(self, columns: np.ndarray) -> np.ndarray:
         return linalg.cho_solve(self._factor, columns)
 
+    def likelihood_ratio(self, knob: Knob) -> float:
+        """Twice the log likelihood that is lost when the other knobs are fitted without it.
+
+        A curve misses a cliff, and any knob might take up what is left. So if one step in another
+        knob explains most of the scores, both fits may take that step out first.
+        """
+        # Whether a knob is read at all may only repeat this one's value.
+        is_other = (self.positions != ABSENT).all(axis=0) & [k is not knob for k in self.knobs]
+        others = self.positions * is_other
+        step = DecisionTreeRegressor(max_depth=1, random_state=0).fit(others, self._means)
+        has_cliff = step.score(others, self._means) > _CLIFF
+        if not (has_cliff or self._has_few_trials):
+            return np.inf
+
+        def likelihood(means: np.ndarray, without: Knob | None) -> float:
+            return self._fit(means, without).log_marginal_likelihood_value_
+
+        ours, theirs = self._log_likelihood, likelihood(self._means, knob)
+        if has_cliff:
+            left = self._means - step.predict(others)
+            ours, theirs = max(ours, likelihood(left, None)), max(theirs, likelihood(left, knob))
+        return 2 * (ours - theirs)
+
     def covariance_of(self, knob: Knob) -> np.ndarray:
         return self._curves[knob.key](self.positions)
+
+    @property
+    def _has_few_trials(self) -> bool:
+        """Whether the trials are so few that one knob can mimic another by chance."""
+        return len(self.knobs) > 1 and len(self.positions) <= _PLENTY * len(self.knobs)
 
     @property
     def fits_poorly(self) -> bool:
@@ -91,14 +126,13 @@ class SensitivityModel:
         means = self.scores.values.mean(axis=1)
         curves = sum(map(self.covariance_of, self.knobs)) @ self._weights.mean(axis=1)
         left = float(np.var(means - curves)) - 2 * self.noise
-        return bool(self.scores.noise and left > _POOR_FIT * means.var())
+        return bool(len(self.knobs) > 1 and self.scores.noise and left > _POOR_FIT * means.var())
 
     def curve(self, knob: Knob) -> Curve:
         column, levels = self.knobs.index(knob), knob.levels(self.scores.trials)
         values = levels
         if knob.is_continuous:
-            low, high = knob.dimension.extremes
-            values = sorted({*levels, *knob.evenly(low, high, 101).round(10).tolist()})
+            values = sorted({*levels, *knob.grid(101)})
         points = np.full((len(values), len(self.knobs)), ABSENT)
         places = points[:, column] = knob.positions(values)
         tried = knob.positions(levels)
@@ -120,7 +154,7 @@ class SensitivityModel:
             ends = [np.minimum(fitted - margins, means), np.maximum(fitted + margins, means)]
             return np.clip(ends, *self.scores.limits)
 
-        lows, highs = band(whole)
+        lows, highs = _across_gaps(band(whole), np.flatnonzero(np.isin(places, tried)))
         return Curve(values, means, lows, highs, band(own), is_near)
 
     def surface(self, pair: Sequence[Knob], x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -148,8 +182,19 @@ class SensitivityModel:
             return own, own
         return own, np.maximum(own, stats.t.ppf(tail, seeds - 1) * stats.sem(by_seed, axis=1))
 
-    def _fitted_parts(self, means: np.ndarray) -> list[kernels.Kernel]:
-        """Each knob's kernel, then those of the pairs and the misfit, by marginal likelihood."""
+    def _fit(self, means: np.ndarray, without: Knob | None = None) -> GaussianProcessRegressor:
+        """By marginal likelihood. From smooth curves alone, a cliff may go to the wrong knob."""
+        starts = _STARTS if self._has_few_trials else _STARTS[:1]
+        processes = [
+            GaussianProcessRegressor(self._prior(means, s, without), alpha=1) for s in starts
+        ]
+        # A knob without an effect ends at its bound.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fitted = [process.fit(self.positions, means) for process in processes]
+        return max(fitted, key=lambda process: process.log_marginal_likelihood_value_)
+
+    def _prior(self, means: np.ndarray, start: float, without: Knob | None) -> kernels.Kernel:
+        """The sum of each knob's kernel, and then those of the pairs and the misfit."""
         total = max(float(means.var()), 2)
 
         def size(least: float) -> kernels.Kernel:
@@ -163,19 +208,27 @@ class SensitivityModel:
                     *((length_scale, bounds) if knob.is_numeric else (_UNRELATED,)),
                 )
                 for column, (knob, own) in enumerate(zip(self.knobs, self.positions.T, strict=True))
+                if knob is not without
             ]
 
         # No curve may be flatter than the noise, or its band would close where nothing was tried.
-        parts = [size(1) * single for single in singles(_LENGTH_SCALE, _LENGTH_SCALES)]
-        if len(self.knobs) > 1:
+        parts = [size(1) * single for single in singles(start, _LENGTH_SCALES)]
+        if len(parts) > 1:
             parts.append(size(1e-2) * PairsKernel(singles(_PAIRS_LENGTH_SCALE, "fixed")))
         if len(self.knobs) > 1 or self.scores.noise is None:
             parts.append(kernels.WhiteKernel(0.1 * total, (1e-2, 10 * total)))
-        process = GaussianProcessRegressor(reduce(add, parts), alpha=1)
-        # A knob without an effect ends at its bound.
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            process.fit(self.positions, means)
-        return _summands(process.kernel_)
+        return reduce(add, parts)
+
+
+def _across_gaps(band: np.ndarray, tried: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The band, widened between neighbours that are far apart in score: it may be a cliff."""
+    lows, highs = band.copy()
+    for left, right in itertools.pairwise(tried):
+        ends, between = [left, right], slice(left + 1, right)
+        if lows[ends].max() - highs[ends].min() > (highs - lows)[ends].min():
+            lows[between] = np.minimum(lows[between], lows[ends].min())
+            highs[between] = np.maximum(highs[between], highs[ends].max())
+    return lows, highs
 
 
 def _supported_share(by_seed: np.ndarray, measured: float) -> float:

@@ -24,6 +24,7 @@ class Contract:
         self._settings, self._learner, self._run = settings, learner, run
         self._shapes = self._state_shapes()
         self._trains_network = False
+        self.uses_its_losses = False  # once established, it holds for the rest of the run
         # Known only for a task that this process has seen from its start.
         self._ever_admitted: np.ndarray | None = None
         self._had_exemplars = False
@@ -41,7 +42,9 @@ class Contract:
 
     def check(self) -> None:
         """Called after each epoch, and after the methods have ended a task."""
-        self._check_loss()
+        if not self.uses_its_losses:
+            self._check_loss()
+            self.uses_its_losses = True
         self._check_raer()
         if changed := self._shapes ^ self._state_shapes():
             self._refuse(

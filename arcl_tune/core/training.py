@@ -262,6 +262,7 @@ class Training:
             "calibration": self.supervisor.v,
             "results": [asdict(result) for result in self.results],
             "epoch": self.epoch,
+            "uses_its_losses": self._contract.uses_its_losses,
         }
 
     def final_state(self) -> dict[str, Any]:
@@ -280,6 +281,7 @@ class Training:
         self.supervisor.v.copy_(state["calibration"])
         self.results = [TaskResult(**result) for result in state["results"]]
         self.epoch = state["epoch"]
+        self._contract.uses_its_losses = state.get("uses_its_losses", False)
 
 
 def _sample(images: DeviceImages, count: int) -> Tensor:

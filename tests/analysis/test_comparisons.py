@@ -223,3 +223,24 @@ def test_crd_fri_and_rrd():
     assert (er.crd.mean, er.fri.mean, er.rrd.mean) == approx((14.51, 12.905, 31.84))
     assert (joint.fri, joint.rrd) == (None, None)
     assert next(costs(evidence.trials[:2], "val")).rrd is None
+
+
+def test_cells_without_any_robustness_do_not_blur_the_others():
+    scores = np.random.default_rng(0).normal([[50], [55], [0], [0], [0]], 0.5, (5, 3)).clip(min=20)
+    evidence = measured(sweep_design({"grid": {"buffer.size": [1, 2, 3, 4, 5]}}), scores, images=90)
+    for trial in evidence.trials[2:]:
+        for run in trial.runs:
+            run.metrics |= {
+                OBJECTIVE: 0,
+                "val/class_il/robust_faa": 0,
+                "val/class_il/clean_faa": 90,
+            }
+    assert answer_of(evidence).against_baseline[0].verdict == "better"
+
+
+def test_a_limit_on_the_images_is_compared_with_all_of_them():
+    variants = {"all": {}, "few": {"data.train_per_class": 10}}
+    (found,) = answer_of(
+        measured(sweep_design({"variants": variants}), [[1, 2, 3]] * 2)
+    ).against_baseline
+    assert found.settings == {"data.train_per_class": ([10], ["all"])}

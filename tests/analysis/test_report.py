@@ -185,7 +185,7 @@ def test_the_page_the_file_and_the_terminal_give_one_answer(tmp_path, capsys):
     assert claims["health"]["findings"] == {"did not learn the last task": 14}
     assert "“did not learn the last task” in 14" in terminal
     for row in rows_of(page.parent / "tables/against_best.csv"):
-        assert (row["standing"] == "behind") == (float(row["less the best high"]) < 0)
+        assert (row["standing"] == "behind") == (float(row["gap high"]) < 0)
 
 
 @pytest.mark.parametrize(
@@ -268,3 +268,16 @@ def test_a_range_of_tied_values_leaves_out_a_trial_between_them_that_is_behind()
     records = [study.new_trial(n, {"aflc.alpha": a}) for n, a in enumerate((0, 1, 2, 4, 7))]
     evidence = simulated((study, records), lambda s: 50 - 30 * (s["aflc.alpha"] == 4))
     assert "aflc.alpha from 0 to 2 or 7." in " ".join(answer.paragraphs(answer_of(evidence)))
+
+
+def test_a_confirmation_is_led_by_its_winner_whatever_the_test_scores_are():
+    sizes = {"baseline": 10, "trial_3": 20, "trial_1": 30}
+    variants = {name: {"buffer.size": size} for name, size in sizes.items()}
+    study, records = sweep_design({"variants": variants, "split": "test"})
+    study.spec = study.spec.model_copy(update={"confirms": "ab"})
+    claims = answer_of(simulated((study, records), lambda s: 20 + s["buffer.size"]))
+    assert claims.best.name == "trial_3" and "The winner, trial_3," in answer.paragraphs(claims)[0]
+    assert {c.name: c.verdict for c in claims.against_best} == {
+        "baseline": "worse",
+        "trial_1": "better",
+    }

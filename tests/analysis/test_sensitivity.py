@@ -199,3 +199,33 @@ def test_the_values_that_diverged_are_named():
         trial.runs[0].end("diverged")
     expected = sorted(trial.record.params["aflc.alpha"] for trial in high)
     assert answer_of(evidence).diverged_values == {"aflc.alpha": expected}
+
+
+def test_a_cliff_is_not_blamed_on_a_knob_that_mimics_it_by_chance():
+    def cliff(settings):
+        return 60 - 40 * (settings["aflc.alpha"] > 5)
+
+    study, _ = search_design(THREE_KNOBS, 8)
+    alphas, weights = (0, 1, 2, 3, 4, 5.5, 6, 7), (0.02, 0.01, 0.04, 0.03, 0.015, 1, 0.5, 0.7)
+    points = zip(alphas, weights, (0.01, 0.1, 1) * 3, strict=False)
+    records = [
+        study.new_trial(n, dict(zip(THREE_KNOBS, p, strict=True))) for n, p in enumerate(points)
+    ]
+    knobs = answer_of(scored(study, records, cliff, np.random.default_rng(0))).knobs
+    assert knobs["lider.w_target"].verdict == "undecided"
+    assert knobs["aflc.alpha"].verdict != "no detectable effect"
+
+
+def test_the_best_value_of_a_whole_number_is_one():
+    design = search_design({"train.epochs": {"low": 1, "high": 40}}, 12, fixed={})
+    evidence = scored(*design, lambda s: 60 - abs(s["train.epochs"] - 14), np.random.default_rng(0))
+    claim = answer_of(evidence).knobs["train.epochs"]
+    assert claim.best == approx(14, abs=4) and {type(value) for value in claim.values} == {int}
+
+
+def test_the_band_holds_a_cliff_anywhere_between_two_trials():
+    generator = np.random.default_rng(0)
+    scores = {a: generator.normal(60 if a < 3 else 20, 0.5, 3) for a in (0, 1, 2, 2.5, 4, 5, 6, 7)}
+    curve = curve_of(along_alpha(scores))
+    between = (2.5 < np.array(curve.values)) & (np.array(curve.values) < 4)
+    assert (curve.lows[between] < 20).all() and (curve.highs[between] > 60).all()

@@ -82,10 +82,17 @@ NORMALISATION = {"mean": torch.full([3], 0.5), "std": torch.full([3], 0.25)}
         lambda s: prefixed("0.", s) | {"1.weight": torch.ones(3, 512), "1.bias": torch.ones(3)},
         lambda s: {"model": s, "rng": torch.get_rng_state(), "best": {"acc": torch.ones(())}},
         lambda s: prefixed("net.", s) | prefixed("alias.", s),
+        lambda s: {
+            "model": s,
+            "loss_mean": torch.ones(()),
+            "mlp": {"1.running_mean": torch.ones(9)},
+        },
+        lambda s: {"teacher": {name: torch.ones(1) for name in s}, "model": s},
     ],
     ids=[
         *("with a head", "wrapped", "shortcut", "no counters"),
         *("head beside it", "sequential", "checkpoint", "two names"),
+        *("other means", "another architecture"),
     ],
 )
 def test_weights_as_people_save_them(state, saved):
@@ -120,6 +127,7 @@ def test_a_safetensors_file():
         (lambda s: {"model": s, "model_ema": shifted(s)}, r"model\.\* and model_ema\.\*"),
         (lambda s: prefixed("0.", NORMALISATION) | prefixed("1.", s), "also have 0.mean, 0.std"),
         (lambda s: {"state_dict": s} | NORMALISATION, "also have mean, std"),
+        (lambda s: {"state_dict": s, "mean": [0.5], "std": (0.2,)}, "also have mean, std"),
         (lambda s: prefixed("1.", s) | {"0.weight": torch.ones(3, 3)}, "also have 0.weight"),
     ],
 )

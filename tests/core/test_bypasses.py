@@ -168,3 +168,24 @@ def test_what_raer_admitted_before_a_checkpoint_is_not_held_against_a_learner():
     first = start(values)
     first.advance()
     assert len(first.memory.buffer) and same_run(finish(restored(values, first)), trained(values))
+
+
+class FreezesLater(Replays):
+    def __init__(self, settings, run):
+        super().__init__(settings, run)
+        self.bias = nn.Parameter(torch.zeros(10))
+
+    def step(self, stream):
+        if not self.run.task.past:
+            return super().step(stream)
+        logits = self.run.supervise(stream).logits.detach() + self.bias
+        return Step(functional.cross_entropy(logits, stream.labels), None)
+
+
+def test_a_learner_that_freezes_its_network_after_the_first_task_resumes():
+    settings = SHORT | {"learner.name": f"{__name__}:FreezesLater"}
+    training = start(settings)
+    while not training.results:
+        training.advance()
+    resumed = restored(settings, training)
+    assert same_run(finish(resumed), finish(training))

@@ -75,6 +75,10 @@ def test_the_users_split_takes_the_limit_per_class_and_a_grey_folders_channels()
         (lambda a: {"x_valid": a["x_val"], "y_valid": a["y_val"]}, "x_val, x_valid|val and valid"),
         (lambda a: {"x_val": a["x_test"][::-1], "y_val": a["y_test"][::-1]}, "copy of the test"),
         (lambda a: {"x_val": a["x_train"], "y_val": a["y_train"]}, "copy of the training"),
+        (
+            lambda a: {"x_val": a["x_train"][::2], "y_val": a["y_train"][::2]},
+            "copy of the training",
+        ),
     ],
 )
 def test_a_validation_split_that_does_not_fit_is_refused(form, change, message):

@@ -12,7 +12,9 @@ from arcl_tune.errors import InputError
 Tensors = dict[str, Tensor]
 
 _HEADS = ("fc", "head", "heads", "linear", "classifier")
-_NORMALISATION = re.compile(r"normali[sz]|(^|[._])(mean|std|mu|sigma)$", re.IGNORECASE)
+_NORMALISATION = re.compile(
+    r"normali[sz]|(^|\.)((image|img|input|pixel|data|norm)_)?(mean|std|mu|sigma)$", re.IGNORECASE
+)
 
 
 def tensors_of(state: Mapping[Any, Any], prefix: str = "") -> Tensors:
@@ -28,9 +30,9 @@ def match(content: Mapping[Any, Any], own: Tensors, source: str) -> tuple[Tensor
     """The file's tensors under the backbone's names, and the names of all others but a head's."""
     state = _flattened(content, own)
     by_prefix = {prefix: _without(prefix, state, own) for prefix in _prefixes(state, own) or [""]}
-    prefix = max(by_prefix, key=lambda each: len(own.keys() & by_prefix[each].keys()))
+    prefix = max(by_prefix, key=lambda each: _overlap(by_prefix[each], own))
     given = by_prefix[prefix]
-    whole = [each for each, found in by_prefix.items() if own.keys() <= found.keys()]
+    whole = [each for each, found in by_prefix.items() if _fits(found, own)]
     others = [by_prefix[each] for each in whole if each != prefix]
     if not all(torch.equal(other[name], given[name]) for other in others for name in own):
         places = " and ".join(f"{each}*" if each else "no prefix" for each in whole)
@@ -56,9 +58,22 @@ def _flattened(content: Mapping[Any, Any], own: Tensors) -> Tensors:
     """
     parts = [tensors_of(content)]
     parts += [tensors_of(v, f"{key}.") for key, v in content.items() if isinstance(v, Mapping)]
-    networks = [part for part in parts if _prefixes(part, own)] or [max(parts, key=len)]
+    alike = [part for part in parts if _prefixes(part, own)] or [max(parts, key=len)]
+    fitting = [p for p in alike if any(_fits(_without(x, p, own), own) for x in _prefixes(p, own))]
+    networks = fitting or alike
     beside = {n: t for part in parts for n, t in part.items() if _NORMALISATION.search(n)}
+    for name, value in content.items():
+        if isinstance(value, list | tuple) and _NORMALISATION.search(str(name)):
+            beside[str(name)] = torch.empty(0)  # only its name is needed, to refuse the file
     return {name: tensor for part in (*networks, beside) for name, tensor in part.items()}
+
+
+def _overlap(found: Tensors, own: Tensors) -> tuple[bool, int]:
+    return _fits(found, own), len(own.keys() & found.keys())
+
+
+def _fits(found: Tensors, own: Tensors) -> bool:
+    return all(name in found and found[name].shape == own[name].shape for name in own)
 
 
 def _prefixes(state: Tensors, own: Tensors) -> list[str]:

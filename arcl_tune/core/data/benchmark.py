@@ -133,14 +133,17 @@ def read_dataset(data: DataSettings, with_validation: bool = False) -> Dataset:
 def _refuse_a_copy(data: DataSettings, validation: ImageSet, others: dict[str, ImageSet]) -> None:
     """Data with only two splits is often given a third by copying one."""
 
-    def content(part: ImageSet) -> list[bytes]:
-        return sorted(hashlib.sha256(image.tobytes()).digest() for image in part.images)
+    def digests(part: ImageSet) -> list[bytes]:
+        return [hashlib.sha256(image.tobytes()).digest() for image in part.images]
 
+    ours = digests(validation)
     for name, part in others.items():
-        if len(part.images) == len(validation.images) and content(part) == content(validation):
+        # Real datasets have a few duplicates across their splits.
+        if (shared := sum(map(set(digests(part)).__contains__, ours))) > len(ours) / 10:
             raise InputError(
-                f"{data.path or data.name}: the validation split is a copy of the {name} split, so "
-                "it must choose nothing; remove it, or set data.validation: carved"
+                f"{data.path or data.name}: {shared:,} of the {len(ours):,} validation images are "
+                f"a copy of the {name} split's, so "
+                "they must choose nothing; remove them, or set data.validation: carved"
             )
 
 

@@ -41,7 +41,8 @@ _LIMITS: dict[Limit, str] = {
     ),
 }
 _UNDECIDED: dict[Reason, str] = {
-    "too few trials": "Too few trials finished to judge {}.",
+    "confounded": "These trials cannot tell the effect of {} from other knobs'; add trials.",
+    "too few trials": "There are too few finished trials to judge {}.",
     "pruned trials": "Without the pruned trials, nothing can be said of {}.",
     "poor fit": "Nothing can be said of {}.",
     "trials differ": "Some trials are behind the best, but no curve in {} is established.",
@@ -81,6 +82,8 @@ def _state(answer: Answer) -> Iterator[str]:
     finished = answer.trials.get("finished", 0)
     if not finished:
         yield "No trial has finished on every seed, so there is nothing to conclude yet."
+    elif not answer.best:
+        yield "The search's winner has not finished on every seed, so nothing is confirmed yet."
     elif finished < answer.planned_trials:
         state = "" if answer.is_complete else "The study is unfinished. "
         yield (
@@ -134,9 +137,10 @@ def _confirmation(answer: Answer, found: Conclusion) -> str:
             sentences.append(_comparison(each.against_baseline))
     if sentences:
         return " ".join([*sentences, "Quote the confirmed score, and not this study's own."])
-    scores = counted(len(found.ranking) + answer.trials.get("pruned", 0), "validation score")
+    if (scores := len(found.ranking) + answer.trials.get("pruned", 0)) == 1:
+        return "That is a validation score."
     return (
-        f"As the best of {scores} it is optimistic, "
+        f"As the best of {scores:,} validation scores it is optimistic, "
         "until 'arcl-tune confirm' has retrained it on fresh seeds."
     )
 
@@ -193,6 +197,8 @@ def _ties(answer: Answer, found: Conclusion) -> str:
         return f"{test} every other finished {noun} is behind."
     if len(tied) == len(found.against_best):
         text = f"{test} none can be told from it. That does not show them to be equal."
+        if any(claim.verdict == "matters" for claim in found.knobs.values()):
+            text += " A knob's test uses all trials at once, so it sees more than any one pair."
     elif answer.kind == "search":
         text = (
             f"{test} {counted(len(tied), 'trial')} cannot be told from it. Together with the "
@@ -200,7 +206,9 @@ def _ties(answer: Answer, found: Conclusion) -> str:
         )
     else:
         text = f"{test} these cannot be told from it: {_names(tied)}."
-    if close := [each for each in tied if each.more_seeds]:
+    # Until a lone knob matters, its own verdict says how many seeds the question needs.
+    is_said = len(found.knobs) == 1 and all(c.verdict != "matters" for c in found.knobs.values())
+    if not is_said and (close := [each for each in tied if each.more_seeds]):
         nearest = min(close, key=lambda each: each.more_seeds or 0)
         text += (
             f" The closest call is {nearest.name}, at {cell_text(nearest.difference, 1)}: if that "
@@ -236,7 +244,8 @@ def _sweep(answer: Answer) -> Iterator[str]:
         cells = [f"{each.name} {cell_text(each.score, 1)}" for each in answer.ranking]
         yield (
             f"On fresh seeds and the test split, {name} is: {listed(cells, separator='; ')}. "
-            f"{_choice(answer)} Choosing again by these scores would make them optimistic."
+            f"{_choice(answer, answer.best.name)} "
+            "Choosing again by these scores would make them optimistic."
         )
     else:
         caveat = "As the best of several test scores it is optimistic."
@@ -248,7 +257,8 @@ def _sweep(answer: Answer) -> Iterator[str]:
             + f" {caveat}"
             * (len(answer.ranking) > 1)
         )
-    if len(answer.seeds) > 1 and len(answer.ranking) > 2:  # of two, the baseline says it all
+    # Of two cells, the comparison with the baseline says it all.
+    if len(answer.seeds) > 1 and len(answer.ranking) > 2 and not answer.is_confirmation:
         yield _ties(answer, answer)
     by_size = sorted(answer.against_baseline, key=lambda each: -abs(each.difference.mean))
     hidden = by_size[_MOST_COMPARISONS:]
@@ -258,17 +268,19 @@ def _sweep(answer: Answer) -> Iterator[str]:
         yield f"Those are the largest differences. The report's tables have {len(hidden):,} more."
 
 
-def _choice(answer: Answer) -> str:
+def _choice(answer: Answer, winner: str) -> str:
     if answer.chosen_early is None:
-        return "The winner was chosen beforehand."
+        return f"The winner, {winner}, was chosen beforehand."
     finished, planned = answer.chosen_early
     return (
-        f"The winner was chosen from an unfinished search, after {finished} of its {planned} "
-        "trials."
+        f"The winner, {winner}, was chosen from an unfinished search, after {finished} of its "
+        f"{planned} trials."
     )
 
 
 def _comparison(found: Comparison) -> str:
+    if not found.settings:
+        return f"{found.name}: they have the same settings, and so the same runs."
     verdict = found.verdict if found.difference.low is not None else "untested"
     text = f"{found.name}: {verdict}, at {cell_text(found.difference, 1)}."
     if found.more_seeds:

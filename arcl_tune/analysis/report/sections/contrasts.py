@@ -13,7 +13,7 @@ from arcl_tune.analysis.estimates import Interval
 from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.report.blocks import Plot, Section, Table
 from arcl_tune.analysis.report.style import MEASURED, MUTED, WIDTH
-from arcl_tune.analysis.report.words import SCENARIO_NAMES, metric_name
+from arcl_tune.analysis.report.words import SCENARIO_NAMES, metric_name, percent
 
 _MOST_DRAWN = 30
 _MOST_EFFECTS = 500
@@ -62,8 +62,8 @@ def _differences(evidence: Evidence) -> Iterator[Table | Plot]:
         return
     caption = (
         "Against the baseline, as means of per-seed differences, in points. Cells differ if their "
-        "95% interval excludes 0. It allows for all pairs of cells, and is wider where the seeds "
-        "disagree on the gap."
+        f"{percent(1 - evidence.trials_error_rate(evidence.metrics[0]))} interval excludes 0. It "
+        "allows for all pairs of cells, and is wider where the seeds disagree on the gap."
     )
     if len(contrasts) <= _MOST_DRAWN:
         size = (WIDTH, 1.1 + 0.3 * len(contrasts))

@@ -39,7 +39,7 @@ def section(evidence: Evidence) -> Section:
             caption = (
                 f"Against {knob.key}. Dots are measured, one for each seed. The dashed line is "
                 "fitted, and drawn only near a trial. The darker 95% band is for these seeds. The "
-                "lighter one is for the mean over all possible seeds."
+                "lighter one is for the mean over all possible seeds, and allows for a cliff."
                 + " The fit averages over the other knobs, which scatter the dots."
                 * (len(knobs) > 1)
             )

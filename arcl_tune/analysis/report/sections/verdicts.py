@@ -7,6 +7,8 @@ from arcl_tune.analysis.differences import described
 from arcl_tune.analysis.report.blocks import Cell, Section, Table
 from arcl_tune.analysis.report.words import metric_name, p_text, percent
 
+_STANDINGS = {"worse": "behind", "no detectable difference": "tied", "better": "ahead"}
+
 
 def section(answer: Answer) -> Section:
     blocks: list[Table] = []
@@ -47,22 +49,22 @@ def _against_best(found: Conclusion, suffix: str) -> Iterator[Table]:
         [
             each.name,
             each.difference,
-            "behind" if each.verdict == "worse" else "tied",
+            _STANDINGS[each.verdict],
             each.more_seeds,
             described(each.settings),
         ]
         for each in found.against_best
     ]
     caption = (
-        f"Against the best, {found.best.name}, in points of {metric_name(found.objective)}. "
-        f"A row is behind if its {percent(found.confidence)} interval excludes 0. The interval "
+        f"Against {found.best.name}, in points of {metric_name(found.objective)}. "
+        f"A row differs if its {percent(found.confidence)} interval excludes 0. The interval "
         "allows for all the pairs, and is wider where the seeds disagree on the gap."
     )
     if found.resolution:
         caption += f" One scored image is worth {found.resolution:.2g} points."
     columns = [
         "trial",
-        "less the best",
+        "gap",
         "standing",
         "more seeds to settle it",
         "settings that differ",
