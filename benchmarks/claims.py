@@ -14,6 +14,7 @@ SCENARIOS = {
     "a peak of 5": Scenario("peak", 5),
     "a cliff of 5": Scenario("cliff", 5),
     "a cliff of 30": Scenario("cliff", 30),
+    "8 trials: a line of 5": Scenario("line", 5, trials=8),
     "3 knobs: no effect, slopes of 1.5": Scenario(slopes=1.5, knobs=3),
     "3 knobs: a line of 5": Scenario("line", 5, knobs=3),
     "3 knobs, 24 trials: a line of 5": Scenario("line", 5, knobs=3, trials=24),

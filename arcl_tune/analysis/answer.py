@@ -18,6 +18,7 @@ from arcl_tune.analysis.claims import (
 )
 from arcl_tune.analysis.comparisons import Contrast, against_baseline, cell_name, per_seed
 from arcl_tune.analysis.confirmation import BASELINE, variant_name, winner_name
+from arcl_tune.analysis.curves import curve_of
 from arcl_tune.analysis.differences import differences, unsearched
 from arcl_tune.analysis.estimates import spread
 from arcl_tune.analysis.evidence import Evidence
@@ -142,7 +143,7 @@ def _knob(evidence: Evidence, metric: str, knob: Knob, trials_differ: bool) -> K
     claim = KnobClaim(verdict="undecided", reason="one seed" if has_one_seed else "too few trials")
     if model is None or knob not in model.knobs:
         return claim
-    curve = model.curve(knob)
+    curve = curve_of(model, knob)
     claim.span, claim.is_continuous = curve.span, knob.is_continuous
     claim.values = [value for value, near in zip(curve.values, curve.is_near, strict=True) if near]
     claim.means, claim.lows, claim.highs = (

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, stats
 
+from arcl_tune.analysis.curves import curve_of
 from arcl_tune.analysis.estimates import POWER_MARGIN, seeds_to_settle
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.sensitivity import SensitivityModel
@@ -77,7 +78,7 @@ def effects(model: SensitivityModel, error_rate: float) -> dict[str, Effect]:
             if against_others >= error_rate:
                 return Effect(max(p_value, against_others), None, is_confounded=True)
             p_value = max(p_value, against_others)
-        if more is None and model.curve(knob).span <= model.scores.resolution:
+        if more is None and curve_of(model, knob).span <= model.scores.resolution:
             return Effect(1.0, None)
         return Effect(p_value, more)
 

@@ -1,30 +1,23 @@
-"""A Gaussian process over a search's trials, and each knob's fitted curve.
+"""A Gaussian process over the means of a search's trials."""
 
-The process is fitted to the trials' means. Its prediction is linear in the scores, so each seed has
-a curve of its own too, and their spread is the seeds' random effect.
-"""
-
-import itertools
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from operator import add
 from typing import Any
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.tree import DecisionTreeRegressor
 
-from arcl_tune.analysis.estimates import CONFIDENCE
 from arcl_tune.analysis.kernel import ABSENT, KnobKernel, PairsKernel
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.scores import Scores
 
 MOST_TRIALS = 200  # the cost is cubic
-NEAR = 0.1  # this and the length scales are shares of a knob's range
+# Length scales are shares of a knob's range.
 _STARTS, _LENGTH_SCALES, _PAIRS_LENGTH_SCALE = (0.5, 0.1), (0.05, 3.0), 1.0
 _UNRELATED = 0.01  # the length scale of a knob whose values have no order
 _SPARE_TRIALS = 2
@@ -32,22 +25,6 @@ _CLIFF = 0.8  # the share of the trials' variance that one step explains
 _PLENTY = 10  # trials for each knob
 _LEAST_NOISE = 1e-4  # a share of the trials' variance, to keep the fit well conditioned
 _POOR_FIT = 0.1  # the share of the trials' variance that the curves leave unexplained
-
-
-@dataclass(frozen=True)
-class Curve:
-    """The metric along one knob, with the others at their average."""
-
-    values: list[Any]
-    means: np.ndarray
-    lows: np.ndarray  # the ends of the pointwise band, for the mean over all possible seeds
-    highs: np.ndarray
-    on_these_seeds: np.ndarray  # the two ends of a band that leaves out the seeds' random effect
-    is_near: np.ndarray  # to a trial; nothing is claimed elsewhere
-
-    @property
-    def span(self) -> float:
-        return float(np.ptp(self.means[self.is_near]))
 
 
 def fit_model(scores: Scores, knobs: Sequence[Knob]) -> "SensitivityModel | None":
@@ -78,13 +55,13 @@ class SensitivityModel:
         process = self._fit(self._means)
         parts = _summands(process.kernel_)
         self._log_likelihood: float = process.log_marginal_likelihood_value_
-        self._curves = {knob.key: part for knob, part in zip(knobs, parts, strict=False)}
+        self.kernels = {knob.key: part for knob, part in zip(knobs, parts, strict=False)}
         # The variance of a trial's mean that neither the curves, the pairs nor the noise explain.
         self.misfit: float = getattr(parts[-1], "noise_level", 0)
         self._kernel = reduce(add, parts)
         self.covariance = self._kernel(self.positions) + np.eye(len(means))
         self._factor = linalg.cho_factor(self.covariance)
-        self._weights = self.solve(scores.values - scores.values.mean(axis=0))
+        self.weights = self.solve(scores.values - scores.values.mean(axis=0))
 
     def solve(self, columns: np.ndarray) -> np.ndarray:
         return linalg.cho_solve(self._factor, columns)
@@ -113,7 +90,7 @@ class SensitivityModel:
         return 2 * (ours - theirs)
 
     def covariance_of(self, knob: Knob) -> np.ndarray:
-        return self._curves[knob.key](self.positions)
+        return self.kernels[knob.key](self.positions)
 
     @property
     def _has_few_trials(self) -> bool:
@@ -124,38 +101,9 @@ class SensitivityModel:
     def fits_poorly(self) -> bool:
         """Whether trials differ in a way that separate curves miss, as when knobs interact."""
         means = self.scores.values.mean(axis=1)
-        curves = sum(map(self.covariance_of, self.knobs)) @ self._weights.mean(axis=1)
+        curves = sum(map(self.covariance_of, self.knobs)) @ self.weights.mean(axis=1)
         left = float(np.var(means - curves)) - 2 * self.noise
         return bool(len(self.knobs) > 1 and self.scores.noise and left > _POOR_FIT * means.var())
-
-    def curve(self, knob: Knob) -> Curve:
-        column, levels = self.knobs.index(knob), knob.levels(self.scores.trials)
-        values = levels
-        if knob.is_continuous:
-            values = sorted({*levels, *knob.grid(101)})
-        points = np.full((len(values), len(self.knobs)), ABSENT)
-        places = points[:, column] = knob.positions(values)
-        tried = knob.positions(levels)
-        is_inside = (tried.min() <= places) & (places <= tried.max())
-        is_near = is_inside & (np.abs(places[:, None] - tried).min(axis=1) <= NEAR)
-
-        reading = self.scores.values[self.positions[:, column] != ABSENT]
-        kernel = self._curves[knob.key]
-        cross = kernel(points, self.positions)
-        by_seed = cross @ self._weights + reading.mean(axis=0)
-        unknown = kernel.diag(points) - np.einsum("ij,ji->i", cross, self.solve(cross.T))
-        own, whole = self._margins(by_seed, unknown.clip(min=0) + (1 + self.misfit) / len(reading))
-
-        fitted, level = by_seed.mean(axis=1), reading.mean()
-        kept = _supported_share(by_seed[is_near], measured=float(np.ptp(reading.mean(axis=1))))
-        means = np.clip(level + kept * (fitted - level), *self.scores.limits)
-
-        def band(margins: np.ndarray) -> np.ndarray:
-            ends = [np.minimum(fitted - margins, means), np.maximum(fitted + margins, means)]
-            return np.clip(ends, *self.scores.limits)
-
-        lows, highs = _across_gaps(band(whole), np.flatnonzero(np.isin(places, tried)))
-        return Curve(values, means, lows, highs, band(own), is_near)
 
     def surface(self, pair: Sequence[Knob], x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The metric over two knobs, with the others at their average."""
@@ -167,20 +115,11 @@ class SensitivityModel:
         tried = np.full_like(self.positions[reads], ABSENT)
         tried[:, columns] = self.positions[reads][:, columns]
         fitted, at_trials = (
-            self._kernel(each, self.positions) @ self._weights.mean(axis=1)
+            self._kernel(each, self.positions) @ self.weights.mean(axis=1)
             for each in (points, tried)
         )
         level = self.scores.values[reads].mean() - at_trials.mean()
         return np.clip(fitted + level, *self.scores.limits).reshape(x.shape)
-
-    def _margins(self, by_seed: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The process's own, and the wider of that and the t interval over the seeds' curves."""
-        tail, noise, seeds = (1 + CONFIDENCE) / 2, self.scores.noise, self.scores.seeds
-        degrees = noise.degrees if noise else len(self.positions) - 1
-        own = stats.t.ppf(tail, degrees) * np.sqrt(variances * self.noise)
-        if seeds == 1:
-            return own, own
-        return own, np.maximum(own, stats.t.ppf(tail, seeds - 1) * stats.sem(by_seed, axis=1))
 
     def _fit(self, means: np.ndarray, without: Knob | None = None) -> GaussianProcessRegressor:
         """By marginal likelihood. From smooth curves alone, a cliff may go to the wrong knob."""
@@ -218,27 +157,6 @@ class SensitivityModel:
         if len(self.knobs) > 1 or self.scores.noise is None:
             parts.append(kernels.WhiteKernel(0.1 * total, (1e-2, 10 * total)))
         return reduce(add, parts)
-
-
-def _across_gaps(band: np.ndarray, tried: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The band, widened between neighbours that are far apart in score: it may be a cliff."""
-    lows, highs = band.copy()
-    for left, right in itertools.pairwise(tried):
-        ends, between = [left, right], slice(left + 1, right)
-        if lows[ends].max() - highs[ends].min() > (highs - lows)[ends].min():
-            lows[between] = np.minimum(lows[between], lows[ends].min())
-            highs[between] = np.maximum(highs[between], highs[ends].max())
-    return lows, highs
-
-
-def _supported_share(by_seed: np.ndarray, measured: float) -> float:
-    """Of a curve: less what its seeds' disagreement explains, and within the trials' own range."""
-    means, seeds = by_seed.mean(axis=1), by_seed.shape[1]
-    if not (span := np.ptp(means)) > 0:
-        return 0
-    shapes = by_seed - by_seed.mean(axis=0)
-    by_chance = shapes.var(axis=1, ddof=1).mean() / seeds if seeds > 1 else 0
-    return float(np.clip(1 - by_chance / means.var(), 0, min(1, measured / span)))
 
 
 def _summands(kernel: kernels.Kernel) -> list[kernels.Kernel]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from arcl_tune.analysis.answer import answer_of
+from arcl_tune.analysis.curves import curve_of
 from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.config.study_file import Options, load_search
 from arcl_tune.study.proposals import propose, results_awaited
@@ -76,7 +77,7 @@ def outcome(scenario, number, sampler):
     answer = answer_of(evidence)
     claimed = {key for key, claim in answer.knobs.items() if claim.verdict == "matters"}
     some_trial_is_behind = any(each.verdict == "worse" for each in answer.against_best)
-    curve = evidence.model(answer.objective).curve(evidence.knobs[0])
+    curve = curve_of(evidence.model(answer.objective), evidence.knobs[0])
     true = truth(np.array(curve.values))
     return Outcome(
         is_found="aflc.alpha" in claimed,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from arcl_tune.analysis import sensitivity
+from arcl_tune.analysis import curves, sensitivity
 from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.importance import importances
 from tests.analysis.helpers import (
@@ -38,7 +38,7 @@ def along_alpha(scores):
 
 
 def curve_of(evidence, metric=OBJECTIVE):
-    return evidence.model(metric).curve(evidence.knobs[0])
+    return curves.curve_of(evidence.model(metric), evidence.knobs[0])
 
 
 def verdicts(answer):
@@ -227,5 +227,5 @@ def test_the_band_holds_a_cliff_anywhere_between_two_trials():
     generator = np.random.default_rng(0)
     scores = {a: generator.normal(60 if a < 3 else 20, 0.5, 3) for a in (0, 1, 2, 2.5, 4, 5, 6, 7)}
     curve = curve_of(along_alpha(scores))
-    between = (2.5 < np.array(curve.values)) & (np.array(curve.values) < 4)
+    between = (np.array(curve.values) > 2.5) & (np.array(curve.values) < 4)
     assert (curve.lows[between] < 20).all() and (curve.highs[between] > 60).all()

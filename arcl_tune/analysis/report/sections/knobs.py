@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from arcl_tune.analysis.curves import Curve, curve_of
 from arcl_tune.analysis.estimates import t_interval
 from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.knobs import Knob
@@ -22,7 +23,6 @@ from arcl_tune.analysis.report.style import (
     log_axis,
 )
 from arcl_tune.analysis.report.words import metric_name
-from arcl_tune.analysis.sensitivity import Curve
 from arcl_tune.config.keys import format_point, format_value
 from arcl_tune.study.snapshot import Trial
 
@@ -104,7 +104,7 @@ def _draw_searched(evidence: Evidence, knob: Knob, figure: Figure) -> None:
         x = places(knob, [own[row] for row in reads], levels)
         legend["measured"] = _dots(axes, x, scores.values[reads], MEASURED)
         if model and knob in model.knobs:
-            legend["fitted"] = _draw_curve(axes, knob, model.curve(knob), levels)
+            legend["fitted"] = _draw_curve(axes, knob, curve_of(model, knob), levels)
         for status, marker in (("diverged", "kx"), ("pruned", "k|")):
             if unranked := [trial for trial in reading if trial.status == status]:
                 at, floor = places(knob, knob.values(unranked), levels), [0.03] * len(unranked)
