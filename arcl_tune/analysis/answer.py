@@ -24,7 +24,6 @@ from arcl_tune.analysis.estimates import spread
 from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.config.identity import DATA
-from arcl_tune.study.records import RunRecord
 from arcl_tune.study.snapshot import Trial
 
 _TRIALS_TO_DISMISS = 4  # for each of several knobs; with fewer, one's effect can hide another's
@@ -121,9 +120,9 @@ def _comparisons(
 ) -> Iterator[Comparison]:
     scores, error_rate = evidence.scores(metric), evidence.trials_error_rate(metric)
     for contrast in contrasts:
-        if (by_seed := contrast.by_seed(metric)) is None:
+        by_seed, difference = contrast.by_seed(metric), evidence.difference(contrast, metric)
+        if by_seed is None or difference is None:
             continue
-        difference = scores.difference(by_seed, error_rate, contrast.resolution(metric))
         is_real, is_gain = difference.excludes_zero, scores.sign * difference.mean > 0
         trial, against = (trial.record.number for _, trial in contrast.weights)
         yield Comparison(
@@ -193,15 +192,12 @@ def _values(evidence: Evidence, trials: Sequence[Trial]) -> dict[str, list[Any]]
 
 
 def health_of(evidence: Evidence) -> Health:
-    def kinds(runs: Sequence[RunRecord]) -> Counter[str]:
-        return Counter(kind for run in runs for kind in dict(health.run_findings(run)))
-
     runs = [run for _, run in evidence.snapshot.distinct_runs]
     leading = _best_first(evidence, evidence.spec.objectives[0])
     return Health(
         runs=sum(run.status not in ("unfinished", "pruned") for run in runs),
-        findings=dict(kinds(runs).most_common()),
-        of_the_best=sorted(kinds(leading[0].runs)) if len(leading) > 1 else None,
+        findings=dict(health.runs_by_finding(runs).most_common()),
+        of_the_best=sorted(health.runs_by_finding(leading[0].runs)) if len(leading) > 1 else None,
     )
 
 

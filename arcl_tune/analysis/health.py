@@ -1,6 +1,7 @@
 """Reasons to distrust a study's numbers."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 from arcl_tune.analysis.knobs import Knob
@@ -43,6 +44,10 @@ def run_findings(run: RunRecord) -> Iterator[tuple[str, str]]:
         yield "classes missing from the buffer", f"{held.count(0)} of {len(held)} at the end"
 
 
+def runs_by_finding(runs: Iterable[RunRecord]) -> Counter[str]:
+    return Counter(kind for run in runs for kind in dict(run_findings(run)))
+
+
 def _stalls(run: RunRecord) -> Iterator[str]:
     """For each scenario, the last evaluation in which PGD stalled."""
     latest = {
@@ -64,8 +69,7 @@ def edge_of(knob: Knob, trial: Trial) -> str | None:
     value = trial.record.params.get(knob.key)
     if value is None or not knob.is_numeric or knob.dimension.size < 3:
         return None
-    low, high, place = knob.scaled([*knob.dimension.extremes, value])
-    share = (place - low) / (high - low)
+    (share,) = knob.positions([value])
     return "lower" if share <= _EDGE_SHARE else "upper" if share >= 1 - _EDGE_SHARE else None
 
 

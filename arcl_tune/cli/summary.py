@@ -25,22 +25,28 @@ _BESIDE_OBJECTIVES = ("clean_faa", "robust_faa", "clean_forgetting", "clean_lear
 def print_evaluation(results: Results) -> None:
     console = _console_after_state(results)
     print_attacks(console, results)
-    _print_paragraphs(console, [health_sentence(health_of(Evidence(results.snapshot)))])
+    _print_health(console, results)
 
 
 def print_study(results: Results) -> None:
     console = _console_after_state(results)
-    kind = results.snapshot.study.spec.kind
-    if results.ranked:
-        {"train": _print_run, "sweep": _print_cells, "search": _print_rankings}[kind](
-            console, results
-        )
+    kind = results.snapshot.study.spec.kind if results.ranked else None
+    if kind == "train":
+        _print_run(console, results)
+    elif kind == "sweep":
+        _print_cells(console, results)
+    elif kind == "search":
+        _print_rankings(console, results)
     print_attacks(console, results)
-    evidence = Evidence.of(StudyFolder(results.path), results.snapshot)
-    if kind == "train" and results.ranked:  # its table is its answer
-        _print_paragraphs(console, [health_sentence(health_of(evidence))])
+    if kind == "train":  # its table is its answer
+        _print_health(console, results)
     else:
+        evidence = Evidence.of(StudyFolder(results.path), results.snapshot)
         _print_paragraphs(console, paragraphs(answer_of(evidence)))
+
+
+def _print_health(console: Console, results: Results) -> None:
+    _print_paragraphs(console, [health_sentence(health_of(Evidence(results.snapshot)))])
 
 
 def _print_paragraphs(console: Console, texts: list[str]) -> None:

@@ -1,6 +1,5 @@
 """What went wrong, or may have."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from arcl_tune.analysis import health
@@ -21,10 +20,10 @@ def section(evidence: Evidence) -> Section:
         for kind, detail in health.run_findings(run)
     ]
     rows.sort(key=lambda row: (row[0] not in _STATUSES, str(row[0])))
-    runs_by_kind = Counter(kind for kind, *_ in dict.fromkeys(tuple(row[:3]) for row in rows))
+    runs_by_kind = health.runs_by_finding(run for _, run in snapshot.distinct_runs)
     notes = [
-        f"{str(k).capitalize()}: {counted(n, 'run')}."
-        for k, n in runs_by_kind.items()
+        f"{k.capitalize()}: {counted(n, 'run')}."
+        for k, n in sorted(runs_by_kind.items())
         if k not in _STATUSES
     ]
     blocks: list[str | Table] = [f"Of {counted(snapshot.planned_runs, 'run')}: {statuses}."]
