@@ -11,13 +11,13 @@ import numpy as np
 import torch
 
 from arcl_tune.config.keys import to_settings
+from arcl_tune.config.protocol import EVALUATION_STEPS, ThreatSettings
 from arcl_tune.config.resolve import resolve
-from arcl_tune.config.settings import EVALUATION_STEPS, ThreatSettings
-from arcl_tune.core.attack import Pgd, cross_entropy_ascent
+from arcl_tune.core.attacks.pgd import Pgd, cross_entropy_ascent
 from arcl_tune.core.batches import DeviceImages, in_batches
 from arcl_tune.core.data.benchmark import load_benchmark
-from arcl_tune.core.evaluation import Classifier, evaluation_batch_size, judge
-from arcl_tune.core.training import Training
+from arcl_tune.core.evaluation import Classifier, evaluate, evaluation_batch_size
+from arcl_tune.core.trainer import Trainer
 from benchmarks import loops
 
 CPU = torch.device("cpu")
@@ -38,7 +38,7 @@ MODELS: dict[str, dict[str, Any]] = {
 
 def dropping(model: Classifier, images: DeviceImages, eps: float) -> dict[str, np.ndarray]:
     generator = torch.Generator().manual_seed(0)
-    return judge(model, images, [range(10)], ThreatSettings(eps=eps), generator)
+    return evaluate(model, images, [range(10)], ThreatSettings(eps=eps), generator)
 
 
 @torch.no_grad()
@@ -85,11 +85,11 @@ def main() -> None:
     for name, values in MODELS.items():
         given = SHARED | values | {"data.path": options.path, "train.precision": "float32"}
         settings = to_settings(resolve("quick", given))
-        training = Training(settings, load_benchmark(settings.data, "val"), 0, CPU)
-        while not training.finished:
-            training.advance()
-        with training.deployed() as model:
-            print(f"{name}: {compare(model, training.scored, options.rounds)}", flush=True)
+        trainer = Trainer(settings, load_benchmark(settings.data, "val"), 0, CPU)
+        while not trainer.finished:
+            trainer.train_epoch()
+        with trainer.eval_classifier() as model:
+            print(f"{name}: {compare(model, trainer.scored, options.rounds)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def weights_gap(device: torch.device, other: str, **values: object) -> float:
         for kind in ("eager", other):
             loop = our_loop(device, kind, **values)
             loops.seconds(loop, device, WARM_UP_STEPS)
-            weights.append(torch.cat([p.flatten() for p in loop.training.network.parameters()]))
+            weights.append(torch.cat([p.flatten() for p in loop.trainer.network.parameters()]))
     return float((weights[0] - weights[1]).detach().abs().max())
 
 

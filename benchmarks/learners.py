@@ -10,7 +10,7 @@ from arcl_tune.config.keys import to_settings
 from arcl_tune.config.learners import LEARNERS
 from arcl_tune.config.resolve import resolve
 from arcl_tune.core.data.benchmark import load_benchmark
-from arcl_tune.core.training import Training
+from arcl_tune.core.trainer import Trainer
 
 PROTOCOL = {
     "data.name": "fashion_mnist",
@@ -38,15 +38,15 @@ def main() -> None:
         settings = to_settings(resolve("quick", values))
         benchmark, scores, start = load_benchmark(settings.data, "val"), [], time.perf_counter()
         for seed in range(options.seeds):
-            training = Training(settings, benchmark, seed, options.device)
-            while not training.finished:
-                training.advance()
-            scores.append(statistics.fmean(training.results[-1].accuracies["class_il/clean"]))
+            trainer = Trainer(settings, benchmark, seed, options.device)
+            while not trainer.finished:
+                trainer.train_epoch()
+            scores.append(statistics.fmean(trainer.results[-1].accuracies["class_il/clean"]))
         print(
             f"{name:9} class-IL clean FAA {statistics.fmean(scores):5.1f} "
             f"({min(scores):.1f} to {max(scores):.1f}), "
             f"{(time.perf_counter() - start) / options.seeds:.0f} s a run, "
-            f"last buffer {training.results[-1].buffer}",
+            f"last buffer {trainer.results[-1].buffer}",
             flush=True,
         )
 

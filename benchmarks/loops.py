@@ -20,7 +20,7 @@ from arcl_tune.config.resolve import resolve
 from arcl_tune.core import hardware
 from arcl_tune.core.data.arrays import ImageSet, numbered_classes
 from arcl_tune.core.data.benchmark import Benchmark
-from arcl_tune.core.training import Training
+from arcl_tune.core.trainer import Trainer
 
 BATCH, EPS, ATTACK_STEPS, BETA = 32, 8 / 255, 10, 6
 DATA = ImageSet(
@@ -101,19 +101,17 @@ def divergence(clean: Tensor, attacked: Tensor) -> Tensor:
 class OurLoop:
     def __init__(self, device: torch.device, values: Mapping[str, Any]) -> None:
         settings = to_settings(resolve("cifar10", {"train.lr": 0.01, **values}))
-        self.training = Training(
-            settings, Benchmark(DATA, DATA, numbered_classes(10), 5), 0, device
-        )
-        self.training.memory.offer(np.arange(settings.buffer.size), admitted=None)
+        self.trainer = Trainer(settings, Benchmark(DATA, DATA, numbered_classes(10), 5), 0, device)
+        self.trainer.memory.offer(np.arange(settings.buffer.size), admitted=None)
         if settings.aflc.enabled:
-            self.training.supervisor.v.copy_(torch.linspace(3, 0, 10))
+            self.trainer.robust_loss.v.copy_(torch.linspace(3, 0, 10))
         self.order, self.augmentation = np.random.default_rng(0), torch.Generator(device)
 
     def __call__(self) -> Tensor:
         rows = self.order.choice(len(DATA.labels), BATCH)
-        batch = self.training.learner.run.images.batch(rows, self.augmentation)
+        batch = self.trainer.learner.run.images.batch(rows, self.augmentation)
         with hardware.true_float32():
-            return self.training.step(batch)
+            return self.trainer.step(batch)
 
 
 def seconds(work: Callable[[], object], device: torch.device, repeats: int = 1) -> float:

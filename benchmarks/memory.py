@@ -8,11 +8,11 @@ import torch
 
 from arcl_tune.config.keys import to_settings
 from arcl_tune.config.resolve import resolve
-from arcl_tune.core.attack import Pgd, cross_entropy_ascent
+from arcl_tune.core.attacks.pgd import Pgd, cross_entropy_ascent
 from arcl_tune.core.data.arrays import ImageSet, numbered_classes
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import evaluation_batch_size
-from arcl_tune.core.training import Training
+from arcl_tune.core.trainer import Trainer
 
 HEAVIEST = {"defense.name": "trades", "lider.enabled": True, "buffer.size": 5120}
 
@@ -28,15 +28,15 @@ def main() -> None:
     values = HEAVIEST | {"train.precision": parser.parse_args().precision}
     torch.set_num_threads(1)
     data = Benchmark(random_images(50_000), random_images(10_000), numbered_classes(10), 5)
-    training = Training(to_settings(resolve("cifar10", values)), data, 0, torch.device("cpu"))
-    training.memory.offer(np.arange(5120), admitted=None)
-    scored = training.scored
+    trainer = Trainer(to_settings(resolve("cifar10", values)), data, 0, torch.device("cpu"))
+    trainer.memory.offer(np.arange(5120), admitted=None)
+    scored = trainer.scored
     pool = scored.batch(np.arange(1000))
     # An evaluation's survivors come in batches of every size, which fragments the heap.
     most, pgd = evaluation_batch_size(scored), Pgd(8 / 255, 2 / 255, steps=1)
     for sizes in np.split(np.random.default_rng(0).permutation(most)[:48] + 1, 2):
-        training.step(training.learner.run.images.batch(np.arange(32)))
-        with training.deployed() as model:
+        trainer.step(trainer.learner.run.images.batch(np.arange(32)))
+        with trainer.eval_classifier() as model:
             for size in (most, *sizes):
                 images, labels = pool.images[:size], pool.labels[:size]
                 pgd(model.scores, images, images, cross_entropy_ascent(labels))

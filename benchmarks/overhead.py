@@ -16,7 +16,7 @@ import torch
 import arcl_tune
 from arcl_tune.config.keys import Values, to_settings
 from arcl_tune.core.data.benchmark import load_benchmark
-from arcl_tune.core.training import Training
+from arcl_tune.core.trainer import Trainer
 
 STUDY = Path(__file__).parents[1] / "search_spaces" / "aflc_alpha.yaml"
 
@@ -26,9 +26,9 @@ def bare_run(values: Values, seed: int) -> tuple[float, float]:
     settings = to_settings(values)
     benchmark = load_benchmark(settings.data, "val")
     start = time.time()
-    training = Training(settings, benchmark, seed, torch.device("cpu"))
-    while not training.finished:
-        training.advance()
+    trainer = Trainer(settings, benchmark, seed, torch.device("cpu"))
+    while not trainer.finished:
+        trainer.train_epoch()
     return start, time.time()
 
 

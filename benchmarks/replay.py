@@ -21,9 +21,9 @@ from scipy import stats
 import arcl_tune
 from arcl_tune.analysis.scores import noise_of
 from arcl_tune.config.study_file import Options, load_search
-from arcl_tune.study import stopping
-from arcl_tune.study.proposals import propose, results_awaited
-from arcl_tune.study.standing import Standing
+from arcl_tune.study.search import halving
+from arcl_tune.study.search.proposals import propose, results_awaited
+from arcl_tune.study.search.trial_scores import TrialScores
 
 TABLE = Path(__file__).with_name("search_table.csv")
 KNOBS = ["aflc.alpha", "defense.beta", "raer.rho"]
@@ -98,14 +98,16 @@ def replay(
         "seeds": list(range(SEEDS)),
     }
     spec, spent = load_search(study, Options()), 0.0
-    trials: list[Standing] = []
+    trials: list[TrialScores] = []
     for count in range(len(full)):
         params = propose(spec, trials, results_awaited(spec, count, SLOTS))
         cell = tuple(params[knob] for knob in KNOBS)
-        trial = Standing(params, ["finished"] * SEEDS, full.loc[cell].to_numpy(copy=True)[:, None])
+        trial = TrialScores(
+            params, ["finished"] * SEEDS, full.loc[cell].to_numpy(copy=True)[:, None]
+        )
         if signal:
             trial.gains[0] = cheap.loc[cell].iloc[: signal.seeds].mean()
-        goes_on = not signal or stopping.goes_on(trial, trials, 1, factor=3)
+        goes_on = not signal or halving.goes_on(trial, trials, 1, factor=3)
         spent += signal.cost + goes_on * signal.cost_to_finish if signal else 1
         if not goes_on:
             trial.statuses[1:], trial.gains[1:] = ["pruned"] * (SEEDS - 1), np.nan

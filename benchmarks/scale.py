@@ -14,8 +14,8 @@ import psutil
 import torch
 
 from arcl_tune.progress.work import TrainingWork
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.schedule import Schedule
+from arcl_tune.study.search.trial_queue import TrialQueue
+from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store
 from benchmarks.report import SPACE
@@ -48,7 +48,7 @@ def main() -> None:
             work.states()
             mirror.sync(is_live=True)
 
-        def one_trial(schedule: Schedule) -> tuple[float, float, float]:
+        def one_trial(schedule: TrialQueue) -> tuple[float, float, float]:
             runs: list[tuple[int, int]] = []
             proposing = seconds(lambda: runs.extend(schedule.start_next() for _ in range(2)))
             recording = sum(seconds(lambda r=r: (finish(*r), schedule.end(*r))) for r in runs)
@@ -59,7 +59,7 @@ def main() -> None:
                 folder.write_trial(record)
                 finish(record.number, 0), finish(record.number, 1)
             watch()
-            schedule = Schedule(folder, slots=2)
+            schedule = TrialQueue(folder, slots=2)
             times = [one_trial(schedule) for _ in range(TIMED_TRIALS)][1:]
             proposing, recording, idle = map(fmean, zip(*times, strict=True))
             print(

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.launch import Launch
+from arcl_tune.study.ray.launch import Launch
+from arcl_tune.study.store.folder import StudyFolder
 from trainables import worker
 
 
 def attack_run(config: dict[str, int], launch: Launch) -> dict[str, Any]:
-    from arcl_tune.study.attack_runner import AttackRunner
+    from arcl_tune.study.runs.attack import AttackRunner
 
     assert launch.attack
     launch.enter_callers_folders()

@@ -4,17 +4,17 @@ from typing import Any
 
 from ray import tune
 
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.launch import Launch
+from arcl_tune.study.ray.launch import Launch
+from arcl_tune.study.store.folder import StudyFolder
 from trainables import worker
 
 
 def train_run(config: dict[str, int], launch: Launch) -> dict[str, Any]:
-    from arcl_tune.study.runner import Runner
+    from arcl_tune.study.runs.train import TrainRunner
 
     launch.enter_callers_folders()
     folder = StudyFolder(launch.study_path)
-    run = Runner(folder, folder.read_trial(config["trial"]), config["seed"]).execute(
+    run = TrainRunner(folder, folder.read_trial(config["trial"]), config["seed"]).execute(
         launch.benchmarks,
         worker.assigned_device(),
         worker.versions(launch),

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 
-from arcl_tune.study.launch import Launch
-from arcl_tune.study.provenance import package_versions
-from arcl_tune.study.records import RunRecord
+from arcl_tune.study.ray.launch import Launch
+from arcl_tune.study.store.provenance import package_versions
+from arcl_tune.study.store.records import RunRecord
 
 if TYPE_CHECKING:
     import torch

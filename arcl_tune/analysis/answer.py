@@ -14,22 +14,22 @@ from arcl_tune.analysis.claims import (
     KnobClaim,
     Limit,
     Reason,
-    Score,
+    ScoreClaim,
 )
 from arcl_tune.analysis.comparisons import Contrast, against_baseline, cell_name, per_seed
 from arcl_tune.analysis.confirmation import BASELINE, variant_name, winner_name
 from arcl_tune.analysis.curves import curve_of
 from arcl_tune.analysis.differences import differences, unsearched
 from arcl_tune.analysis.estimates import spread
-from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.knobs import Knob
-from arcl_tune.config.identity import DATA
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.study.store.identity import DATA
+from arcl_tune.study.store.snapshot import Trial
 
 _TRIALS_TO_DISMISS = 4  # for each of several knobs; with fewer, one's effect can hide another's
 
 
-def answer_of(evidence: Evidence) -> Answer:
+def answer_of(evidence: StudyStats) -> Answer:
     snapshot, spec, ranked = evidence.snapshot, evidence.spec, evidence.ranked
     first, *others = (_conclusion(evidence, metric) for metric in spec.objectives)
     front = ranking.pareto_front(ranked, spec.objectives) if others else []
@@ -54,14 +54,14 @@ def answer_of(evidence: Evidence) -> Answer:
     )
 
 
-def _conclusion(evidence: Evidence, metric: str) -> Conclusion:
+def _conclusion(evidence: StudyStats, metric: str) -> Conclusion:
     scores = evidence.scores(metric)
     if not (ranked := _best_first(evidence, metric)):
         return Conclusion(objective=metric)
     best, *rest = ranked
     names = _names(evidence)
     listed = [
-        Score(
+        ScoreClaim(
             trial=trial.record.number,
             name=names[trial.record.fingerprint],
             params=trial.record.params,
@@ -94,7 +94,7 @@ def _conclusion(evidence: Evidence, metric: str) -> Conclusion:
     return found
 
 
-def _best_first(evidence: Evidence, metric: str) -> list[Trial]:
+def _best_first(evidence: StudyStats, metric: str) -> list[Trial]:
     """A confirmation is led by the search's winner, since test scores must choose nothing."""
     spec, trials = evidence.spec, evidence.scores(metric).trials
     if not spec.confirms:
@@ -105,7 +105,7 @@ def _best_first(evidence: Evidence, metric: str) -> list[Trial]:
     return [winner, *(t for t in trials if t.record.fingerprint != winner.record.fingerprint)]
 
 
-def _names(evidence: Evidence) -> dict[str, str]:
+def _names(evidence: StudyStats) -> dict[str, str]:
     """By fingerprint, since cells may share their runs."""
     if evidence.is_search:
         return {t.record.fingerprint: f"trial {t.record.number}" for t in evidence.trials}
@@ -116,7 +116,7 @@ def _names(evidence: Evidence) -> dict[str, str]:
 
 
 def _comparisons(
-    evidence: Evidence, metric: str, contrasts: Sequence[Contrast]
+    evidence: StudyStats, metric: str, contrasts: Sequence[Contrast]
 ) -> Iterator[Comparison]:
     scores, error_rate = evidence.scores(metric), evidence.trials_error_rate(metric)
     for contrast in contrasts:
@@ -136,7 +136,7 @@ def _comparisons(
         )
 
 
-def _knob(evidence: Evidence, metric: str, knob: Knob, trials_differ: bool) -> KnobClaim:
+def _knob(evidence: StudyStats, metric: str, knob: Knob, trials_differ: bool) -> KnobClaim:
     model, effect = evidence.model(metric), evidence.effects(metric).get(knob.key)
     has_one_seed = len(evidence.spec.seeds) == 1
     claim = KnobClaim(verdict="undecided", reason="one seed" if has_one_seed else "too few trials")
@@ -170,7 +170,7 @@ def _knob(evidence: Evidence, metric: str, knob: Knob, trials_differ: bool) -> K
     return claim
 
 
-def _confirmed(evidence: Evidence, best: Trial, metric: str) -> Iterator[Confirmed]:
+def _confirmed(evidence: StudyStats, best: Trial, metric: str) -> Iterator[Confirmed]:
     on_test = metric.replace("val/", "test/")
     for snapshot in evidence.confirmations:
         cells = {trial.record.variant: trial for trial in snapshot.trials}
@@ -183,15 +183,15 @@ def _confirmed(evidence: Evidence, best: Trial, metric: str) -> Iterator[Confirm
                 study=snapshot.study.spec.name,
                 score=spread(per_seed(cell, on_test)),
                 settings=differences([cell], [best]),
-                against_baseline=next(_comparisons(Evidence(snapshot), on_test, pairs), None),
+                against_baseline=next(_comparisons(StudyStats(snapshot), on_test, pairs), None),
             )
 
 
-def _values(evidence: Evidence, trials: Sequence[Trial]) -> dict[str, list[Any]]:
+def _values(evidence: StudyStats, trials: Sequence[Trial]) -> dict[str, list[Any]]:
     return {knob.key: levels for knob in evidence.knobs if (levels := knob.levels(trials))}
 
 
-def health_of(evidence: Evidence) -> Health:
+def health_of(evidence: StudyStats) -> Health:
     runs = [run for _, run in evidence.snapshot.distinct_runs]
     leading = _best_first(evidence, evidence.spec.objectives[0])
     return Health(
@@ -201,7 +201,7 @@ def health_of(evidence: Evidence) -> Health:
     )
 
 
-def _limits(evidence: Evidence) -> Iterator[Limit]:
+def _limits(evidence: StudyStats) -> Iterator[Limit]:
     records = [trial.record for trial in evidence.ranked]
     if any(knob.key == "buffer.size" for knob in evidence.knobs):
         yield "buffer is a cost"

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from arcl_tune.analysis.differences import Differences
 from arcl_tune.analysis.estimates import Interval, Spread
 from arcl_tune.config.keys import Values
-from arcl_tune.config.settings import Split
+from arcl_tune.config.protocol import Split
 from arcl_tune.config.spec import Kind
 
 KnobVerdict = Literal["matters", "no detectable effect", "undecided"]
@@ -23,7 +23,7 @@ Reason = Literal[
 Limit = Literal["two seeds", "buffer is a cost", "rehearsal", "different problems"]
 
 
-class Score(BaseModel):
+class ScoreClaim(BaseModel):
     trial: int
     name: str  # of a sweep's cell, with those that share its runs
     params: Values
@@ -70,11 +70,11 @@ class Conclusion(BaseModel):
     """Of one objective."""
 
     objective: str
-    best: Score | None = None  # in a confirmation, the search's winner
+    best: ScoreClaim | None = None  # in a confirmation, the search's winner
     confirmations: list[Confirmed] = []
     confidence: float | None = None  # of the comparisons' intervals
     resolution: float | None = None  # the points that one scored image is worth
-    ranking: list[Score] = []
+    ranking: list[ScoreClaim] = []
     against_best: list[Comparison] = []
     against_baseline: list[Comparison] = []
     tied_values: dict[str, list[Any]] = {}  # of each knob, in the trials not behind the best

@@ -12,7 +12,7 @@ from arcl_tune.analysis.estimates import Interval, t_interval, t_margin
 from arcl_tune.analysis.scores import resolution_of
 from arcl_tune.config.keys import format_point
 from arcl_tune.config.spec import StudySpec
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.store.snapshot import Trial
 
 
 def per_seed(trial: Trial, metric: str) -> np.ndarray:

@@ -8,15 +8,12 @@ import yaml
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.confirmation_variants import Variants, read_settings
-from arcl_tune.config.identity import sources_of
 from arcl_tune.config.keys import Values, format_point, to_settings
-from arcl_tune.config.metrics import needs_task_sequence
 from arcl_tune.config.spec import StudySpec
-from arcl_tune.config.stored import changed_defaults
 from arcl_tune.config.study_file import Options, load_sweep
 from arcl_tune.errors import InputError
-from arcl_tune.study.inputs import load_inputs
-from arcl_tune.study.snapshot import Snapshot, Trial
+from arcl_tune.metrics import metric_of
+from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 FRESH_SEEDS = 3
 BASELINE = "baseline"
@@ -141,27 +138,11 @@ def _refuse_another_baseline(
 
 def _objectives(tuned: StudySpec, confirming: StudySpec) -> list[str]:
     objectives = [metric.replace("val/", "test/") for metric in tuned.objectives]
-    if any(map(needs_task_sequence, objectives)) and not all(
+    if any(metric_of(name).needs_task_sequence for name in objectives) and not all(
         to_settings(values).learner.is_sequential for values in confirming.branch_settings()
     ):
         return confirming.objectives  # a joint baseline has no forgetting
     return objectives
-
-
-def refuse_changed_inputs(tuned: StudySpec, confirming: StudySpec, trials: list[Trial]) -> None:
-    """What both studies name alike must still hold what the trials were chosen on."""
-    on_val = confirming.model_copy(update={"split": "val"})
-    inputs = load_inputs(on_val)
-    for trial in trials:
-        own = trial.record.params | tuned.variants.get(trial.record.variant or "", {})
-        then = sources_of(tuned.resolve(own | changed_defaults(tuned, own, trial.record.settings)))
-        now = sources_of(on_val.resolve(on_val.variants[variant_name(trial)]))
-        for part, digest in trial.record.digests.items():
-            if now.get(part) == then[part] and inputs.digests[now[part]] != digest:
-                raise InputError(
-                    f"{part} ({now[part]}) has changed since trial {trial.record.number} was "
-                    "trained; restore it, or give the original's place with --set"
-                )
 
 
 def winner_file(confirming: StudySpec, snapshot: Snapshot, winner: Trial) -> str:

@@ -11,7 +11,7 @@ from arcl_tune.config.rules import missing_switch
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.stored import changed_defaults
 from arcl_tune.errors import InputError
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.store.snapshot import Trial
 
 
 def read_settings(given: Mapping[str, Any] | None, option: str, learners: Iterable[str]) -> Values:

@@ -9,9 +9,9 @@ import numpy as np
 from arcl_tune.analysis.comparisons import per_seed, resolved_interval
 from arcl_tune.analysis.estimates import Interval
 from arcl_tune.analysis.scores import resolution_of
-from arcl_tune.config.identity import DATA, without_paths
-from arcl_tune.config.metrics import SCENARIOS
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.metrics import SCENARIOS
+from arcl_tune.study.store.identity import DATA, without_paths
+from arcl_tune.study.store.snapshot import Trial
 
 _OF_THE_ATTACK = ("threat.train_", "train.capture", "lider.inputs", "aflc.in_attack")
 _MAY_DIFFER = ("defense.", "record.", *_OF_THE_ATTACK)
@@ -19,7 +19,7 @@ _SHARED_WITH_JOINT = (DATA, "data.", "backbone.", "threat.", "defense.")
 
 
 @dataclass(frozen=True)
-class Costs:
+class DefenseCosts:
     defended: Trial
     undefended: Trial
     joint: Trial | None  # the defended one
@@ -28,7 +28,7 @@ class Costs:
     rrd: Interval | None
 
 
-def costs(trials: Sequence[Trial], split: str) -> Iterator[Costs]:
+def costs(trials: Sequence[Trial], split: str) -> Iterator[DefenseCosts]:
     """For each defended trial that has an undefended twin."""
 
     def rise(pair: tuple[Trial, Trial], name: str) -> np.ndarray:
@@ -53,7 +53,7 @@ def costs(trials: Sequence[Trial], split: str) -> Iterator[Costs]:
         matching = [other for other in joints if _is_its_ceiling(other[1], pair[1])]
         joint = matching[0] if len(matching) == 1 and not of_joint else None
         forgets = f"{split}/class_il/clean_forgetting" in pair[1].means
-        yield Costs(
+        yield DefenseCosts(
             defended=pair[1],
             undefended=pair[0],
             joint=joint[1] if joint else None,

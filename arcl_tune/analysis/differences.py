@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from arcl_tune.config.keys import Values, format_value
-from arcl_tune.config.settings import Split
+from arcl_tune.config.protocol import Split
 from arcl_tune.config.stored import as_trained
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.store.snapshot import Trial
 
 Differences = dict[str, tuple[list[Any], list[Any]]]
 """By setting: the values that each side has. None stands for runs that do not read it."""

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 from arcl_tune.analysis.knobs import Knob
-from arcl_tune.study.records import RunRecord
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.store.records import RunRecord
+from arcl_tune.study.store.snapshot import Trial
 
 _COLLAPSED_SHARE = 0.1
 _CHANCE_FACTOR = 1.1

@@ -13,7 +13,7 @@ import optuna
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.scores import Scores
 from arcl_tune.config.spec import StudySpec
-from arcl_tune.study.proposals import frozen_trial
+from arcl_tune.study.search.proposals import frozen_trial
 
 RESAMPLES = 30
 _ROUNDING = 1e-6

@@ -8,7 +8,7 @@ import numpy as np
 
 from arcl_tune.config.space import Choices, Dimension, Range
 from arcl_tune.config.spec import StudySpec
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.store.snapshot import Trial
 
 _LOGARITHMIC_RATIO = 8  # a list of positive numbers that spans this much is read as a log scale
 _MOST_LEVELS = 12

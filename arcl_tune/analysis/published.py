@@ -15,7 +15,7 @@ from arcl_tune.analysis.comparisons import has_all_images, per_seed
 from arcl_tune.analysis.differences import Differences
 from arcl_tune.config.keys import DEFAULTS, KEYS, Values
 from arcl_tune.config.resolve import resolve
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.store.snapshot import Trial
 
 _CLASSES = {
     "cifar10": 10,

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-from arcl_tune.config.metrics import lower_is_better
-from arcl_tune.study.snapshot import Snapshot, Trial
+from arcl_tune.metrics import metric_of
+from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 
 def _gains(trial: Trial, objectives: Sequence[str]) -> list[float]:
-    return [
-        -trial.means[name] if lower_is_better(name) else trial.means[name] for name in objectives
-    ]
+    return [metric_of(name).sign * trial.means[name] for name in objectives]
 
 
 def ranked(trials: Sequence[Trial], objectives: Sequence[str]) -> list[Trial]:

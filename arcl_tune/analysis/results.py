@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.rows import Row, flatten, to_row
-from arcl_tune.study.snapshot import Snapshot, Trial
+from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from arcl_tune.study.records import RunRecord, TrialRecord
+from arcl_tune.study.store.records import RunRecord, TrialRecord
 
 Row = dict[str, Any]
 

@@ -14,8 +14,8 @@ from arcl_tune.analysis.estimates import (
     t_interval,
     t_margin,
 )
-from arcl_tune.config.metrics import lower_is_better
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.metrics import metric_of
+from arcl_tune.study.store.snapshot import Trial
 
 ERROR_RATE = 0.05
 _FEWEST_NEAR_THE_TOP = 4
@@ -59,7 +59,7 @@ class Scores:
 
     @property
     def sign(self) -> int:
-        return -1 if lower_is_better(self.metric) else 1
+        return metric_of(self.metric).sign
 
     @cached_property
     def gains(self) -> np.ndarray:
@@ -77,7 +77,7 @@ class Scores:
     @property
     def limits(self) -> tuple[float, float]:
         """Of the metric itself. Forgetting is negative where a task improves."""
-        return (-100 if self.metric.endswith("_forgetting") else 0), 100
+        return (-100 if metric_of(self.metric).is_change else 0), 100
 
     @cached_property
     def resolution(self) -> float:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 
 from arcl_tune.progress.display import showing_progress
 from arcl_tune.progress.work import Work
-from arcl_tune.study.folder import StudyFolder
+from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.tracking.follow import mirrored
 from arcl_tune.tracking.store import Store
 

@@ -7,7 +7,7 @@ from rich.console import Console
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.results import Results
 from arcl_tune.cli.tables import new_table, score_cell, settings_cell
-from arcl_tune.config.metrics import ATTACKS, SCENARIOS
+from arcl_tune.metrics import ATTACKS, SCENARIOS
 
 TRIALS_SHOWN = 20  # of a search; a sweep shows every cell
 NOTES_SHOWN = 10

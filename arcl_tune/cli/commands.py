@@ -25,7 +25,7 @@ from arcl_tune.cli.options import (
     Trials,
     to_pairs,
 )
-from arcl_tune.config.metrics import ATTACKS
+from arcl_tune.metrics import ATTACKS
 
 app = typer.Typer(
     help="Hyperparameter studies for adversarially robust continual learning.",

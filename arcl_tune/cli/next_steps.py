@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from arcl_tune.analysis.results import Results
-from arcl_tune.api.checking import WINNER_FILE
+from arcl_tune.api.confirm import WINNER_FILE
 
 
 def print_next_steps(results: Results) -> None:

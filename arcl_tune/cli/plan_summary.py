@@ -7,7 +7,7 @@ import psutil
 from rich.filesize import decimal
 
 from arcl_tune.progress.display import format_duration
-from arcl_tune.study.planning import Plan
+from arcl_tune.study.plan.estimate import Plan
 
 
 def print_plan(plan: Plan, root: Path) -> None:

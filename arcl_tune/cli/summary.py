@@ -7,15 +7,15 @@ from rich.table import Table
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.answer import answer_of, health_of
-from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.report.sections.answer import health_sentence, paragraphs
 from arcl_tune.analysis.results import Results
+from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.cli.attack_summary import print_attacks
 from arcl_tune.cli.tables import new_table, score_cell, settings_cell
-from arcl_tune.config.metrics import NAMES, SCENARIOS
+from arcl_tune.metrics import METRICS, SCENARIOS
 from arcl_tune.progress.display import format_duration
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.snapshot import Trial
 
 BEST_SHOWN = 5
 PROBLEMS_SHOWN = 5
@@ -41,12 +41,12 @@ def print_study(results: Results) -> None:
     if kind == "train":  # its table is its answer
         _print_health(console, results)
     else:
-        evidence = Evidence.of(StudyFolder(results.path), results.snapshot)
+        evidence = StudyStats.of(StudyFolder(results.path), results.snapshot)
         _print_paragraphs(console, paragraphs(answer_of(evidence)))
 
 
 def _print_health(console: Console, results: Results) -> None:
-    _print_paragraphs(console, [health_sentence(health_of(Evidence(results.snapshot)))])
+    _print_paragraphs(console, [health_sentence(health_of(StudyStats(results.snapshot)))])
 
 
 def _print_paragraphs(console: Console, texts: list[str]) -> None:
@@ -141,7 +141,7 @@ def _print_run(console: Console, results: Results) -> None:
     table = new_table(f"{split} split, %")
     for scenario in SCENARIOS:
         table.add_column(scenario, justify="right")
-    for name in NAMES:
+    for name in METRICS:
         table.add_row(
             name, *(score_cell(results.ranked[0], f"{split}/{s}/{name}") for s in SCENARIOS)
         )

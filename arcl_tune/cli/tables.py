@@ -6,7 +6,7 @@ from rich import box
 from rich.table import Table
 
 from arcl_tune.config.keys import format_point
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.store.snapshot import Trial
 
 
 def new_table(first_heading: str) -> Table:

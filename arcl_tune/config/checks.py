@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pydantic import ValidationError
 
 from arcl_tune.config.keys import Values, to_settings
-from arcl_tune.config.metrics import needs_task_sequence
 from arcl_tune.config.nodes import Node
 from arcl_tune.config.resolve import layer
 from arcl_tune.config.rules import VALIDATION_KEYS, conflicts, missing_switch
 from arcl_tune.config.spec import StudySpec
+from arcl_tune.metrics import metric_of
 
 Nodes = Mapping[str, Node]
 Variants = Mapping[str, Nodes]
@@ -76,7 +76,7 @@ def check_combinations(spec: StudySpec, given: Nodes, variants: Variants, root: 
 
 
 def check_trials_are_comparable(spec: StudySpec, searched: Nodes) -> None:
-    scores_robustness = any("/clean_" not in objective for objective in spec.objectives)
+    scores_robustness = any("robust" in metric_of(name).matrices for name in spec.objectives)
     trains_with_attack = any("threat.train_steps" in values for values in spec.branch_settings())
     for key, node in searched.items():
         if key.startswith("record.") or key == "train.capture":
@@ -96,7 +96,7 @@ def check_trials_are_comparable(spec: StudySpec, searched: Nodes) -> None:
 
 
 def check_objectives_are_defined(spec: StudySpec, node: Node) -> None:
-    for objective in filter(needs_task_sequence, spec.objectives):
+    for objective in (name for name in spec.objectives if metric_of(name).needs_task_sequence):
         for settings in map(to_settings, spec.branch_settings()):
             if not settings.learner.is_sequential or settings.data.tasks == 1:
                 raise node.error(f"{objective} needs at least two tasks, learnt one after another")

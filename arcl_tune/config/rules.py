@@ -9,7 +9,8 @@ from arcl_tune.config.defenses import DEFENSES
 from arcl_tune.config.keys import VARIANTS
 from arcl_tune.config.learners import LEARNERS, LearnerSettings, learner_model
 from arcl_tune.config.plugins import is_plugin
-from arcl_tune.config.settings import EVALUATION_STEPS, Settings, Split, variant_model
+from arcl_tune.config.protocol import EVALUATION_STEPS, Split
+from arcl_tune.config.settings import Settings, variant_model
 
 ON_THE_BUFFER = ("aflc", "raer", "lider")
 ACROSS_TASKS = ("ssgd", "ewc", "laplace")

@@ -7,12 +7,12 @@ from typing import Any, get_args
 
 from arcl_tune.config import scalars
 from arcl_tune.config.keys import Key, Values, format_value
-from arcl_tune.config.metrics import metric_names
 from arcl_tune.config.nodes import Node
 from arcl_tune.config.resolve import layer
 from arcl_tune.config.rules import missing_switch
 from arcl_tune.config.space import Dimension, refuse_repeats
 from arcl_tune.config.spec import Sampler, SamplerName, Stopping, StudySpec
+from arcl_tune.metrics import metric_names
 
 MAX_TRIALS = 100_000
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from arcl_tune.config.keys import Values
+from arcl_tune.config.protocol import Split
 from arcl_tune.config.resolve import layer, resolve
 from arcl_tune.config.rules import SWITCHES, missing_switch, read_on
 from arcl_tune.config.section import Section
-from arcl_tune.config.settings import Split
 from arcl_tune.config.space import Dimension
 
 Kind = Literal["search", "sweep", "train"]

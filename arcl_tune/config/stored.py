@@ -6,9 +6,9 @@ from typing import Any
 from arcl_tune.config.datasets import dataset_facts
 from arcl_tune.config.keys import Values, to_settings, to_values
 from arcl_tune.config.plugins import is_plugin
+from arcl_tune.config.protocol import Split
 from arcl_tune.config.resolve import layer
 from arcl_tune.config.rules import read_on
-from arcl_tune.config.settings import Split
 from arcl_tune.config.spec import StudySpec
 
 

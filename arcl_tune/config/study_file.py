@@ -12,6 +12,7 @@ from arcl_tune.config import checks, scalars
 from arcl_tune.config.keys import KEYS, Key, collect_keys
 from arcl_tune.config.nodes import Node, from_python
 from arcl_tune.config.presets import DEFAULT_PRESET, PRESETS
+from arcl_tune.config.protocol import Split
 from arcl_tune.config.search_fields import (
     MAX_TRIALS,
     read_objectives,
@@ -19,7 +20,6 @@ from arcl_tune.config.search_fields import (
     read_start,
     read_stopping,
 )
-from arcl_tune.config.settings import Split
 from arcl_tune.config.space import read_dimension, refuse_repeats
 from arcl_tune.config.spec import Kind, Resources, StudySpec
 from arcl_tune.config.sweep_fields import MAX_CELLS, for_preset, read_grid, variant_nodes

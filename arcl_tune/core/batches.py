@@ -6,12 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from arcl_tune.config.settings import Augmentation
+from arcl_tune.config.protocol import Augmentation
+from arcl_tune.core.augment import crop_and_flip
 from arcl_tune.core.data.arrays import ImageSet
-
-CROP_PADDING = 4
 
 
 @dataclass(frozen=True)
@@ -58,24 +56,6 @@ class DeviceImages:
         if augment_with is not None and self._augmentation != "none":
             pixels = crop_and_flip(pixels, self._augmentation == "crop_flip", augment_with)
         return Batch(pixels.permute(0, 3, 1, 2).float() / 255, on_device_of(pixels, labels), rows)
-
-
-def crop_and_flip(pixels: Tensor, flip: bool, generator: torch.Generator) -> Tensor:
-    """Zero-pad, crop at random and perhaps mirror N × H × W × C images, in one gather."""
-    count, height, width, _ = pixels.shape
-
-    def draw(choices: int) -> Tensor:
-        return torch.randint(choices, (count, 1), generator=generator, device=pixels.device)
-
-    def positions(length: int) -> Tensor:
-        return torch.arange(length, device=pixels.device)
-
-    rows = positions(height) + draw(2 * CROP_PADDING + 1)
-    columns = positions(width) + draw(2 * CROP_PADDING + 1)
-    if flip:
-        columns = torch.where(draw(2).bool(), columns.flip(1), columns)
-    padded = functional.pad(pixels, (0, 0, *[CROP_PADDING] * 4))
-    return padded[positions(count)[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
 def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:

@@ -1,12 +1,16 @@
 """The replay buffer's slots."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from arcl_tune.core.batches import on_device_of
+from arcl_tune.config.protocol import BufferSettings
+from arcl_tune.core.batches import Batch, DeviceImages, on_device_of
+from arcl_tune.core.rng import RngStreams
+from arcl_tune.core.task import Task
 
 
 class Buffer:
@@ -84,3 +88,107 @@ def reservoir_slots(
     winners = dict(zip(slots.tolist(), range(count), strict=True))  # the later of two offers
     entering = np.array([index for slot, index in winners.items() if slot < capacity], np.int64)
     return entering, slots[entering]
+
+
+@dataclass(frozen=True)
+class ReplayBatch(Batch):
+    slots: np.ndarray
+    logits: Tensor | None  # those stored with the exemplars
+
+
+class Memory:
+    def __init__(
+        self, settings: BufferSettings, images: DeviceImages, first_task: Task, streams: RngStreams
+    ) -> None:
+        self.buffer = Buffer(settings.size)
+        self.replayable = self.buffer if settings.replay_from == "live" else Buffer(settings.size)
+        self.offers = 0  # of admitted examples, in the whole run
+        self.offered = np.zeros(first_task.classes, dtype=np.int64)  # per class, in this task
+        self.admitted = np.zeros(first_task.classes, dtype=np.int64)
+        self._poison = settings.poison
+        self._task_width = len(first_task.current)
+        self._images = images
+        self._streams = streams
+
+    @property
+    def held(self) -> np.ndarray:
+        """Exemplars per class, by the labels that they were stored under."""
+        return np.bincount(self.buffer.labels, minlength=len(self.offered))
+
+    def per_class(self, rows: np.ndarray) -> np.ndarray:
+        return np.bincount(self._images.host_labels[rows], minlength=len(self.offered))
+
+    def begin_task(self) -> None:
+        if self.replayable is not self.buffer:
+            self.replayable.load_state_dict(self.buffer.state_dict(), self._images.device)
+        self.offered[:] = self.admitted[:] = 0
+
+    def draw(self, count: int, stream: str) -> ReplayBatch | None:
+        """A freshly augmented batch, drawn with the named stream; None while there is none."""
+        if not (size := len(self.replayable)):
+            return None
+        slots = self._streams.host(stream).choice(size, min(count, size), replace=False)
+        return self.replay(slots, stream)
+
+    def replay(self, slots: np.ndarray, stream: str) -> ReplayBatch:
+        source, generator = self.replayable, self._streams.device(f"{stream} augmentation")
+        batch = self._images.batch(source.rows[slots], generator, source.labels[slots])
+        logits = source.logits
+        stored = None if logits is None else logits[on_device_of(logits, slots)]
+        return ReplayBatch(batch.images, batch.labels, batch.rows, slots, stored)
+
+    def exemplars(self, slots: np.ndarray, source: Buffer | None = None) -> Batch:
+        """As they were stored, without augmentation."""
+        source = self.buffer if source is None else source
+        return self._images.batch(source.rows[slots], labels=source.labels[slots])
+
+    def screen(self, rows: np.ndarray, admitted: Tensor | None) -> np.ndarray:
+        """The positions of the examples that RAER lets through. Only these count as offers."""
+        passed = np.arange(len(rows)) if admitted is None else admitted.cpu().numpy().nonzero()[0]
+        self.offered += self.per_class(rows)
+        self.admitted += self.per_class(rows[passed])
+        self.offers += len(passed)
+        return passed
+
+    def offer(
+        self, rows: np.ndarray, admitted: Tensor | None, logits: Tensor | None = None
+    ) -> None:
+        """Reservoir sampling."""
+        earlier = self.offers
+        passed = self.screen(rows, admitted)
+        entering, slots = reservoir_slots(
+            earlier, len(passed), self.buffer.capacity, self._streams.host("buffer")
+        )
+        chosen = passed[entering]
+        self.put(
+            slots, rows[chosen], None if logits is None else logits[on_device_of(logits, chosen)]
+        )
+
+    def append(self, rows: np.ndarray, logits: Tensor | None = None) -> None:
+        self.put(len(self.buffer) + np.arange(len(rows)), rows, logits)
+
+    def put(self, slots: np.ndarray, rows: np.ndarray, logits: Tensor | None = None) -> None:
+        labels, width = self._images.host_labels[rows], self._task_width
+        if self._poison:
+            generator = self._streams.host("poison")
+            poisoned = generator.random(len(rows)) < self._poison
+            shift = poisoned * generator.integers(1, width, len(rows))
+            labels = labels // width * width + (labels + shift) % width
+        self.buffer.put(slots, rows, labels, logits)
+
+    def state_dict(self) -> dict[str, Any]:
+        frozen = None if self.replayable is self.buffer else self.replayable.state_dict()
+        return {
+            "buffer": self.buffer.state_dict(),
+            "at_task_start": frozen,
+            "offers": self.offers,
+            "offered": torch.tensor(self.offered),
+            "admitted": torch.tensor(self.admitted),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.buffer.load_state_dict(state["buffer"], self._images.device)
+        if state["at_task_start"]:
+            self.replayable.load_state_dict(state["at_task_start"], self._images.device)
+        self.offers = state["offers"]
+        self.offered, self.admitted = state["offered"].numpy(), state["admitted"].numpy()

@@ -8,10 +8,10 @@ from torch import nn
 
 from arcl_tune.config.section import Section
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches
-from arcl_tune.core.memory import Memory
+from arcl_tune.core.buffer import Memory
 from arcl_tune.core.network import FrozenNetwork, Network
-from arcl_tune.core.streams import Streams
-from arcl_tune.core.supervision import Supervisor
+from arcl_tune.core.rng import RngStreams
+from arcl_tune.core.robust_loss import RobustLoss
 from arcl_tune.core.task import Task
 
 
@@ -20,10 +20,10 @@ class Context:
     task: Task  # the one being trained
     network: Network
     frozen: Callable[[], FrozenNetwork]  # its float32 copy in eval mode, brought up to date
-    supervise: Supervisor
+    supervise: RobustLoss
     memory: Memory
     images: DeviceImages  # the whole training set
-    streams: Streams
+    streams: RngStreams
     batch_size: int
     restart_network: Callable[[], None]
 

@@ -17,7 +17,7 @@ _PASS_THE_VERDICT = (
 )
 
 
-class Contract:
+class LearnerContract:
     """Every setting that is switched on must reach the weights or the buffer."""
 
     def __init__(self, settings: Settings, learner: nn.Module, run: Context) -> None:

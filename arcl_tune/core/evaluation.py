@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arcl_tune.config.metrics import SCENARIOS
-from arcl_tune.config.settings import EVALUATION_STEPS, ThreatSettings
-from arcl_tune.core.attack import LogitsOf, Objective, Pgd, cross_entropy_ascent
+from arcl_tune.config.protocol import EVALUATION_STEPS, ThreatSettings
 from arcl_tune.core.attacks.gradient_free import without_gradients
+from arcl_tune.core.attacks.pgd import LogitsOf, Objective, Pgd, cross_entropy_ascent
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches
+from arcl_tune.metrics import SCENARIOS
 
 # By pixels, not images: an attack on ResNet-18 holds about 2 KB of activations for each.
 _PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 512 * 32 * 32}
@@ -47,7 +47,7 @@ class Classifier:
         return replace(self, scores=lambda inputs: self.scores(inputs).clamp(min=least).log())
 
 
-def judge(
+def evaluate(
     model: Classifier,
     images: DeviceImages,
     tasks: list[range],
@@ -64,7 +64,7 @@ def judge(
             noise = pgd.uniform_noise(pool.images, generator)
             scenarios = {"class_il": seen, "task_il": task}  # the same, after the first task
             judged = {
-                allowed: _judge_pool(model, pool, allowed, pgd, noise, batch_size)
+                allowed: _evaluate_pool(model, pool, allowed, pgd, noise, batch_size)
                 for allowed in dict.fromkeys(scenarios.values())
             }
             for scenario, allowed in scenarios.items():
@@ -102,7 +102,7 @@ def stalls(verdicts: Verdicts) -> dict[str, dict[str, int]]:
 
 
 @torch.no_grad()
-def _judge_pool(
+def _evaluate_pool(
     model: Classifier, pool: Batch, allowed: range, pgd: Pgd, noise: Tensor, batch_size: int
 ) -> dict[str, Tensor]:
     """Robust means correct on the clean image and at every iterate of every attack."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from arcl_tune.core.attack import has_direction
+from arcl_tune.core.attacks.pgd import has_direction
 from arcl_tune.core.network import Network
 from arcl_tune.errors import InputError
 

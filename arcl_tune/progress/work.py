@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.launch import AttackPlan
-from arcl_tune.study.outcomes import attack_progress
-from arcl_tune.study.records import RunRecord, TrialRecord
-from arcl_tune.study.snapshot import Snapshot
-from arcl_tune.study.watcher import Watcher
-from arcl_tune.study.work_queue import Run
+from arcl_tune.study.ray.launch import AttackPlan
+from arcl_tune.study.search.work_queue import RunId
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.outcomes import attack_progress
+from arcl_tune.study.store.records import RunRecord, TrialRecord
+from arcl_tune.study.store.snapshot import Snapshot
+from arcl_tune.study.store.watcher import Watcher
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class AttackWork:
     def __init__(self, study_path: Path, plan: AttackPlan) -> None:
         self._folder, self._name = StudyFolder(study_path), plan.name
         self._watcher, self.total = Watcher(self._folder), len(plan.runs)
-        self._runs: dict[Run, tuple[TrialRecord, RunRecord]] = {}
+        self._runs: dict[RunId, tuple[TrialRecord, RunRecord]] = {}
         self._wanted = set(plan.runs)
         self._catch_up()
         self._before = {key: run.attacks.get(plan.name) for key, (_, run) in self._runs.items()}

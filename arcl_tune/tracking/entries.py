@@ -9,10 +9,10 @@ from statistics import fmean
 from typing import Any
 
 from arcl_tune.analysis.rows import buffer_tallies
-from arcl_tune.config.identity import DATA
 from arcl_tune.config.keys import Values, format_value
-from arcl_tune.study.records import RunRecord, Status, StudyRecord
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.store.identity import DATA
+from arcl_tune.study.store.records import RunRecord, Status, StudyRecord
+from arcl_tune.study.store.snapshot import Trial
 
 Point = tuple[str, float, int, int]
 """A metric's name, value, time in milliseconds and step. MLflow ignores an exact repeat."""

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from arcl_tune.study.files import locked
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.records import StudyRecord
-from arcl_tune.study.watcher import Watcher
+from arcl_tune.study.store.files import locked
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.records import StudyRecord
+from arcl_tune.study.store.watcher import Watcher
 from arcl_tune.tracking.entries import (
     Entry,
     Point,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from arcl_tune.errors import StudyError
-from arcl_tune.study.files import locked
+from arcl_tune.study.store.files import locked
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from arcl_tune.errors import InputError, StudyError
-from arcl_tune.study.folder import StudyFolder, studies_in
+from arcl_tune.study.store.folder import StudyFolder, studies_in
 from arcl_tune.tracking.mirror import VIEW, Mirror
 from arcl_tune.tracking.store import PRIVATE_MLFLOW, Store, without_credentials
 

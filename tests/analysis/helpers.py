@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from arcl_tune.analysis.evidence import Evidence
+from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.config.study_file import Options, load_search, load_sweep
-from arcl_tune.core.metrics import summarise
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.records import RunRecord, StudyRecord, TaskRecord, now
-from arcl_tune.study.snapshot import Snapshot, Trial
+from arcl_tune.metrics import summarise
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.records import RunRecord, StudyRecord, TaskRecord, now
+from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 OBJECTIVE = "val/class_il/balanced_faa"
 SWITCHED_ON = {"aflc.enabled": True, "lider.enabled": True, "raer.enabled": True}
@@ -51,7 +51,7 @@ def scored(study, records, truth, generator, noise=1.0):
         pairs = zip(study.spec.seeds, scores.tolist(), strict=True)
         return [finished_run(record, seed, score, study.spec.split) for seed, score in pairs]
 
-    return Evidence(Snapshot(study, [Trial(record, runs(record)) for record in records]))
+    return StudyStats(Snapshot(study, [Trial(record, runs(record)) for record in records]))
 
 
 def search_design(space, trials, seeds=3, design_seed=0, **file):
@@ -91,7 +91,7 @@ def measured(design, scores, images=10**6):
         Trial(record, [finished_run(record, *run, images=images) for run in enumerate(row)])
         for record, row in zip(records, scores, strict=True)
     ]
-    return Evidence(Snapshot(study, trials))
+    return StudyStats(Snapshot(study, trials))
 
 
 def stored(evidence, path):

@@ -6,11 +6,11 @@ import numpy as np
 
 from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.curves import curve_of
-from arcl_tune.analysis.evidence import Evidence
+from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.config.study_file import Options, load_search
-from arcl_tune.study.proposals import propose, results_awaited
-from arcl_tune.study.snapshot import Snapshot, Trial
-from arcl_tune.study.standing import Standing
+from arcl_tune.study.search.proposals import propose, results_awaited
+from arcl_tune.study.search.trial_scores import TrialScores
+from arcl_tune.study.store.snapshot import Snapshot, Trial
 from tests.analysis.helpers import SWITCHED_ON, THREE_KNOBS, finished_run, study_of
 
 LEVEL = 40
@@ -64,12 +64,12 @@ def simulated(scenario, number, sampler):
 
     trials = []
     for count in range(scenario.trials):
-        standings = [Standing.of(trial, spec.objectives) for trial in trials]
+        standings = [TrialScores.of(trial, spec.objectives) for trial in trials]
         record = study.new_trial(count, propose(spec, standings, results_awaited(spec, count, 2)))
         alpha = record.params["aflc.alpha"]
         scores = generator.normal(truth(alpha) + shifts + slopes * (alpha / 3.5 - 1), 1)
         trials.append(Trial(record, [finished_run(record, *run) for run in enumerate(scores)]))
-    return Evidence(Snapshot(study, trials)), truth
+    return StudyStats(Snapshot(study, trials)), truth
 
 
 def outcome(scenario, number, sampler):

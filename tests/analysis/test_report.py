@@ -22,9 +22,8 @@ from arcl_tune.analysis.report.formats import as_files
 from arcl_tune.analysis.report.sections import answer, cells, health
 from arcl_tune.analysis.report.sections.provenance import rerun_command
 from arcl_tune.cli.summary import print_study
-from arcl_tune.config.metrics import SCENARIOS
-from arcl_tune.core.metrics import summarise
-from arcl_tune.study.records import AttackRecord, now
+from arcl_tune.metrics import SCENARIOS, summarise
+from arcl_tune.study.store.records import AttackRecord, now
 from tests.analysis.helpers import (
     ALPHA,
     OBJECTIVE,

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from arcl_tune.api.starting import SHIPPED_STUDY_FILES
+from arcl_tune.api.init import SHIPPED_STUDY_FILES
 from arcl_tune.config.presets import PRESETS
 from arcl_tune.config.study_file import Options, load_search, load_sweep
 

@@ -7,8 +7,8 @@ import torch
 from arcl_tune.config.keys import to_settings
 from arcl_tune.config.resolve import resolve
 from arcl_tune.core.data.benchmark import load_benchmark
-from arcl_tune.core.metrics import summarise
-from arcl_tune.core.training import Training
+from arcl_tune.core.trainer import Trainer
+from arcl_tune.metrics import summarise
 
 CPU = torch.device("cpu")
 TINY = {"data.train_per_class": 20, "data.eval_per_class": 5, "train.epochs": 2}
@@ -28,23 +28,23 @@ _benchmark = cache(load_benchmark)
 
 def start(values, seed=0, device=CPU):
     settings = to_settings(resolve("quick", {"train.precision": "float32"} | values))
-    return Training(settings, _benchmark(settings.data, "val"), seed, device)
+    return Trainer(settings, _benchmark(settings.data, "val"), seed, device)
 
 
-def finish(training):
-    while not training.finished:
-        training.advance()
-    return training
+def finish(trainer):
+    while not trainer.finished:
+        trainer.train_epoch()
+    return trainer
 
 
 def trained(values, seed=0, device=CPU):
     return finish(start(values, seed, device))
 
 
-def restored(values, training):
+def restored(values, trainer):
     """A new run, carried to where `training` stands through a checkpoint file."""
     checkpoint = io.BytesIO()
-    torch.save(training.state_dict(), checkpoint)
+    torch.save(trainer.state_dict(), checkpoint)
     checkpoint.seek(0)
     resumed = start(values)
     resumed.load_state_dict(torch.load(checkpoint, weights_only=True))
@@ -53,15 +53,15 @@ def restored(values, training):
 
 def in_task(values, number):
     """A run one epoch into a task, which counts from 1, and a batch of that task."""
-    training = start(values)
-    while len(training.results) < number - 1 or not training.epoch:
-        training.advance()
-    run = training.learner.run
-    return training, run.images.batch(run.task_rows[::3])
+    trainer = start(values)
+    while len(trainer.results) < number - 1 or not trainer.epoch:
+        trainer.train_epoch()
+    run = trainer.learner.run
+    return trainer, run.images.batch(run.task_rows[::3])
 
 
-def class_il(training):
-    results = training.results
+def class_il(trainer):
+    results = trainer.results
     matrices = {f"val/{n}": [r.accuracies[n] for r in results] for n in results[0].accuracies}
     metrics = summarise(matrices, "val")
     return {name.split("/")[2]: value for name, value in metrics.items() if "class_il" in name}

@@ -6,12 +6,12 @@ import torch
 from pytest import approx
 from torch.nn import functional
 
-from arcl_tune.config.settings import ThreatSettings
-from arcl_tune.core.attack import Pgd, cross_entropy_ascent, kl_divergence
+from arcl_tune.config.protocol import ThreatSettings
+from arcl_tune.core.attacks.pgd import Pgd, cross_entropy_ascent, kl_divergence
 from arcl_tune.core.batches import DeviceImages
 from arcl_tune.core.data.arrays import ImageSet
-from arcl_tune.core.defenses import Adversary, small_noise
-from arcl_tune.core.evaluation import Classifier, accuracies, judge
+from arcl_tune.core.defenses.base import Adversary, small_noise
+from arcl_tune.core.evaluation import Classifier, accuracies, evaluate
 from arcl_tune.core.network import FrozenNetwork
 from tests.core.helpers import CPU, TINY_RESNET, start, trained
 
@@ -22,8 +22,8 @@ def seeded():
     return torch.Generator().manual_seed(0)
 
 
-def evaluate(model, images, tasks, threat, generator):
-    return accuracies(judge(model, images, tasks, threat, generator), images, tasks)
+def accuracy_rows(model, images, tasks, threat, generator):
+    return accuracies(evaluate(model, images, tasks, threat, generator), images, tasks)
 
 
 def random_images(count=8):
@@ -62,7 +62,7 @@ def test_evaluation_matches_the_exact_robust_accuracy_of_a_linear_model(confiden
         ImageSet(pixels.astype(np.uint8).reshape(-1, 4, 4, 1), labels), CPU, "none"
     )
     tasks = [range(2), range(2, 4)]
-    rows = evaluate(Classifier(model), images, tasks, ThreatSettings(eps=eps), seeded())
+    rows = accuracy_rows(Classifier(model), images, tasks, ThreatSettings(eps=eps), seeded())
     for j, task in enumerate(tasks):
         assert rows["task_il/clean"][j] == approx(exact(task, task, 0))
         assert rows["class_il/clean"][j] == approx(exact(task, range(4), 0))
@@ -71,14 +71,16 @@ def test_evaluation_matches_the_exact_robust_accuracy_of_a_linear_model(confiden
         # Among several rivals, untargeted PGD is not exact.
         assert floor - 1e-9 <= rows["class_il/robust"][j] < (floor + rows["class_il/clean"][j]) / 2
         assert floor < rows["class_il/clean"][j] - 10
-    first_only = evaluate(Classifier(model), images, tasks[:1], ThreatSettings(eps=eps), seeded())
+    first_only = accuracy_rows(
+        Classifier(model), images, tasks[:1], ThreatSettings(eps=eps), seeded()
+    )
     assert first_only["class_il/clean"] == rows["task_il/clean"][:1]  # unseen classes cannot win
 
 
 @pytest.mark.parametrize("steps", [1, 20])
 def test_dropping_fallen_images_spares_work_and_no_image(steps):
-    training = trained({"learner.name": "joint", "defense.name": "none", "train.epochs": 4})
-    network, batch = training.network.double().eval(), training.scored.batch(np.arange(300))
+    trainer = trained({"learner.name": "joint", "defense.name": "none", "train.epochs": 4})
+    network, batch = trainer.network.double().eval(), trainer.scored.batch(np.arange(300))
     images, labels, seen = batch.images.double(), batch.labels, []
 
     def model(inputs):
@@ -132,12 +134,12 @@ def test_the_trades_attack_is_as_strong_in_bfloat16(resnet):
 
 
 def test_the_frozen_copy_follows_the_network_in_eval_mode():
-    training = start(TINY_RESNET)
-    frozen = FrozenNetwork(training.network, torch.float32)
+    trainer = start(TINY_RESNET)
+    frozen = FrozenNetwork(trainer.network, torch.float32)
     stale = frozen(random_images())
-    training.advance()
+    trainer.train_epoch()
     frozen.refresh()
-    expected = training.network.eval()(random_images())
+    expected = trainer.network.eval()(random_images())
     assert torch.allclose(frozen(random_images()), expected, atol=1e-5)
     assert not torch.allclose(stale, expected, atol=1e-3)
 

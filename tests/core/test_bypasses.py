@@ -166,7 +166,7 @@ def test_an_unused_buffer_is_recorded():
 def test_what_raer_admitted_before_a_checkpoint_is_not_held_against_a_learner():
     values = given(Replays, RAER)
     first = start(values)
-    first.advance()
+    first.train_epoch()
     assert len(first.memory.buffer) and same_run(finish(restored(values, first)), trained(values))
 
 
@@ -184,8 +184,8 @@ class FreezesLater(Replays):
 
 def test_a_learner_that_freezes_its_network_after_the_first_task_resumes():
     settings = SHORT | {"learner.name": f"{__name__}:FreezesLater"}
-    training = start(settings)
-    while not training.results:
-        training.advance()
-    resumed = restored(settings, training)
-    assert same_run(finish(resumed), finish(training))
+    trainer = start(settings)
+    while not trainer.results:
+        trainer.train_epoch()
+    resumed = restored(settings, trainer)
+    assert same_run(finish(resumed), finish(trainer))

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from arcl_tune.core.capture import Captured
+from arcl_tune.core.cuda_graphs import CapturedFunction
 from tests.core.helpers import TINY, TINY_RESNET, finish, restored, same_run, start, trained
 
 SHORT = TINY | {"threat.train_steps": 2, "train.batch_size": 8, "data.tasks": 2}
@@ -25,15 +25,15 @@ def test_a_captured_run_is_the_eager_run(values, device):
     """Weights, AFLC's v, masks and the number of classes all change after the recording."""
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
         captured = trained(SHORT | values | {"train.capture": True}, device=device)
-        assert captured.supervisor.attack.replays
+        assert captured.robust_loss.attack.replays
         assert same_run(captured, trained(SHORT | values, device=device))
 
 
 def test_a_captured_run_resumes():
     values = SHORT | {"train.capture": True}
-    training = start(values)
-    training.advance()
-    assert same_run(finish(restored(values, training)), finish(training))
+    trainer = start(values)
+    trainer.train_epoch()
+    assert same_run(finish(restored(values, trainer)), finish(trainer))
 
 
 def test_python_runs_only_until_a_shape_is_recorded(device):
@@ -43,7 +43,7 @@ def test_python_runs_only_until_a_shape_is_recorded(device):
         calls.append(len(values))
         return (weight * values**power,)
 
-    captured = Captured(scaled, [weight])
+    captured = CapturedFunction(scaled, [weight])
     for _ in range(3):
         captured(2, torch.ones(3, device=device))
     calls.clear()
@@ -57,7 +57,7 @@ def test_python_runs_only_until_a_shape_is_recorded(device):
 
 
 def test_a_branch_on_a_value_is_refused_and_not_frozen_in():
-    captured = Captured(lambda _, values: (values if values.sum() > 0 else -values,), [])
+    captured = CapturedFunction(lambda _, values: (values if values.sum() > 0 else -values,), [])
     with pytest.raises(RuntimeError):
         for _ in range(3):
             captured(None, torch.ones(3))

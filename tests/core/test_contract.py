@@ -67,12 +67,12 @@ def test_every_combination_trains_to_a_result_of_its_own_or_is_refused(learner, 
             with pytest.raises(InputError, match=f"{learner} cannot take .* because {reasons[0]}"):
                 load_train({"fixed": values}, Options())
             continue
-        training = trained(load_train({"fixed": values}, Options()).fixed, device=device)
-        assert all(sum(result.buffer) <= CAPACITY for result in training.results)
-        if "raer" in components and "lider" in components and not any(training.results[0].buffer):
+        trainer = trained(load_train({"fixed": values}, Options()).fixed, device=device)
+        assert all(sum(result.buffer) <= CAPACITY for result in trainer.results)
+        if "raer" in components and "lider" in components and not any(trainer.results[0].buffer):
             continue  # so short a run may find no example easy, which leaves LiDER no exemplar
-        weights = torch.cat([weight.flatten() for weight in training.network.parameters()])
-        rows = training.memory.buffer.rows
+        weights = torch.cat([weight.flatten() for weight in trainer.network.parameters()])
+        rows = trainer.memory.buffer.rows
         outcomes[defense, components] = weights.detach().cpu().numpy().tobytes(), rows.tobytes()
     twins = [(a, b) for a, b in itertools.combinations(outcomes, 2) if outcomes[a] == outcomes[b]]
     assert len(outcomes) > 1
@@ -91,7 +91,7 @@ def test_a_run_resumed_after_every_epoch_equals_an_unbroken_one(learner, defense
     values |= {"raer.rho": 3 if learner in ("xder", "gss", "aser") else 2, "ewc.weight": 1}
     resumed = start(values)
     while not resumed.finished:
-        resumed.advance()
+        resumed.train_epoch()
         resumed = restored(values, resumed)
     unbroken = trained(values)
     assert same_run(resumed, unbroken)
@@ -102,14 +102,14 @@ def test_a_run_resumed_after_every_epoch_equals_an_unbroken_one(learner, defense
 @pytest.mark.parametrize("learner", WITH_MEMORY)
 def test_the_buffer_fills_up_and_never_beyond_its_capacity(learner, device):
     values = given(learner, "at") | {"data.tasks": 5, "data.train_per_class": 9, "train.epochs": 2}
-    training = start(values, device=device)
-    while not training.finished:
-        result = training.advance()
-        buffer = training.memory.buffer
+    trainer = start(values, device=device)
+    while not trainer.finished:
+        result = trainer.train_epoch()
+        buffer = trainer.memory.buffer
         assert len(buffer) <= CAPACITY
-        assert np.array_equal(buffer.labels, training.benchmark.train.labels[buffer.rows])
+        assert np.array_equal(buffer.labels, trainer.benchmark.train.labels[buffer.rows])
         if result:
-            seen = 2 * len(training.results)
+            seen = 2 * len(trainer.results)
             whole_shares = CAPACITY // seen * seen if learner in ("icarl", "flair") else CAPACITY
             assert len(buffer) == sum(result.buffer[:seen]) == whole_shares
 
@@ -127,8 +127,8 @@ def test_a_neutral_component_changes_nothing(learner):
 
 @pytest.mark.parametrize("learner", [name for name in WITH_MEMORY if taken_by(name, ["raer"])])
 def test_rho_0_keeps_the_buffer_empty(learner, device):
-    training = trained(given(learner, "at", ["raer"]) | {"raer.rho": 0}, device=device)
-    assert [(sum(r.offered), sum(r.admitted), sum(r.buffer)) for r in training.results] == [
+    trainer = trained(given(learner, "at", ["raer"]) | {"raer.rho": 0}, device=device)
+    assert [(sum(r.offered), sum(r.admitted), sum(r.buffer)) for r in trainer.results] == [
         (20, 0, 0)
     ] * 2
 
@@ -160,11 +160,11 @@ def test_a_step_never_waits_for_the_device(learner, defense, monkeypatch):
     monkeypatch.setattr(torch, "Generator", lambda device: cpu_generator())
     values = given(learner, defense, taken_by(learner, ("aflc", "lider", "ssgd", "ewc")))
     values |= {"data.tasks": 5, "data.augment": "crop_flip", "threat.train_steps": 1}
-    training = start(values, device=meta)
-    run = training.learner.run
+    trainer = start(values, device=meta)
+    run = trainer.learner.run
     run.memory.offer(run.task_rows[:5], None, logits=torch.zeros(5, 10, device=meta))
     run.task = type(run.task)(range(2, 4), 10)
-    assert training.step(run.images.batch(run.task_rows)).device == meta
+    assert trainer.step(run.images.batch(run.task_rows)).device == meta
 
 
 @pytest.mark.usefixtures("one_step_evaluation")
@@ -174,6 +174,6 @@ def test_a_step_never_waits_for_the_device(learner, defense, monkeypatch):
 def test_batch_norm_in_bfloat16(learner, defense, device):
     values = TINY_RESNET | {"learner.name": learner, "defense.name": defense, "buffer.size": 10}
     values |= {"train.precision": "bfloat16", "train.batch_size": 9, "data.train_per_class": 1}
-    training = finish(start(values, device=device))
-    assert np.isfinite(training.results[-1].loss) and sum(training.results[-1].buffer) == 10
-    assert training.network.training and training.network.compute_dtype == torch.bfloat16
+    trainer = finish(start(values, device=device))
+    assert np.isfinite(trainer.results[-1].loss) and sum(trainer.results[-1].buffer) == 10
+    assert trainer.network.training and trainer.network.compute_dtype == torch.bfloat16

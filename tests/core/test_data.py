@@ -15,7 +15,7 @@ from PIL import Image
 from pytest import approx
 from torchvision import datasets
 
-from arcl_tune.config.settings import DataSettings
+from arcl_tune.config.protocol import DataSettings
 from arcl_tune.core.data.benchmark import load_benchmark, read_dataset
 from arcl_tune.errors import InputError
 

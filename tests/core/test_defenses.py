@@ -8,8 +8,9 @@ from pytest import approx
 from torch.nn import functional
 
 from arcl_tune.config.defenses import FatSettings
-from arcl_tune.core.attack import Pgd
-from arcl_tune.core.defenses import Adversary, Fat
+from arcl_tune.core.attacks.pgd import Pgd
+from arcl_tune.core.defenses.base import Adversary
+from arcl_tune.core.defenses.fat import Fat
 from tests.core.helpers import TINY, TINY_RESNET, in_task, start, trained
 
 
@@ -43,22 +44,22 @@ def test_lbgats_guide_is_an_undefended_er_network():
 
 def test_the_lbgat_loss_calibrates_the_softmax_but_not_the_distance_to_the_guide():
     values = {"defense.name": "lbgat", "defense.w_guide": 3, "threat.eps": 0, "aflc.enabled": True}
-    training, batch = in_task(TINY | values, 2)
-    guide = copy.deepcopy(training.network)
-    guide.load_state_dict(training.state_dict()["guide"])
+    trainer, batch = in_task(TINY | values, 2)
+    guide = copy.deepcopy(trainer.network)
+    guide.load_state_dict(trainer.state_dict()["guide"])
     with torch.no_grad():
-        training.network.head.bias += torch.arange(10)
-    logits = training.network(batch.images)
-    expected = functional.cross_entropy(logits - training.supervisor.v, batch.labels)
+        trainer.network.head.bias += torch.arange(10)
+    logits = trainer.network(batch.images)
+    expected = functional.cross_entropy(logits - trainer.robust_loss.v, batch.labels)
     expected += 3 * functional.mse_loss(logits, guide(batch.images))
-    assert training.supervisor(batch).losses.mean().item() == approx(expected.item(), rel=1e-5)
+    assert trainer.robust_loss(batch).losses.mean().item() == approx(expected.item(), rel=1e-5)
 
 
 def test_scores_attack_uses_batch_statistics_and_leaves_no_trace():
-    training = start(TINY_RESNET | {"defense.name": "score", "threat.train_steps": 3})
-    network, batch = training.network, training.learner.run.images.batch(torch.arange(8).numpy())
+    trainer = start(TINY_RESNET | {"defense.name": "score", "threat.train_steps": 3})
+    network, batch = trainer.network, trainer.learner.run.images.batch(torch.arange(8).numpy())
     before = copy.deepcopy(network.state_dict())
-    attacked = training.supervisor.perturb(batch).images
+    attacked = trainer.robust_loss.perturb(batch).images
     assert all(torch.equal(value, before[name]) for name, value in network.state_dict().items())
     assert all(weight.grad is None for weight in network.parameters())
 
@@ -70,5 +71,5 @@ def test_scores_attack_uses_batch_statistics_and_leaves_no_trace():
     for norm in network.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             norm.running_mean += 5
-    training.learner.run.streams.move_to(0, 0)
-    assert torch.equal(training.supervisor.perturb(batch).images, attacked)
+    trainer.learner.run.streams.move_to(0, 0)
+    assert torch.equal(trainer.robust_loss.perturb(batch).images, attacked)

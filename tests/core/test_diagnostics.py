@@ -54,16 +54,16 @@ def test_head_norms_are_those_of_the_closed_form():
 
 def test_the_recorded_norms_are_of_the_weights_before_the_epoch():
     values = FAST | RECORDING | {"train.batch_size": 64, "threat.eps": 0}
-    training = start(values)
-    training.advance(), training.advance()
-    network, run = copy.deepcopy(training.network), training.learner.run
+    trainer = start(values)
+    trainer.train_epoch(), trainer.train_epoch()
+    network, run = copy.deepcopy(trainer.network), trainer.learner.run
     memory = run.memory.exemplars(np.arange(20))
-    training.advance()
+    trainer.train_epoch()
     for source, batch in (("stream", run.images.batch(run.task_rows)), ("memory", memory)):
         network.zero_grad()
         functional.cross_entropy(network(batch.images), batch.labels).backward()
         past = torch.cat([network.head.weight.grad[:5].flatten(), network.head.bias.grad[:5]])
-        latest = training.recorders["head_gradients"].epochs[-1]
+        latest = trainer.recorders["head_gradients"].epochs[-1]
         assert latest[f"{source}/clean/past"] == approx(past.norm().item(), rel=1e-4)
         assert latest[f"{source}/adversarial/past"] == latest[f"{source}/clean/past"]
 
@@ -81,7 +81,7 @@ def test_recording_changes_nothing_and_survives_a_resume(values):
     assert same_run(unbroken, trained(values))
     broken = start(values | RECORDING)
     for _ in range(3):
-        broken.advance()
+        broken.train_epoch()
     resumed = finish(restored(values | RECORDING, broken))
     epochs = unbroken.recorders["head_gradients"].epochs
     assert len(epochs) == 4 and resumed.recorders["head_gradients"].epochs == epochs
@@ -89,12 +89,12 @@ def test_recording_changes_nothing_and_survives_a_resume(values):
 
 
 def test_recording_leaves_batchnorm_and_the_gradients_alone():
-    training = start(TINY_RESNET | RECORDING)
-    before = copy.deepcopy(training.network.state_dict())
-    training.recorders["head_gradients"].begin_epoch()
-    assert all(map(torch.equal, before.values(), training.network.state_dict().values()))
-    assert all(layer.training for layer in training.network.modules())
-    assert all(weight.grad is None for weight in training.network.parameters())
+    trainer = start(TINY_RESNET | RECORDING)
+    before = copy.deepcopy(trainer.network.state_dict())
+    trainer.recorders["head_gradients"].begin_epoch()
+    assert all(map(torch.equal, before.values(), trainer.network.state_dict().values()))
+    assert all(layer.training for layer in trainer.network.modules())
+    assert all(weight.grad is None for weight in trainer.network.parameters())
 
 
 def test_cosines_of_linear_models():
@@ -174,21 +174,21 @@ def test_the_trace_is_that_of_the_exact_hessian():
 
 
 def test_icarls_curvature_is_of_the_nearest_mean_and_not_of_the_head():
-    training = trained(FAST | {"learner.name": "icarl"})
-    images = training.scored.batch(np.arange(10)).images
-    with training.deployed() as classifier:
+    trainer = trained(FAST | {"learner.name": "icarl"})
+    images = trainer.scored.batch(np.arange(10)).images
+    with trainer.eval_classifier() as classifier:
         expected = classifier.scores(images)
-    with training.deployed_on_own_weights() as classifier:
+    with trainer.differentiable_classifier() as classifier:
         scores = classifier.scores(images)
     assert torch.allclose(scores, expected, atol=1e-5)
     scores.sum().backward()
-    assert training.network.head.weight.grad is None
-    assert training.network.backbone.first.weight.grad.any()
+    assert trainer.network.head.weight.grad is None
+    assert trainer.network.backbone.first.weight.grad.any()
 
 
 def test_layer_estimates_are_singular_values():
-    training = start(FAST)
-    parts = [training.scored.batch(rows) for rows in (np.arange(7), np.arange(7, 10))]
-    _, first, second = training.network.feature_maps(training.scored.batch(np.arange(10)).images)
+    trainer = start(FAST)
+    parts = [trainer.scored.batch(rows) for rows in (np.arange(7), np.arange(7, 10))]
+    _, first, second = trainer.network.feature_maps(trainer.scored.batch(np.arange(10)).images)
     exact = torch.linalg.svdvals(_transmission(first, second))[:, 0].mean().item()
-    assert lipschitz.mean_estimates(training.network, parts).tolist() == approx([exact], rel=0.02)
+    assert lipschitz.mean_estimates(trainer.network, parts).tolist() == approx([exact], rel=0.02)

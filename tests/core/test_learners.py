@@ -9,11 +9,11 @@ from pytest import approx
 from torch.nn import functional
 from torchvision.transforms.v2 import functional as transforms
 
+from arcl_tune.core.augment import contrastive_views, jitter
 from arcl_tune.core.batches import Batch
-from arcl_tune.core.learners.extended_replay import squash
 from arcl_tune.core.learners.gdumb import cutmix
 from arcl_tune.core.learners.herded import herding
-from arcl_tune.core.views import contrastive_views, jitter
+from arcl_tune.core.learners.xder_base import squash
 from tests.core.helpers import TINY, class_il, in_task, start, trained
 
 # The buffer is smaller than a batch, so every replay batch is the whole of it.
@@ -25,27 +25,27 @@ def learner(name, **settings):
     return PLAIN | {"learner.name": name} | {f"learner.{k}": v for k, v in settings.items()}
 
 
-def whole_buffer(training):
-    return training.memory.exemplars(np.arange(len(training.memory.buffer)))
+def whole_buffer(trainer):
+    return trainer.memory.exemplars(np.arange(len(trainer.memory.buffer)))
 
 
 def restricted(logits, labels, classes):
     return cross_entropy(logits[:, classes], torch.tensor([classes.index(y) for y in labels]))
 
 
-def loss_of(training, stream):
-    return training.learner.step(stream).loss.item()
+def loss_of(trainer, stream):
+    return trainer.learner.step(stream).loss.item()
 
 
 @pytest.mark.parametrize("name", ["der", "derpp"])
 def test_dark_replay_matches_stored_logits(name):
     own = {"w_logits": 0.7} | ({"w_labels": 0.4} if name == "derpp" else {})
-    training, stream = in_task(learner(name, **own), 2)
-    h, old = training.network, whole_buffer(training)
+    trainer, stream = in_task(learner(name, **own), 2)
+    h, old = trainer.network, whole_buffer(trainer)
     expected = cross_entropy(h(stream.images), stream.labels)
-    expected += 0.7 * mse(h(old.images), training.memory.buffer.logits)
+    expected += 0.7 * mse(h(old.images), trainer.memory.buffer.logits)
     expected += own.get("w_labels", 0) * cross_entropy(h(old.images), old.labels)
-    assert loss_of(training, stream) == approx(expected.item(), rel=1e-5)
+    assert loss_of(trainer, stream) == approx(expected.item(), rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -53,31 +53,31 @@ def test_dark_replay_matches_stored_logits(name):
     [("none", True), ("trades", True), ("score", True), ("at", False), ("fat", False)],
 )
 def test_der_stores_the_raw_logits_of_what_the_defense_classifies(defense, stores_clean):
-    training = start(learner("der") | {"defense.name": defense, "aflc.enabled": True})
-    training.supervisor.v += torch.arange(10)
-    stream = training.learner.run.images.batch(np.arange(8))
-    clean = training.network(stream.images)
-    training.step(stream)
-    stored = training.memory.buffer.logits[:8]
+    trainer = start(learner("der") | {"defense.name": defense, "aflc.enabled": True})
+    trainer.robust_loss.v += torch.arange(10)
+    stream = trainer.learner.run.images.batch(np.arange(8))
+    clean = trainer.network(stream.images)
+    trainer.step(stream)
+    stored = trainer.memory.buffer.logits[:8]
     assert torch.allclose(stored, clean) == stores_clean
     assert torch.allclose(stored, clean, atol=0.5)
 
 
 @pytest.mark.parametrize("aflc", [False, True])
 def test_er_ace_masks_absent_classes_unless_aflc_replaces_the_mask(aflc):
-    training, _ = in_task(learner("er_ace") | {"aflc.enabled": aflc}, 3)
-    images, v = training.learner.run.images, training.supervisor.v
-    stream, old = images.batch(images.rows_of(range(5, 6))[:6]), whole_buffer(training)
+    trainer, _ = in_task(learner("er_ace") | {"aflc.enabled": aflc}, 3)
+    images, v = trainer.learner.run.images, trainer.robust_loss.v
+    stream, old = images.batch(images.rows_of(range(5, 6))[:6]), whole_buffer(trainer)
     among = list(range(10)) if aflc else [5, 6, 7, 8, 9]
-    expected = restricted(training.network(stream.images) - v, stream.labels, among)
-    expected += cross_entropy(training.network(old.images) - v, old.labels)
-    assert loss_of(training, stream) == approx(expected.item(), rel=1e-5)
+    expected = restricted(trainer.network(stream.images) - v, stream.labels, among)
+    expected += cross_entropy(trainer.network(old.images) - v, old.labels)
+    assert loss_of(trainer, stream) == approx(expected.item(), rel=1e-5)
 
 
 def test_er_ace_does_not_replay_in_the_first_task():
-    training, stream = in_task(learner("er_ace"), 1)
-    expected = cross_entropy(training.network(stream.images), stream.labels)
-    assert len(training.memory.buffer) and loss_of(training, stream) == approx(expected.item())
+    trainer, stream = in_task(learner("er_ace"), 1)
+    expected = cross_entropy(trainer.network(stream.images), stream.labels)
+    assert len(trainer.memory.buffer) and loss_of(trainer, stream) == approx(expected.item())
 
 
 @pytest.mark.parametrize("name", ["er_ace", "xder_rpc", "icarl", "flair"])
@@ -91,18 +91,18 @@ def test_raer_lets_new_classes_in_where_past_logits_stay_high(name, device):
 
 def test_xder_sums_its_terms():
     own = {"w_logits": 0.7, "w_labels": 0.4, "w_constraints": 0.9, "w_contrastive": 0}
-    training, stream = in_task(learner("xder", margin=0.7, **own), 3)
-    old = whole_buffer(training)
-    new_logits, old_logits = training.network(stream.images), training.network(old.images)
+    trainer, stream = in_task(learner("xder", margin=0.7, **own), 3)
+    old = whole_buffer(trainer)
+    new_logits, old_logits = trainer.network(stream.images), trainer.network(old.images)
     expected = restricted(new_logits, stream.labels, [4, 5])
-    expected += 0.7 * mse(old_logits, training.memory.buffer.logits)
+    expected += 0.7 * mse(old_logits, trainer.memory.buffer.logits)
     expected += 0.4 * restricted(old_logits, old.labels, [0, 1, 2, 3])
     pairs = zip([*new_logits, *old_logits], [*stream.labels, *old.labels], strict=True)
     future = [h[6:].max() + 0.7 - h[y - y % 2 : y - y % 2 + 2].max() for h, y in pairs]
     past = [p[:4].max() + 0.7 - p[4:].max() for p in new_logits[:, :6].softmax(dim=1)]
     for excesses in (future, past):
         expected += 0.9 * torch.stack([d for d in excesses if d > 0]).mean()
-    assert loss_of(training, stream) == approx(expected.item(), rel=1e-5)
+    assert loss_of(trainer, stream) == approx(expected.item(), rel=1e-5)
 
 
 def test_squash():
@@ -112,16 +112,16 @@ def test_squash():
 
 
 def test_xder_refreshes_newer_logits_at_the_first_replay_and_ever_more_rarely():
-    training, stream = in_task(learner("xder_rpc"), 2)
-    buffer, old = training.memory.buffer, whole_buffer(training)
+    trainer, stream = in_task(learner("xder_rpc"), 2)
+    buffer, old = trainer.memory.buffer, whole_buffer(trainer)
     past = buffer.logits[:, :2].clone()
     own = buffer.logits.gather(1, old.labels[:, None])
-    fresh = squash(training.network(old.images)[:, 2:], own, 0.85)
-    training.learner.replays.zero_()
+    fresh = squash(trainer.network(old.images)[:, 2:], own, 0.85)
+    trainer.learner.replays.zero_()
     refreshed = []
     for _ in range(30):
         buffer.logits[:, 2:] = 99
-        training.learner.step(stream)
+        trainer.learner.step(stream)
         changed = buffer.logits[:, 2] != 99
         assert torch.allclose(buffer.logits[changed, 2:], fresh[changed], atol=1e-5)
         refreshed.append(changed.float().mean().item())
@@ -131,59 +131,59 @@ def test_xder_refreshes_newer_logits_at_the_first_replay_and_ever_more_rarely():
 
 @pytest.mark.parametrize("name", ["xder_rpc", "icarl"])
 def test_a_balanced_buffer_keeps_the_first_exemplars_of_each_past_class(name):
-    training, _ = in_task(learner(name) | {"buffer.size": 14}, 2)
-    buffer = training.memory.buffer
+    trainer, _ = in_task(learner(name) | {"buffer.size": 14}, 2)
+    buffer = trainer.memory.buffer
     before = [buffer.rows[buffer.labels == label][:3].tolist() for label in (0, 1)]
-    held = training.advance().buffer
+    held = trainer.train_epoch().buffer
     assert [buffer.rows[buffer.labels == label].tolist() for label in (0, 1)] == before
     assert held[:4] == ([3, 3, 4, 4] if name == "xder_rpc" else [3, 3, 3, 3])
 
 
 def test_icarl_distils_the_previous_network_on_the_task_and_its_exemplars():
-    training = start(learner("icarl", w_norm=0.01))
-    while not training.results:
-        training.advance()
-    previous = copy.deepcopy(training.network)
-    training.advance()
-    rows, labels = training.learner.examples()
+    trainer = start(learner("icarl", w_norm=0.01))
+    while not trainer.results:
+        trainer.train_epoch()
+    previous = copy.deepcopy(trainer.network)
+    trainer.train_epoch()
+    rows, labels = trainer.learner.examples()
     assert np.bincount(labels).tolist() == [6, 6, 20, 20]
-    batch = training.learner.run.images.batch(rows)
+    batch = trainer.learner.run.images.batch(rows)
     current = functional.one_hot(batch.labels)[:, 2:]
     targets = torch.cat([previous(batch.images)[:, :2].sigmoid(), current], dim=1)
-    outputs = training.network(batch.images)[:, :4].sigmoid()
+    outputs = trainer.network(batch.images)[:, :4].sigmoid()
     expected = functional.binary_cross_entropy(outputs, targets)
-    expected += 0.01 * sum(weight.norm() ** 2 for weight in training.network.parameters())
-    assert loss_of(training, batch) == approx(expected.item(), rel=1e-5)
+    expected += 0.01 * sum(weight.norm() ** 2 for weight in trainer.network.parameters())
+    assert loss_of(trainer, batch) == approx(expected.item(), rel=1e-5)
 
 
 def test_icarl_herds_and_is_scored_by_the_nearest_mean_and_not_by_its_head():
-    training = trained(learner("icarl") | {"buffer.size": 30, "data.eval_per_class": 20})
-    images, buffer = training.learner.run.images, training.memory.buffer
+    trainer = trained(learner("icarl") | {"buffer.size": 30, "data.eval_per_class": 20})
+    images, buffer = trainer.learner.run.images, trainer.memory.buffer
 
     def features(rows):
-        return training.network.features(images.batch(rows).images).detach()
+        return trainer.network.features(images.batch(rows).images).detach()
 
     nines = images.rows_of(range(9, 10))
     assert buffer.rows[buffer.labels == 9].tolist() == nines[herding(features(nines), 3)].tolist()
     means = torch.stack([features(buffer.rows[buffer.labels == c]).mean(dim=0) for c in range(10)])
-    scored = training.benchmark.scored
+    scored = trainer.benchmark.scored
     pixels = torch.tensor(scored.images).permute(0, 3, 1, 2) / 255
-    nearest = torch.cdist(training.network.features(pixels), means).argmin(dim=1).numpy()
-    assert class_il(training)["clean_faa"] == approx(100 * (nearest == scored.labels).mean())
-    assert 0 < class_il(training)["robust_faa"] < class_il(training)["clean_faa"] - 20
+    nearest = torch.cdist(trainer.network.features(pixels), means).argmin(dim=1).numpy()
+    assert class_il(trainer)["clean_faa"] == approx(100 * (nearest == scored.labels).mean())
+    assert 0 < class_il(trainer)["robust_faa"] < class_il(trainer)["clean_faa"] - 20
 
 
 def test_gdumb_owes_nothing_to_the_network_of_the_task_before():
     plain, wrecked = (start(learner("gdumb") | {"lider.enabled": True}) for _ in range(2))
-    for training in (plain, wrecked):
-        while not training.results:
-            training.advance()
+    for trainer in (plain, wrecked):
+        while not trainer.results:
+            trainer.train_epoch()
     with torch.no_grad():
         for weight in (*wrecked.network.parameters(), wrecked.regularisers["lider"].targets):
             weight.zero_()
-    for training in (plain, wrecked):
-        training.advance()
-    assert plain.advance() == wrecked.advance()
+    for trainer in (plain, wrecked):
+        trainer.train_epoch()
+    assert plain.train_epoch() == wrecked.train_epoch()
     assert plain.results[-1].offered[2:4] == [20, 20]  # one pass, whatever the epochs
 
 
@@ -210,14 +210,14 @@ def test_cutmix_mixes_labels_as_it_mixes_pixels():
 
 
 def test_gss_scores_a_batch_by_its_closest_exemplar_and_rejects_a_familiar_one():
-    training = start(learner("gss") | {"buffer.size": 8})
-    gss, images = training.learner, training.learner.run.images
+    trainer = start(learner("gss") | {"buffer.size": 8})
+    gss, images = trainer.learner, trainer.learner.run.images
     zeros, ones = images.rows_of(range(1)), images.rows_of(range(1, 2))
 
     def gradient(rows):
         batch = images.batch(np.array(rows))
-        loss = cross_entropy(training.network(batch.images), batch.labels)
-        parts = torch.autograd.grad(loss, list(training.network.parameters()))
+        loss = cross_entropy(trainer.network(batch.images), batch.labels)
+        parts = torch.autograd.grad(loss, list(trainer.network.parameters()))
         return torch.cat([part.flatten() for part in parts])
 
     def offer(rows):
@@ -228,20 +228,20 @@ def test_gss_scores_a_batch_by_its_closest_exemplar_and_rejects_a_familiar_one()
     cosines = [torch.cosine_similarity(gradient(zeros[4:8]), gradient([r]), 0) for r in zeros[:4]]
     assert gss.scores.tolist() == approx([0.1] * 4 + [1 + max(cosines).item()] * 4, abs=1e-5)
     offer(zeros[8:])
-    assert training.memory.buffer.rows.tolist() == zeros[:8].tolist()
+    assert trainer.memory.buffer.rows.tolist() == zeros[:8].tolist()
     offer(ones)
-    assert training.memory.held[1] >= 3
+    assert trainer.memory.held[1] >= 3
 
 
 def test_aser_replays_one_exemplar_a_class_and_prefers_those_that_confuse_the_stream():
-    training, _ = in_task(learner("aser") | {"buffer.size": 40}, 5)
-    run = training.learner.run
+    trainer, _ = in_task(learner("aser") | {"buffer.size": 40}, 5)
+    run = trainer.learner.run
     stream = run.images.batch(run.images.rows_of(range(9, 10)))
-    held = np.flatnonzero(training.memory.held).tolist()
-    assert 9 in held and sorted(training.learner.retrieve(stream).labels.tolist()) == held
+    held = np.flatnonzero(trainer.memory.held).tolist()
+    assert 9 in held and sorted(trainer.learner.retrieve(stream).labels.tolist()) == held
     run.batch_size = len(held) - 1
     # A nine helps to classify nines, so it is the candidate that this stream needs least.
-    left_out = [9 not in training.learner.retrieve(stream).labels for _ in range(20)]
+    left_out = [9 not in trainer.learner.retrieve(stream).labels for _ in range(20)]
     assert sum(left_out) >= 18
 
 

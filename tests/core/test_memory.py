@@ -3,12 +3,13 @@ import pytest
 import torch
 from pytest import approx
 
-from arcl_tune.config.settings import BufferSettings
+from arcl_tune.config.protocol import BufferSettings
 from arcl_tune.core import raer
-from arcl_tune.core.batches import DeviceImages, crop_and_flip
+from arcl_tune.core.augment import crop_and_flip
+from arcl_tune.core.batches import DeviceImages
+from arcl_tune.core.buffer import Memory
 from arcl_tune.core.data.arrays import ImageSet
-from arcl_tune.core.memory import Memory
-from arcl_tune.core.streams import Streams
+from arcl_tune.core.rng import RngStreams
 from arcl_tune.core.task import Task
 from tests.core.helpers import CPU
 
@@ -18,7 +19,7 @@ IMAGES = DeviceImages(
 
 
 def memory(seed=0, **settings):
-    return Memory(BufferSettings(**settings), IMAGES, Task(range(3), 6), Streams(seed, CPU))
+    return Memory(BufferSettings(**settings), IMAGES, Task(range(3), 6), RngStreams(seed, CPU))
 
 
 def test_every_offer_is_equally_likely_to_stay_and_keeps_its_own_logits():

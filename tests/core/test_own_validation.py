@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from arcl_tune.config.settings import DataSettings
+from arcl_tune.config.protocol import DataSettings
 from arcl_tune.core.data.benchmark import load_benchmark
 from arcl_tune.errors import InputError
 

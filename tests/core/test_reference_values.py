@@ -5,11 +5,13 @@ import pytest
 import torch
 from pytest import approx
 
+from arcl_tune import metrics
 from arcl_tune.config.defenses import ScoreSettings
 from arcl_tune.config.learners import FlairSettings
 from arcl_tune.config.settings import AflcSettings, LiderSettings
-from arcl_tune.core import aflc, metrics
-from arcl_tune.core.defenses import score_losses, trades_losses
+from arcl_tune.core import aflc
+from arcl_tune.core.defenses.score import score_losses
+from arcl_tune.core.defenses.trades import trades_losses
 from arcl_tune.core.learners import flair
 from arcl_tune.core.learners.aser import knn_shapley
 from arcl_tune.core.learners.herded import herding

@@ -23,13 +23,13 @@ def flat(tensors):
 @pytest.mark.parametrize("inputs", ["clean", "adversarial"])
 def test_lider_reads_the_images_that_it_is_told_to(examples, inputs, monkeypatch):
     values = {"lider.enabled": True, "lider.examples": examples, "lider.inputs": inputs}
-    training, stream = in_task(TINY | values | {"buffer.size": 1}, 2)
-    seen, feature_maps = [], training.network.feature_maps
+    trainer, stream = in_task(TINY | values | {"buffer.size": 1}, 2)
+    seen, feature_maps = [], trainer.network.feature_maps
     monkeypatch.setattr(
-        training.network, "feature_maps", lambda x: feature_maps(seen.append(x) or x)
+        trainer.network, "feature_maps", lambda x: feature_maps(seen.append(x) or x)
     )
-    training.regularisers["lider"].penalty(stream)
-    source = stream if examples == "stream" else training.memory.exemplars(np.arange(1))
+    trainer.regularisers["lider"].penalty(stream)
+    source = stream if examples == "stream" else trainer.memory.exemplars(np.arange(1))
     assert seen[0].shape == source.images.shape
     distance = (seen[0] - source.images).abs().max().item()
     assert distance == approx(0.15 if inputs == "adversarial" else 0, abs=1e-6)
@@ -37,22 +37,22 @@ def test_lider_reads_the_images_that_it_is_told_to(examples, inputs, monkeypatch
 
 def test_ewc_accumulates_the_fisher_diagonal_and_pulls_towards_the_last_task(monkeypatch):
     monkeypatch.setattr(gradients, "_NUMBERS_AT_ONCE", 300_000)  # several parts to a batch
-    training = start(PLAIN | {"ewc.enabled": True, "ewc.weight": 7, "ewc.decay": 0.5})
-    weights, fisher = list(training.network.parameters()), 0
+    trainer = start(PLAIN | {"ewc.enabled": True, "ewc.weight": 7, "ewc.decay": 0.5})
+    weights, fisher = list(trainer.network.parameters()), 0
     for _ in range(2):
-        while not training.advance():
+        while not trainer.train_epoch():
             pass
-        fisher, run = 0.5 * fisher, training.learner.run
+        fisher, run = 0.5 * fisher, trainer.learner.run
         for row in run.task_rows:
             one = run.images.batch(np.array([row]))
-            likelihood = training.network(one.images).softmax(dim=1)[0, one.labels[0]]
+            likelihood = trainer.network(one.images).softmax(dim=1)[0, one.labels[0]]
             slope = flat(torch.autograd.grad(likelihood.log(), weights))
             fisher = fisher + likelihood.item() * slope**2 / len(run.task_rows)
     anchor = flat(weights).detach()
-    training.advance()
+    trainer.train_epoch()
     expected = 7 * (fisher * (flat(weights) - anchor) ** 2).sum().item()
     assert expected > 0
-    assert training.regularisers["ewc"].penalty(None).item() == approx(expected, rel=1e-4)
+    assert trainer.regularisers["ewc"].penalty(None).item() == approx(expected, rel=1e-4)
 
 
 class Linear(nn.Module):
@@ -70,14 +70,14 @@ class Linear(nn.Module):
 @pytest.mark.parametrize("groups", [1, 2])
 def test_laplace_is_the_second_order_change_in_the_predictions(layer, groups):
     """½ Δᵀ F Δ is the KL divergence from the old softmax to the new one, for a small Δ."""
-    training = start(PLAIN | {"laplace.enabled": True, "laplace.weight": 3})
-    run, network = training.learner.run, training.network
+    trainer = start(PLAIN | {"laplace.enabled": True, "laplace.weight": 3})
+    run, network = trainer.learner.run, trainer.network
     with torch.random.fork_rng():
         torch.manual_seed(0)
         network.backbone, network.head = Linear(groups), nn.Linear(4, 10)
         shifts = [0.003 * torch.randn_like(w) for w in network.get_submodule(layer).parameters()]
     run.batch_size, run.images.rows_of = 5000, lambda classes: np.zeros(20_000, dtype=np.int64)
-    laplace = OnlineLaplace(training.settings.laplace, run)
+    laplace = OnlineLaplace(trainer.settings.laplace, run)
     assert laplace.penalty(None) is None
     laplace.end_task()
     laplace.end_task()  # a second task like the first doubles the penalty
@@ -101,23 +101,23 @@ def test_laplace_is_the_second_order_change_in_the_predictions(layer, groups):
 def test_a_larger_weight_preserves_more_of_the_first_task(rival, device):
     def first_tasks_loss(weight):
         values = {"learner.name": "sgd", f"{rival}.enabled": True, f"{rival}.weight": weight}
-        training = start(PLAIN | values | {"train.epochs": 8, "train.lr": 0.03}, device=device)
-        run = training.learner.run
+        trainer = start(PLAIN | values | {"train.epochs": 8, "train.lr": 0.03}, device=device)
+        run = trainer.learner.run
         first_task = run.images.batch(run.task_rows)
-        while len(training.results) < 2:
-            training.advance()
-        return functional.cross_entropy(training.network(first_task.images), first_task.labels)
+        while len(trainer.results) < 2:
+            trainer.train_epoch()
+        return functional.cross_entropy(trainer.network(first_task.images), first_task.labels)
 
     none, some, most = map(first_tasks_loss, (0, 1, 10))
     assert none > some > most
 
 
 def test_stable_sgd_drops_out_in_training_only():
-    training = start(TINY_RESNET | {"ssgd.enabled": True})
+    trainer = start(TINY_RESNET | {"ssgd.enabled": True})
     images = torch.rand(4, 1, 8, 8)
-    assert not torch.equal(training.network(images), training.network(images))
-    deployed = training.learner.classifier().scores(images)
-    assert torch.allclose(training.network.eval()(images), deployed, atol=1e-5)
+    assert not torch.equal(trainer.network(images), trainer.network(images))
+    deployed = trainer.learner.classifier().scores(images)
+    assert torch.allclose(trainer.network.eval()(images), deployed, atol=1e-5)
 
 
 @pytest.mark.parametrize("rival", ["ssgd", "ewc", "laplace"])

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from arcl_tune.config.settings import ThreatSettings
+from arcl_tune.config.protocol import ThreatSettings
 from arcl_tune.core.attacks.stages import Target
 from arcl_tune.core.batches import DeviceImages
 from arcl_tune.core.data.arrays import ImageSet
-from arcl_tune.core.evaluation import Classifier, judge, stalls
+from arcl_tune.core.evaluation import Classifier, evaluate, stalls
 from tests.core.helpers import CPU
 
 EPS = 16 / 255
@@ -41,7 +41,7 @@ def exact(eps):
 def verdicts_of(scores, eps=EPS, tasks=(range(2),)):
     classifier = Classifier(scores).on_log_scale(IMAGES.batch(np.arange(8)).images)
     generator = torch.Generator().manual_seed(0)
-    return judge(classifier, IMAGES, list(tasks), ThreatSettings(eps=eps), generator)
+    return evaluate(classifier, IMAGES, list(tasks), ThreatSettings(eps=eps), generator)
 
 
 def is_nearly_exact(robust):

@@ -8,7 +8,7 @@ from arcl_tune.config.keys import to_settings
 from arcl_tune.config.resolve import resolve
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.evaluation import Diverged
-from arcl_tune.core.rates import scheduled_rate
+from arcl_tune.core.lr_schedule import scheduled_rate
 from arcl_tune.core.regularisers.lider import layer_estimates
 from tests.core.helpers import (
     TINY,
@@ -57,8 +57,8 @@ def test_zero_lider_weights_are_lider_off(base):
 
 def test_lider_lowers_the_estimates(device):
     def mean_estimate(values):
-        training = trained(TINY | {"defense.name": "none"} | values, device=device)
-        maps = training.network.feature_maps(training.memory.draw(20, "test").images)
+        trainer = trained(TINY | {"defense.name": "none"} | values, device=device)
+        maps = trainer.network.feature_maps(trainer.memory.draw(20, "test").images)
         return layer_estimates(maps, torch.Generator(device)).mean()
 
     weights = [LIDER | {"lider.w_target": 0, "lider.w_zero": weight} for weight in (0, 0.3, 1)]
@@ -73,29 +73,29 @@ def test_lider_does_not_wreck_training_on_greyscale_images(device):
 
 @pytest.mark.parametrize("mode", ["learned", "frozen", "constant"])
 def test_lider_targets(mode, device):
-    training = start(TINY | LIDER | {"lider.targets": mode}, device=device)
-    lider = training.regularisers["lider"]
+    trainer = start(TINY | LIDER | {"lider.targets": mode}, device=device)
+    lider = trainer.regularisers["lider"]
     lider.begin_network()
     initial = lider.targets.tolist()
     assert (initial == approx([0.1])) == (mode == "constant")
-    training.advance()
+    trainer.train_epoch()
     assert (lider.targets.tolist() != approx(initial, abs=1e-4)) == (mode == "learned")
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
 def test_an_er_step_is_its_equation(reduction):
     """With ε = 0 the attack is the identity, and the whole small buffer is replayed."""
-    training = start(TINY | {"threat.eps": 0, "learner.reduction": reduction})
-    training.memory.offer(np.arange(5), admitted=None)
-    training.supervisor.v += torch.linspace(-2, 2, 10)
-    replay = training.memory.draw(5, "test")
+    trainer = start(TINY | {"threat.eps": 0, "learner.reduction": reduction})
+    trainer.memory.offer(np.arange(5), admitted=None)
+    trainer.robust_loss.v += torch.linspace(-2, 2, 10)
+    replay = trainer.memory.draw(5, "test")
     stream = Batch(torch.rand(3, 1, 8, 8), torch.tensor([7, 8, 9]), np.arange(3))
     new, old = (
-        functional.cross_entropy(training.network(b.images) - torch.linspace(-2, 2, 10), b.labels)
+        functional.cross_entropy(trainer.network(b.images) - torch.linspace(-2, 2, 10), b.labels)
         for b in (stream, replay)
     )
     expected = new + old if reduction == "sum" else (3 * new + 5 * old) / 8
-    assert training.step(stream).item() == approx(expected.item(), rel=1e-5)
+    assert trainer.step(stream).item() == approx(expected.item(), rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_an_option_changes_the_run(change, device):
 def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(values, epochs):
     unbroken = start(values)
     for _ in range(epochs):
-        unbroken.advance()
+        unbroken.train_epoch()
     resumed = restored(values, unbroken)
     assert same_run(finish(resumed), finish(unbroken))
 
@@ -154,7 +154,7 @@ def test_evaluation_does_not_disturb_training():
 
 def test_the_callers_random_state_is_left_alone():
     before = torch.get_rng_state()
-    start(TINY).advance()
+    start(TINY).train_epoch()
     assert torch.equal(before, torch.get_rng_state())
 
 
@@ -165,7 +165,7 @@ def test_divergence_is_raised(device):
 
 def test_resnet18_takes_a_last_batch_of_one_tiny_image(device):
     values = TINY_RESNET | {"learner.name": "sgd", "train.batch_size": 9}
-    assert np.isfinite(start(values, device=device).advance().loss)
+    assert np.isfinite(start(values, device=device).train_epoch().loss)
 
 
 def test_the_rate_drops_at_the_published_epochs_and_decays_by_task_under_stable_sgd():
@@ -184,12 +184,12 @@ def test_the_rate_drops_at_the_published_epochs_and_decays_by_task_under_stable_
 def test_a_dropped_rate_reaches_the_optimiser():
     values = TINY | {"train.lr_drops": "0.5", "train.lr_drop_factor": 1e-30}
     once, twice = start(values), start(values)
-    for training in (once, twice, twice):
-        training.advance()
+    for trainer in (once, twice, twice):
+        trainer.train_epoch()
     assert same_weights(once, twice)
 
 
 @pytest.mark.parametrize(("batch_size", "offered"), [(16, 32), (20, 40), (64, 40)])
 def test_drop_last_drops_a_partial_batch_but_never_the_only_one(batch_size, offered):
     values = TINY | {"train.drop_last": True, "train.batch_size": batch_size, "train.epochs": 1}
-    assert sum(start(values).advance().offered) == offered
+    assert sum(start(values).train_epoch().offered) == offered

@@ -8,11 +8,11 @@ import torch
 
 import arcl_tune
 from arcl_tune.config.study_file import Options, load_search, load_sweep
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.inputs import load_inputs
-from arcl_tune.study.precision import settle_auto_precision
-from arcl_tune.study.resume import open_study
-from arcl_tune.study.runner import Runner
+from arcl_tune.study.runs.train import TrainRunner
+from arcl_tune.study.setup.inputs import load_inputs
+from arcl_tune.study.setup.precision import settle_auto_precision
+from arcl_tune.study.setup.resume import open_study
+from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.tracking.store import Store
 
 COMMAND = [sys.executable, "-m", "arcl_tune"]
@@ -87,7 +87,7 @@ class Bench:
             if len(run.tasks) == stop_after_tasks:
                 raise KeyboardInterrupt
 
-        runner = Runner(self.folder, self.folder.read_trial(trial), seed)
+        runner = TrainRunner(self.folder, self.folder.read_trial(trial), seed)
         try:
             return runner.execute(
                 self.benchmarks, torch.device("cpu"), {"commit": "c"}, on_task_end

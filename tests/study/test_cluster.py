@@ -9,7 +9,7 @@ import pytest
 
 import arcl_tune
 from arcl_tune.errors import InputError
-from arcl_tune.study.address import cluster_address
+from arcl_tune.study.ray.address import cluster_address
 from tests.study.helpers import COMMAND, STUDY, Bench, mlflow_runs, wait_for, write_study_file
 from tests.study.nodes import ADDRESS, Node, can_make_nodes, guarded_environment
 

@@ -13,14 +13,14 @@ from sklearn.datasets import load_digits
 
 import arcl_tune
 from arcl_tune.analysis import confirmation
-from arcl_tune.analysis.diagnosing import diagnose_study, runs_to_diagnose
 from arcl_tune.analysis.report.sections import diagnostics
+from arcl_tune.api.diagnose import diagnose_study, runs_to_diagnose
 from arcl_tune.config.study_file import Options, load_train
 from arcl_tune.errors import InputError
-from arcl_tune.study.diagnosis_records import Diagnosis
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.schedule import Schedule
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.search.trial_queue import TrialQueue
+from arcl_tune.study.store.diagnosis import Diagnosis
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.snapshot import Trial
 from tests.study.helpers import OBJECTIVE, SMALL, STUDY, Bench
 
 SEARCH = {
@@ -47,7 +47,7 @@ def test_scrambling_the_test_split_changes_no_proposal_and_no_ranking(tmp_path):
             results = arcl_tune.search(study, overrides=data, name=name, report=False)
         else:  # the same schedule, without another start of Ray
             bench = Bench(tmp_path, study | {"fixed": study["fixed"] | data}, points=[])
-            schedule = Schedule(bench.folder, slots=1)
+            schedule = TrialQueue(bench.folder, slots=1)
             while run := schedule.start_next():
                 schedule.end(*run, bench.run(*run))
             results = arcl_tune.status(bench.folder.path)
@@ -205,7 +205,7 @@ def test_an_interrupted_confirmation_has_the_present_winner_in_its_file(search, 
     def interrupt(launch):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("arcl_tune.api.training.run_on_ray", interrupt)
+    monkeypatch.setattr("arcl_tune.api.launch.run_on_ray", interrupt)
     record = search.run_file(search.read_trial(1), 4)
     hidden = record.rename("hidden")
     for winner in (LOSER, WINNER):

@@ -12,21 +12,21 @@ import torch
 from pytest import approx
 
 from arcl_tune.analysis import ranking
-from arcl_tune.analysis.diagnosing import diagnose_study, runs_to_diagnose
 from arcl_tune.analysis.report.blocks import Plot, Table
 from arcl_tune.analysis.report.page import write_report
 from arcl_tune.analysis.report.sections.diagnostics import section
+from arcl_tune.api.diagnose import diagnose_study, runs_to_diagnose
 from arcl_tune.config.study_file import Options, load_sweep
 from arcl_tune.core.diagnostics import flatness, guessing
 from arcl_tune.errors import InputError, StudyError
-from arcl_tune.study import diagnosis_analyses
-from arcl_tune.study.diagnosis_models import StoredRun
-from arcl_tune.study.diagnosis_records import Diagnosis
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.inputs import load_inputs
-from arcl_tune.study.resume import open_study
-from arcl_tune.study.runner import Runner
-from arcl_tune.study.workplace import Workplace
+from arcl_tune.study.runs import analyses
+from arcl_tune.study.runs.load import StoredRun
+from arcl_tune.study.runs.train import TrainRunner
+from arcl_tune.study.setup.inputs import load_inputs
+from arcl_tune.study.setup.resume import open_study
+from arcl_tune.study.store.diagnosis import Diagnosis
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.lease import RunLease
 
 CPU = torch.device("cpu")
 FAST = {
@@ -50,7 +50,7 @@ VARIANTS = {
 @pytest.fixture(autouse=True)
 def fewer_draws(monkeypatch):
     for name, value in {"HESSIAN_PROBES": 2, "NOISE_DRAWS": 1, "SURFACE_STEPS": 3}.items():
-        monkeypatch.setattr(diagnosis_analyses, name, value)
+        monkeypatch.setattr(analyses, name, value)
     monkeypatch.setattr(guessing, "PERTURBATIONS", 2)
 
 
@@ -64,7 +64,7 @@ def sweep(path, variants, seeds=(0,), fixed=FAST):
         for number, cell in enumerate(spec.cells()):
             folder.write_trial(study.new_trial(number, cell.params, cell.variant))
             for seed in seeds:
-                run = Runner(folder, folder.read_trial(number), seed).execute(
+                run = TrainRunner(folder, folder.read_trial(number), seed).execute(
                     inputs.benchmarks, CPU, {}
                 )
                 assert run.status == "finished", run.traceback
@@ -196,12 +196,12 @@ def test_the_same_function_in_another_class_order_has_a_cosine_of_one(study, tmp
 
 
 def test_a_planted_buffer_has_the_auc_that_counting_pairs_gives(study, monkeypatch):
-    training = rebuilt(study)
-    rows = training.learner.run.images.rows_of(range(5))
+    trainer = rebuilt(study)
+    rows = trainer.learner.run.images.rows_of(range(5))
     members = rows[::3]
-    training.memory.buffer.keep(np.arange(0))
-    training.memory.append(np.concatenate([members, members[:2]]))
-    torch.save(training.final_state(), run_folder(study) / "final.pt")
+    trainer.memory.buffer.keep(np.arange(0))
+    trainer.memory.append(np.concatenate([members, members[:2]]))
+    torch.save(trainer.final_state(), run_folder(study) / "final.pt")
 
     def planted(model, batch, *_):
         return torch.from_numpy(batch.rows + 20.5 * np.isin(batch.rows, members))
@@ -214,18 +214,18 @@ def test_a_planted_buffer_has_the_auc_that_counting_pairs_gives(study, monkeypat
 
 
 def test_task_weights_are_the_models_that_were_scored(study):
-    training = rebuilt(study, after_task=1)
-    batch = training.scored.batch(training.scored.rows_of(range(5)))
-    correct = training.network(batch.images)[:, :5].argmax(dim=1) == batch.labels
+    trainer = rebuilt(study, after_task=1)
+    batch = trainer.scored.batch(trainer.scored.rows_of(range(5)))
+    correct = trainer.network(batch.images)[:, :5].argmax(dim=1) == batch.labels
     recorded = study.snapshot().trials[0].runs[0].tasks[0].accuracies["class_il/clean"]
     assert [100 * correct.float().mean().item()] == approx(recorded)
-    assert not torch.equal(training.network.head.weight, rebuilt(study).network.head.weight)
+    assert not torch.equal(trainer.network.head.weight, rebuilt(study).network.head.weight)
     assert not list(run_folder(study, 1).glob("task*.pt"))
 
 
 @pytest.mark.parametrize("lost", ["task1.pt", "checkpoint.pt"])
 def test_recording_survives_a_kill_at_a_tasks_end(original, tmp_path, monkeypatch, lost):
-    save = Workplace.save
+    save = RunLease.save
 
     def dying(self, name, state):
         if name == lost and state["results"]:
@@ -234,7 +234,7 @@ def test_recording_survives_a_kill_at_a_tasks_end(original, tmp_path, monkeypatc
 
     variants = {"ER": VARIANTS["ER"]}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Workplace, "save", dying)
+        patch.setattr(RunLease, "save", dying)
         sweep(tmp_path / "killed", variants)
     resumed = sweep(tmp_path / "killed", variants)
     for name in ("task1.pt", "final.pt"):

@@ -12,8 +12,8 @@ import arcl_tune
 from arcl_tune.core.attacks.scoring import stratified_rows
 from arcl_tune.core.attacks.stages import Target
 from arcl_tune.errors import InputError
-from arcl_tune.study.attack_runner import AttackRunner
-from arcl_tune.study.launch import AttackPlan
+from arcl_tune.study.ray.launch import AttackPlan
+from arcl_tune.study.runs.attack import AttackRunner
 from tests.study.helpers import SMALL, STUDY, Bench
 
 SCENARIOS = ("class_il", "task_il")

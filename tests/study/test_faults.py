@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import arcl_tune
-from arcl_tune.study.files import load_tensors, save_tensors
-from arcl_tune.study.schedule import Schedule
+from arcl_tune.study.search.trial_queue import TrialQueue
+from arcl_tune.study.store.files import load_tensors, save_tensors
 from arcl_tune.tracking import follow
 from tests.study.helpers import SMALL, STUDY, Bench, cli
 from tests.study.test_evaluate import attack
@@ -54,7 +54,7 @@ def test_records_that_were_cut_short_cost_no_run(tmp_path, caplog, kept):
     for file, content in records.items():
         file.write_bytes(content[: int(kept * len(content))])
     assert arcl_tune.export(bench.folder.path) == rows
-    assert Schedule(Bench(tmp_path, points=[]).folder, slots=1).start_next() == (0, 1)
+    assert TrialQueue(Bench(tmp_path, points=[]).folder, slots=1).start_next() == (0, 1)
     assert {file: file.read_bytes() for file in records} == records
     assert caplog.text.count("restored from its spare") == 6
 

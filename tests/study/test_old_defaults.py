@@ -9,12 +9,12 @@ import pytest
 import yaml
 
 import arcl_tune
-from arcl_tune.analysis import attack_plan
+from arcl_tune.api.evaluate import reload_data
 from arcl_tune.config.stored import restated
 from arcl_tune.config.study_file import Options, load_sweep, load_train
 from arcl_tune.errors import InputError
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.schedule import Schedule
+from arcl_tune.study.search.trial_queue import TrialQueue
+from arcl_tune.study.store.folder import StudyFolder
 from tests.core.test_own_validation import arrays
 from tests.study.helpers import Bench
 
@@ -110,7 +110,7 @@ def test_the_named_lines_resume_the_study_and_no_run_is_trained_again(
     before, mended = run_files(folder), following(refusal_of(tmp_path, study), study)
     assert mended == study | {"fixed": study["fixed"] | added}
     Bench(tmp_path, mended, points=[])
-    assert Schedule(folder, slots=1).is_exhausted and run_files(folder) == before
+    assert TrialQueue(folder, slots=1).is_exhausted and run_files(folder) == before
 
 
 def test_any_changed_default_is_found_and_not_only_the_known_ones(tmp_path):
@@ -185,7 +185,7 @@ def test_a_study_that_carved_its_split_stays_on_it(tmp_path, fixed):
     study = search_of(fixed, {"train.lr": [0.1, 0.2]})
     folder = carved_despite_its_own_split(tmp_path, study)
     snapshot, before = folder.snapshot(), run_files(folder)
-    (benchmark,) = attack_plan.reload_data(snapshot, snapshot.runs, None).values()
+    (benchmark,) = reload_data(snapshot, snapshot.runs, None).values()
     training_images = {image.tobytes() for image in arrays()["x_train"]}
     assert {image.tobytes() for image in benchmark.scored.images} < training_images
 
@@ -194,7 +194,7 @@ def test_a_study_that_carved_its_split_stays_on_it(tmp_path, fixed):
     mended = following(str(refusal.value), study)
     assert mended["fixed"]["data.validation"] == "carved"
     assert list(Bench(tmp_path, mended, points=[]).benchmarks) == [benchmark.digest]
-    assert Schedule(folder, slots=1).is_exhausted and run_files(folder) == before
+    assert TrialQueue(folder, slots=1).is_exhausted and run_files(folder) == before
 
 
 def test_data_without_a_split_of_its_own_resumes_as_it_is(tmp_path):

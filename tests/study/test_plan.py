@@ -8,10 +8,10 @@ from pytest import approx
 import arcl_tune
 from arcl_tune.cli.plan_summary import print_plan
 from arcl_tune.config.study_file import Options, load_search
-from arcl_tune.core.rehearsal import Costs
+from arcl_tune.core.profiler import StepProfile
 from arcl_tune.errors import InputError
-from arcl_tune.study import planning
-from arcl_tune.study.timing import Timing, _kind
+from arcl_tune.study.plan import estimate
+from arcl_tune.study.plan.timing import Timing, _kind
 from tests.core.helpers import TINY, finish, start
 from tests.study.helpers import SMALL, STUDY, Bench
 
@@ -19,12 +19,12 @@ from tests.study.helpers import SMALL, STUDY, Bench
 @pytest.mark.parametrize("learner", ["er", "joint", "gdumb", "flair"])
 def test_the_predicted_number_of_steps_is_the_number_taken(learner):
     values = {"learner.name": learner, "buffer.size": 60, "train.batch_size": 10}
-    training, steps = start(TINY | values | {"threat.train_steps": 1}), []
-    step = training.step
-    training.step = lambda batch: steps.append(batch) or step(batch)
-    finish(training)
-    one_second_a_step = Costs([1, 1], 0, 0, 0, 0)
-    predicted = one_second_a_step.run_seconds(training.settings, training.benchmark)
+    trainer, steps = start(TINY | values | {"threat.train_steps": 1}), []
+    step = trainer.step
+    trainer.step = lambda batch: steps.append(batch) or step(batch)
+    finish(trainer)
+    one_second_a_step = StepProfile([1, 1], 0, 0, 0, 0)
+    predicted = one_second_a_step.run_seconds(trainer.settings, trainer.benchmark)
     assert predicted == approx(len(steps), rel=0.02)
 
 
@@ -44,8 +44,8 @@ def test_a_plan_rehearses_real_runs_and_writes_nothing(tmp_path, capsys):
 
 @pytest.fixture
 def a_second_a_step(monkeypatch):
-    timing = Timing(Costs([1, 1], 0, 0, 0, 0), 0, 0)
-    monkeypatch.setattr(planning, "time_runs", lambda runs, *_: [timing] * len(runs))
+    timing = Timing(StepProfile([1, 1], 0, 0, 0, 0), 0, 0)
+    monkeypatch.setattr(estimate, "time_runs", lambda runs, *_: [timing] * len(runs))
 
 
 def test_a_plan_counts_what_is_stored_and_what_stopping_spares(tmp_path, a_second_a_step):
@@ -71,7 +71,7 @@ def test_a_cluster_helps_a_random_search_more_than_one_that_waits(a_second_a_ste
 def test_wall_time_is_whole_turns_and_no_less_than_the_longest_run(a_second_a_step):
     wide = arcl_tune.plan(STUDY | {"sampler": "random"}, trials=50, slots=100)
     start_up = wide.wall_seconds - wide.run_seconds
-    assert wide.runs_left == 100 and start_up == approx(planning._START_AND_REPORT_SECONDS)
+    assert wide.runs_left == 100 and start_up == approx(estimate._START_AND_REPORT_SECONDS)
     uneven = arcl_tune.plan({"grid": {"train.epochs": [1, 100]}, "seeds": [0]}, slots=2)
     alone = arcl_tune.plan({"fixed": {"train.epochs": 100}})
     assert uneven.wall_seconds == approx(alone.wall_seconds + start_up)

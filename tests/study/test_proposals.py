@@ -4,10 +4,10 @@ import pytest
 
 from arcl_tune.analysis.ranking import best_per_value, pareto_front, ranked
 from arcl_tune.config.study_file import Options, load_search
-from arcl_tune.study.proposals import propose
-from arcl_tune.study.records import RunRecord, TrialRecord
-from arcl_tune.study.snapshot import Trial
-from arcl_tune.study.standing import Standing
+from arcl_tune.study.search.proposals import propose
+from arcl_tune.study.search.trial_scores import TrialScores
+from arcl_tune.study.store.records import RunRecord, TrialRecord
+from arcl_tune.study.store.snapshot import Trial
 
 FAA, FORGETTING = "val/class_il/clean_faa", "val/class_il/clean_forgetting"
 RATE = {"train.lr": {"low": 0.001, "high": 1}}
@@ -30,7 +30,7 @@ def trial(number, params, *outcomes):
 
 
 def standings(spec, trials):
-    return [Standing.of(trial, spec.objectives) for trial in trials]
+    return [TrialScores.of(trial, spec.objectives) for trial in trials]
 
 
 def search(study, count, outcome=lambda params: (50, 0)):

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from arcl_tune.config.metrics import SCENARIOS
-from arcl_tune.core.metrics import summarise
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.records import RunRecord, TaskRecord, now
+from arcl_tune.metrics import SCENARIOS, summarise
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.records import RunRecord, TaskRecord, now
 from tests.study.test_evaluate import attack, trained
 
 IMAGES = [40, 25, 10]

@@ -8,9 +8,9 @@ import torch
 
 import arcl_tune
 from arcl_tune.core import hardware
-from arcl_tune.core.training import Training
+from arcl_tune.core.trainer import Trainer
 from arcl_tune.errors import InputError
-from arcl_tune.study.precision import settle_auto_precision
+from arcl_tune.study.setup.precision import settle_auto_precision
 from tests.study.helpers import STUDY, Bench
 
 
@@ -21,16 +21,16 @@ def contents(folder):
 @pytest.fixture
 def epochs_trained(monkeypatch):
     """Counts epochs, and interrupts the run once `stop_at` of them are done."""
-    advance, count = Training.advance, {"done": 0, "stop_at": None}
+    train_epoch, count = Trainer.train_epoch, {"done": 0, "stop_at": None}
 
-    def counted(training):
+    def counted(trainer):
         if count["done"] == count["stop_at"]:
             count["stop_at"] = None
             raise KeyboardInterrupt
         count["done"] += 1
-        return advance(training)
+        return train_epoch(trainer)
 
-    monkeypatch.setattr(Training, "advance", counted)
+    monkeypatch.setattr(Trainer, "train_epoch", counted)
     return count
 
 

@@ -3,23 +3,23 @@ import torch
 
 from arcl_tune.config.spec import Resources
 from arcl_tune.errors import InputError
-from arcl_tune.study.placement import place
-from arcl_tune.study.runner import Runner
-from arcl_tune.study.schedule import Schedule
-from arcl_tune.study.workplace import Superseded
+from arcl_tune.study.ray.placement import place
+from arcl_tune.study.runs.train import TrainRunner
+from arcl_tune.study.search.trial_queue import TrialQueue
+from arcl_tune.study.store.lease import Superseded
 from tests.study.helpers import SMALL, STUDY, Bench
 
 
 def test_unfinished_runs_come_before_new_trials(tmp_path):
     bench = Bench(tmp_path)
     bench.run(seed=0)
-    schedule = Schedule(bench.folder, slots=2)
+    schedule = TrialQueue(bench.folder, slots=2)
     assert [schedule.start_next() for _ in range(3)] == [(0, 1), (1, 0), (1, 1)]
 
 
 def test_an_informed_proposal_waits_for_the_results_it_reads(tmp_path):
     bench = Bench(tmp_path, STUDY | {"seeds": [0], "sampler": "tpe"}, points=[])
-    schedule = Schedule(bench.folder, slots=64)
+    schedule = TrialQueue(bench.folder, slots=64)
     assert [schedule.start_next() for _ in range(5)] == [(0, 0), (1, 0), (2, 0), (3, 0), None]
     for number in (3, 2, 1, 0):
         assert schedule.start_next() is None and not schedule.is_exhausted
@@ -29,13 +29,13 @@ def test_an_informed_proposal_waits_for_the_results_it_reads(tmp_path):
 
 
 def test_random_trials_fill_the_machine(tmp_path):
-    schedule = Schedule(Bench(tmp_path, STUDY | {"sampler": "random"}).folder, slots=64)
+    schedule = TrialQueue(Bench(tmp_path, STUDY | {"sampler": "random"}).folder, slots=64)
     assert all(schedule.start_next() for _ in range(10)) and not schedule.start_next()
 
 
 def test_a_run_whose_worker_was_lost_is_handed_out_again(tmp_path):
     bench = Bench(tmp_path, STUDY | {"trials": 1, "seeds": [0]})
-    schedule = Schedule(bench.folder, slots=2)
+    schedule = TrialQueue(bench.folder, slots=2)
     for _ in range(4):
         assert schedule.start_next() == (0, 0) and not schedule.is_exhausted
         schedule.end(0, 0)
@@ -46,7 +46,7 @@ def test_failures_stop_a_launch_before_they_spend_the_budget(tmp_path):
     bench = Bench(tmp_path, STUDY | {"trials": 100})
 
     def trials_after_a_failing_launch():
-        schedule = Schedule(bench.folder, slots=1)
+        schedule = TrialQueue(bench.folder, slots=1)
         while not schedule.is_exhausted:
             schedule.end(*schedule.start_next())
         return [trial.status for trial in bench.folder.snapshot().trials]
@@ -88,7 +88,7 @@ def test_a_run_must_fit_on_one_node():
 
 def test_a_run_that_gets_further_outlives_any_number_of_workers(tmp_path):
     bench = Bench(tmp_path, STUDY | {"trials": 1, "seeds": [0]})
-    schedule = Schedule(bench.folder, slots=1)
+    schedule = TrialQueue(bench.folder, slots=1)
     for tasks in (1, 2, 3, 4, 5, None):
         assert schedule.start_next() == (0, 0)
         bench.run(stop_after_tasks=tasks)
@@ -98,7 +98,7 @@ def test_a_run_that_gets_further_outlives_any_number_of_workers(tmp_path):
 
 def test_the_workers_own_report_beats_a_stale_view_of_the_folder(tmp_path):
     bench = Bench(tmp_path, STUDY | {"trials": 1, "seeds": [0]})
-    schedule = Schedule(bench.folder, slots=1)
+    schedule = TrialQueue(bench.folder, slots=1)
     schedule.start_next()
     bench.run(stop_after_tasks=1)
     stale, finished = bench.file("run.json").read_bytes(), bench.run()
@@ -109,7 +109,7 @@ def test_the_workers_own_report_beats_a_stale_view_of_the_folder(tmp_path):
 
 def test_a_worker_that_was_given_up_for_lost_cannot_undo_its_successors_work(tmp_path):
     bench = Bench(tmp_path)
-    lost = Runner(bench.folder, bench.folder.read_trial(0), 0)
+    lost = TrainRunner(bench.folder, bench.folder.read_trial(0), 0)
     with pytest.raises(Superseded):
         lost.execute(bench.benchmarks, torch.device("cpu"), {}, on_task_end=lambda run: bench.run())
     assert bench.folder.snapshot().runs[0][1].status == "finished"
@@ -122,7 +122,7 @@ def test_a_failing_variant_does_not_keep_a_sweep_from_its_other_cells(tmp_path):
     bench = Bench(tmp_path, study | {"seeds": [0]}, points=[])
 
     def launch():
-        schedule = Schedule(bench.folder, slots=1)
+        schedule = TrialQueue(bench.folder, slots=1)
         while not schedule.is_exhausted:
             number, seed = schedule.start_next()
             run = bench.folder.snapshot().runs[number][1].model_copy()

@@ -135,7 +135,9 @@ def test_a_copied_study_is_extended_without_repeating_a_run(unbroken, tmp_path):
 def test_a_diverged_run_is_recorded_and_the_study_goes_on(capsys, monkeypatch):
     from arcl_tune.cli.summary import print_study
 
-    monkeypatch.setattr("arcl_tune.study.launch.TURNS_PER_TUNER", 2)  # so a second Tuner ends it
+    monkeypatch.setattr(
+        "arcl_tune.study.ray.launch.TURNS_PER_TUNER", 2
+    )  # so a second Tuner ends it
     study = {
         "fixed": SMALL,
         "space": {"train.lr": [0.1, 1e20], "buffer.size": [10, 100]},

@@ -7,15 +7,15 @@ import pytest
 
 import arcl_tune
 from arcl_tune.analysis.answer import answer_of
-from arcl_tune.analysis.attack_plan import runs_to_attack
-from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.report.sections import answer, health, importance
+from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.api.evaluate import runs_to_attack
 from arcl_tune.config.study_file import Options, load_search
 from arcl_tune.errors import InputError
-from arcl_tune.study.proposals import _scores
-from arcl_tune.study.schedule import Schedule
-from arcl_tune.study.standing import Standing
-from arcl_tune.study.stopping import is_among_best
+from arcl_tune.study.search.halving import is_among_best
+from arcl_tune.study.search.proposals import _scores
+from arcl_tune.study.search.trial_queue import TrialQueue
+from arcl_tune.study.search.trial_scores import TrialScores
 from arcl_tune.tracking.entries import trial_entry
 from tests.analysis.helpers import finished_run
 from tests.study.helpers import STUDY, Bench
@@ -31,7 +31,7 @@ def planted(trial, seed):
 
 def drive(folder, slots, score=planted, order=0, stop_after=None):
     """Runs end in a random order. A score may be a status instead."""
-    schedule, running, ended = Schedule(folder, slots), [], []
+    schedule, running, ended = TrialQueue(folder, slots), [], []
     generator = np.random.default_rng(order)
     while not schedule.is_exhausted and len(ended) != stop_after:
         while len(running) < slots and (run := schedule.start_next()):
@@ -60,7 +60,7 @@ def test_the_best_third_so_far_go_on_whatever_the_timing(tmp_path, slots, order)
     results = arcl_tune.status(folder.path)
     assert results.is_complete and results.counts == {"finished": 16, "pruned": 8}
     assert [trial.record.number for trial in results.ranked] == [6, 2, 3, 0]
-    assert Schedule(folder, slots).is_exhausted
+    assert TrialQueue(folder, slots).is_exhausted
 
 
 def test_each_rung_halves_those_that_reached_it(tmp_path):
@@ -107,15 +107,15 @@ def test_lower_forgetting_is_better_and_a_trade_off_is_never_behind(tmp_path):
     spec = load_search(study, Options())
     bench = Bench(tmp_path, study)
     bench.folder.write_run(trial := bench.folder.read_trial(0), finished_run(trial, 0, 50))
-    assert Standing.of(bench.folder.snapshot().trials[0], spec.objectives).gains[0] == [-12.5]
+    assert TrialScores.of(bench.folder.snapshot().trials[0], spec.objectives).gains[0] == [-12.5]
     rivals = [np.array([60, 20]), np.array([70, 25])]
     assert is_among_best(np.array([10, 26]), rivals, 3)
     assert not is_among_best(np.array([10, 25]), rivals, 3)
 
 
 def test_the_sampler_is_told_a_pruned_score_without_its_seeds_luck():
-    whole = Standing({}, ["finished"] * 2, np.array([[60.0], [20.0]]))
-    pruned = Standing({}, ["finished", "pruned"], np.array([[55.0], [np.nan]]))
+    whole = TrialScores({}, ["finished"] * 2, np.array([[60.0], [20.0]]))
+    pruned = TrialScores({}, ["finished", "pruned"], np.array([[55.0], [np.nan]]))
     assert _scores([whole, pruned]) == {0: [40], 1: [35]}
 
 
@@ -131,7 +131,7 @@ def test_rows_mlflow_and_the_report_own_up_to_pruning(tmp_path):
     assert {trial.number for trial, _ in runs_to_attack(snapshot, None)} == {0, 2, 3, 6}
     entry = trial_entry(snapshot.study, snapshot.trials[1], is_live=False)
     assert (entry.tags["status"], entry.state, entry.means) == ("pruned", "KILLED", {})
-    evidence = Evidence(snapshot)
+    evidence = StudyStats(snapshot)
     claims = answer_of(evidence)
     said = str(
         [answer.section(claims), importance.section(evidence, claims), health.section(evidence)]

@@ -10,8 +10,8 @@ from pytest import approx
 
 import arcl_tune
 from arcl_tune.errors import InputError
-from arcl_tune.study.records import FORMAT
-from arcl_tune.study.schedule import Schedule
+from arcl_tune.study.search.trial_queue import TrialQueue
+from arcl_tune.study.store.records import FORMAT
 from tests.study.helpers import Bench
 from tests.study.test_evaluate import attack
 from tests.study.test_old_defaults import following
@@ -35,7 +35,7 @@ def reopened(number, name, root):
 
 def test_a_finished_study_is_whole_and_its_model_can_be_attacked(number, tmp_path):
     bench, row = reopened(number, "finished", tmp_path)
-    assert Schedule(bench.folder, slots=1).is_exhausted
+    assert TrialQueue(bench.folder, slots=1).is_exhausted
     rescored = attack(bench, "pgd").attacks["pgd"].pgd_faa["task_il"]
     assert rescored == approx(row["metrics"]["val/task_il/robust_faa"], abs=2)
 
@@ -43,7 +43,7 @@ def test_a_finished_study_is_whole_and_its_model_can_be_attacked(number, tmp_pat
 def test_an_interrupted_study_goes_on_from_its_checkpoint(number, tmp_path):
     bench, row = reopened(number, "interrupted", tmp_path)
     before = bench.folder.snapshot().runs[0][1].tasks
-    assert Schedule(bench.folder, slots=1).start_next() == (0, 0) and len(before) == 2
+    assert TrialQueue(bench.folder, slots=1).start_next() == (0, 0) and len(before) == 2
     run = bench.run()
     assert run.status == "finished" and len(run.tasks) == 5 and run.tasks[:2] == before
     assert run.matrices["val/class_il/clean"][:2] == row["matrices"]["val/class_il/clean"]

@@ -12,8 +12,8 @@ import pytest
 import arcl_tune
 from arcl_tune.config.study_file import Options, load_sweep
 from arcl_tune.errors import InputError
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.resume import refuse_changes
+from arcl_tune.study.setup.resume import refuse_changes
+from arcl_tune.study.store.folder import StudyFolder
 from tests.study.helpers import SMALL, cli, mlflow_runs, write_study_file
 
 VARIANTS = {"er": {}, "=same α": {"aflc.enabled": False}, "sgd": {"learner.name": "sgd"}}

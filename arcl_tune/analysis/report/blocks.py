@@ -9,7 +9,7 @@ from arcl_tune.analysis.estimates import Interval, Spread
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Cell = str | int | float | Spread | Interval | None
+TableValue = str | int | float | Spread | Interval | None
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Table:
     name: str  # of its files
     caption: str
     columns: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[TableValue]]
     digits: int = 2
     is_code: bool = False  # whether the last column holds commands
 
@@ -31,6 +31,6 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     title: str
     blocks: Sequence[str | Table | Plot] = field(default_factory=list)  # a str is a paragraph

@@ -8,7 +8,7 @@ import jinja2
 import pandas as pd
 
 from arcl_tune.analysis.estimates import Interval, Spread
-from arcl_tune.analysis.report.blocks import Cell, Table
+from arcl_tune.analysis.report.blocks import Table, TableValue
 from arcl_tune.analysis.rows import not_a_formula
 
 _LATEX = {
@@ -28,7 +28,7 @@ _LATEX = {
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 
 
-def cell_text(cell: Cell, digits: int) -> str:
+def cell_text(cell: TableValue, digits: int) -> str:
     def number(value: float, sign: str = "") -> str:
         return f"{value:{sign}z.{digits}f}".replace("-", "−")
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from arcl_tune.analysis.answer import answer_of
-from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.report.sections import (
     answer,
     attacks,
@@ -21,12 +20,13 @@ from arcl_tune.analysis.report.sections import (
 )
 from arcl_tune.analysis.report.words import SPLIT_NAMES, counted
 from arcl_tune.analysis.report.writer import write_page
-from arcl_tune.study.folder import StudyFolder
+from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.study.store.folder import StudyFolder
 
 
 def write_report(folder: StudyFolder, target: Path) -> Path:
     snapshot = folder.snapshot()
-    evidence = Evidence.of(folder, snapshot)
+    evidence = StudyStats.of(folder, snapshot)
     claims = answer_of(evidence)
     sections = [
         answer.section(claims),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from arcl_tune.analysis.comparisons import has_all_images, per_seed
 from arcl_tune.analysis.estimates import Spread, spread
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.store.snapshot import Trial
 
 SCENARIO_NAMES = {"class_il": "class-IL", "task_il": "task-IL"}
 SPLIT_NAMES = {"val": "validation", "test": "test"}

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.report import formats, style
-from arcl_tune.analysis.report.blocks import Plot, Section, Table
-from arcl_tune.study.files import locked, replacing
+from arcl_tune.analysis.report.blocks import PageSection, Plot, Table
+from arcl_tune.study.store.files import locked, replacing
 
 ROWS_SHOWN = 60
 _DOTS_PER_INCH = 150
@@ -20,7 +20,7 @@ _OWN_FILES = ".files"
 
 
 def write_page(
-    folder: Path, title: str, subtitle: str, sections: Sequence[Section], answer: Answer
+    folder: Path, title: str, subtitle: str, sections: Sequence[PageSection], answer: Answer
 ) -> Path:
     sections = [section for section in sections if section.blocks]
     files = {"answer.json": answer.model_dump_json(indent=1).encode()}

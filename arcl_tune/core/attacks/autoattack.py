@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from arcl_tune.core.attack import LogitsOf
+from arcl_tune.core.attacks.pgd import LogitsOf
 
 _MOST_TARGETS = 9
 

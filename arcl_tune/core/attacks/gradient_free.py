@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from arcl_tune.core.attack import LogitsOf, margin_ascent
+from arcl_tune.core.attacks.pgd import LogitsOf, margin_ascent
 from arcl_tune.core.attacks.rays import rays
 
 QUERIES = 500  # of each image, by each of the two attacks

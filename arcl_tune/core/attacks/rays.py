@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from arcl_tune.core.attack import LogitsOf
+from arcl_tune.core.attacks.pgd import LogitsOf
 
 QUERIES = 10_000
 

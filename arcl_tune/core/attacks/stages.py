@@ -7,10 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from arcl_tune.config.settings import EVALUATION_STEPS, ThreatSettings
-from arcl_tune.core.attack import Objective, Pgd, has_direction
+from arcl_tune.config.protocol import EVALUATION_STEPS, ThreatSettings
 from arcl_tune.core.attacks import autoattack
 from arcl_tune.core.attacks.gradient_free import without_gradients
+from arcl_tune.core.attacks.pgd import Objective, Pgd, has_direction
 from arcl_tune.core.attacks.rays import rays
 from arcl_tune.core.evaluation import Classifier
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from arcl_tune.config.settings import BackboneSettings
+from arcl_tune.config.protocol import BackboneSettings
 from arcl_tune.core.backbones import pretrained
 from arcl_tune.core.backbones.base import Backbone, ImageShape
 from arcl_tune.core.backbones.efficientnet import EfficientNetB2

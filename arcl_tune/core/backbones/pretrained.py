@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from arcl_tune.config.settings import BackboneSettings
+from arcl_tune.config.protocol import BackboneSettings
 from arcl_tune.core.backbones.tensor_names import match, tensors_of
 from arcl_tune.errors import InputError
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from arcl_tune.config.plugins import is_plugin
+from arcl_tune.config.protocol import DataSettings, Split
 from arcl_tune.config.rules import uneven_tasks
-from arcl_tune.config.settings import DataSettings, Split
 from arcl_tune.core.data import public
 from arcl_tune.core.data.arrays import Dataset, ImageSet
 from arcl_tune.core.data.class_order import class_sequence

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from arcl_tune.core.attack import LogitsOf
+from arcl_tune.core.attacks.pgd import LogitsOf
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.diagnostics.samples import random_signs
 

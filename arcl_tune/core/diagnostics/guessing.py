@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from arcl_tune.core.attack import LogitsOf
+from arcl_tune.core.attacks.pgd import LogitsOf
 from arcl_tune.core.batches import Batch
 
 PERTURBATIONS = 32

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from arcl_tune.config.settings import ThreatSettings
-from arcl_tune.core.attack import Pgd, cross_entropy_ascent
+from arcl_tune.config.protocol import ThreatSettings
+from arcl_tune.core.attacks.pgd import Pgd, cross_entropy_ascent
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.context import Context
 from arcl_tune.core.modes import eval_mode
@@ -17,7 +17,7 @@ from arcl_tune.core.task import Task
 _STREAM = "head gradients"
 
 
-class HeadGradients:
+class HeadGradientRecorder:
     """It has its own random streams and its own copy of the network, so training is undisturbed."""
 
     def __init__(self, threat: ThreatSettings, run: Context) -> None:

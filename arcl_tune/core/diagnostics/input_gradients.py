@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from arcl_tune.core.attack import LogitsOf, cross_entropy_ascent
+from arcl_tune.core.attacks.pgd import LogitsOf, cross_entropy_ascent
 from arcl_tune.core.batches import Batch
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from arcl_tune.core.attack import LogitsOf, margin_ascent
+from arcl_tune.core.attacks.pgd import LogitsOf, margin_ascent
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.diagnostics.input_gradients import ascent_directions
 from arcl_tune.core.diagnostics.samples import batch_size, random_signs

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as binary_cross_entropy
 
 from arcl_tune.config.learners import FlairSettings
-from arcl_tune.core.attack import kl_divergence
+from arcl_tune.core.attacks.pgd import kl_divergence
 from arcl_tune.core.batches import Batch, one_hot
 from arcl_tune.core.learners.base import Step
 from arcl_tune.core.learners.herded import HerdedLearner

@@ -12,7 +12,7 @@ from arcl_tune.core.batches import Batch
 from arcl_tune.core.context import Context
 from arcl_tune.core.learners.balanced import BalancedLearner
 from arcl_tune.core.network import FrozenNetwork
-from arcl_tune.core.supervision import Perturbed
+from arcl_tune.core.robust_loss import Perturbed
 
 
 class HerdedLearner(BalancedLearner):

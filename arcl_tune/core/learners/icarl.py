@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from arcl_tune.config.learners import IcarlSettings
-from arcl_tune.core.attack import cross_entropy_ascent, margin_ascent
+from arcl_tune.core.attacks.pgd import cross_entropy_ascent, margin_ascent
 from arcl_tune.core.batches import Batch, one_hot
 from arcl_tune.core.evaluation import Classifier
 from arcl_tune.core.learners.base import Step

@@ -7,15 +7,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from arcl_tune.config.learners import XderSettings
+from arcl_tune.core.augment import contrastive_views
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.learners.base import Step
-from arcl_tune.core.learners.extended_replay import ExtendedReplay
-from arcl_tune.core.views import contrastive_views
+from arcl_tune.core.learners.xder_base import XderBase
 
 _POOLED = 64  # at most, of the stream and again of the buffer
 
 
-class Xder(ExtendedReplay):
+class Xder(XderBase):
     settings: XderSettings
 
     def step(self, stream: Batch) -> Step:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from arcl_tune.core.learners.extended_replay import ExtendedReplay
+from arcl_tune.core.learners.xder_base import XderBase
 
 
-class XderRpc(ExtendedReplay):
+class XderRpc(XderBase):
     @staticmethod
     def build_head(features: int, classes: int) -> nn.Module:
         return PolytopeHead(features, classes)

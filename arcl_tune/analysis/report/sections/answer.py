@@ -14,7 +14,7 @@ from arcl_tune.analysis.claims import (
     Reason,
 )
 from arcl_tune.analysis.differences import described
-from arcl_tune.analysis.report.blocks import Section
+from arcl_tune.analysis.report.blocks import PageSection
 from arcl_tune.analysis.report.formats import cell_text
 from arcl_tune.analysis.report.words import (
     SPLIT_NAMES,
@@ -49,8 +49,8 @@ _UNDECIDED: dict[Reason, str] = {
 }
 
 
-def section(answer: Answer) -> Section:
-    return Section("The answer", paragraphs(answer))
+def section(answer: Answer) -> PageSection:
+    return PageSection("The answer", paragraphs(answer))
 
 
 def paragraphs(answer: Answer) -> list[str]:

@@ -3,10 +3,10 @@
 from statistics import fmean
 
 from arcl_tune.analysis.comparisons import cell_name
-from arcl_tune.analysis.evidence import Evidence
-from arcl_tune.analysis.report.blocks import Cell, Section, Table
+from arcl_tune.analysis.report.blocks import PageSection, Table, TableValue
 from arcl_tune.analysis.report.words import SCENARIO_NAMES, metric_name, spread_of
-from arcl_tune.config.metrics import ATTACKS
+from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.metrics import ATTACKS
 
 _CAPTION = (
     "FAA in percent, as means over seeds. The scores of a row are on the same images, so compare "
@@ -14,8 +14,8 @@ _CAPTION = (
 )
 
 
-def section(evidence: Evidence) -> Section:
-    rows: list[list[Cell]] = []
+def section(evidence: StudyStats) -> PageSection:
+    rows: list[list[TableValue]] = []
     for attack in ATTACKS:
         for scenario in SCENARIO_NAMES:
             metric = f"{evidence.spec.split}/{scenario}/{attack}_faa"
@@ -34,4 +34,4 @@ def section(evidence: Evidence) -> Section:
                     )
     columns = ["trial", "attack", "images", "PGD-20", "this attack", "worst case"]
     tables = [Table("attacks", _CAPTION, columns, rows)] if rows else []
-    return Section("Attacks on a part of the images", tables)
+    return PageSection("Attacks on a part of the images", tables)

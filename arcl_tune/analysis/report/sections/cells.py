@@ -4,21 +4,21 @@ from collections.abc import Iterator
 
 from arcl_tune.analysis.comparisons import cell_name
 from arcl_tune.analysis.estimates import spread
-from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.published import published_for, side_by_side
-from arcl_tune.analysis.report.blocks import Cell, Section, Table
+from arcl_tune.analysis.report.blocks import PageSection, Table, TableValue
 from arcl_tune.analysis.report.sections.contrasts import settings_table
 from arcl_tune.analysis.report.words import SCENARIO_NAMES, metric_name, on_all_images
+from arcl_tune.analysis.study_stats import StudyStats
 
 
-def section(evidence: Evidence) -> Section:
+def section(evidence: StudyStats) -> PageSection:
     if evidence.is_search or not evidence.ranked:
-        return Section("Cells")
+        return PageSection("Cells")
     parts = (_results, _published)
-    return Section("Cells", [block for part in parts for block in part(evidence)])
+    return PageSection("Cells", [block for part in parts for block in part(evidence)])
 
 
-def _results(evidence: Evidence) -> Iterator[Table]:
+def _results(evidence: StudyStats) -> Iterator[Table]:
     spec = evidence.spec
     names = [
         "balanced_faa",
@@ -31,7 +31,7 @@ def _results(evidence: Evidence) -> Iterator[Table]:
     ]
     for scenario, title in SCENARIO_NAMES.items():
         metrics = [f"{spec.split}/{scenario}/{name}" for name in names]
-        rows: list[list[Cell]] = []
+        rows: list[list[TableValue]] = []
         for trial in evidence.trials:
             state = "" if trial.status == "finished" else f" ({trial.status})"
             rows.append(
@@ -46,8 +46,8 @@ def _results(evidence: Evidence) -> Iterator[Table]:
         yield Table(f"results_{scenario}", caption, columns, rows)
 
 
-def _published(evidence: Evidence) -> Iterator[Table]:
-    rows: list[list[Cell]] = []
+def _published(evidence: StudyStats) -> Iterator[Table]:
+    rows: list[list[TableValue]] = []
     settings = []
     for trial in evidence.trials:
         if trial.status == "finished" and (paper := published_for(trial)):

@@ -10,10 +10,10 @@ from arcl_tune.analysis.comparisons import Contrast, cell_name
 from arcl_tune.analysis.costs import costs
 from arcl_tune.analysis.differences import Differences, described, differences
 from arcl_tune.analysis.estimates import Interval
-from arcl_tune.analysis.evidence import Evidence
-from arcl_tune.analysis.report.blocks import Plot, Section, Table
+from arcl_tune.analysis.report.blocks import PageSection, Plot, Table
 from arcl_tune.analysis.report.style import MEASURED, MUTED, WIDTH
 from arcl_tune.analysis.report.words import SCENARIO_NAMES, metric_name, percent
+from arcl_tune.analysis.study_stats import StudyStats
 
 _MOST_DRAWN = 30
 _MOST_EFFECTS = 500
@@ -23,13 +23,13 @@ _PAIRED = (
 )
 
 
-def section(evidence: Evidence) -> Section:
+def section(evidence: StudyStats) -> PageSection:
     parts = () if evidence.is_search or not evidence.ranked else (_differences, _effects, _costs)
-    return Section("Comparisons", [block for part in parts for block in part(evidence)])
+    return PageSection("Comparisons", [block for part in parts for block in part(evidence)])
 
 
 def _contrast_tables(
-    evidence: Evidence,
+    evidence: StudyStats,
     name: str,
     caption: str,
     contrasts: list[Contrast],
@@ -50,12 +50,12 @@ def settings_table(name: str, comparisons: Iterable[tuple[str, Differences]]) ->
     return Table(f"{name}_settings", caption, ["comparison", "settings that differ"], rows)
 
 
-def _compared(evidence: Evidence) -> list[str]:
+def _compared(evidence: StudyStats) -> list[str]:
     strong = f"{evidence.scenario}/autoattack_faa"
     return evidence.metrics + [strong] * (len(evidence.scores(strong).trials) > 1)
 
 
-def _differences(evidence: Evidence) -> Iterator[Table | Plot]:
+def _differences(evidence: StudyStats) -> Iterator[Table | Plot]:
     contrasts = comparisons.against_baseline(evidence.spec, evidence.trials)
     contrasts = [c for c in contrasts if c.by_seed(evidence.metrics[0]) is not None]
     if not contrasts:
@@ -71,7 +71,7 @@ def _differences(evidence: Evidence) -> Iterator[Table | Plot]:
     yield from _contrast_tables(evidence, "differences", caption, contrasts, evidence.difference)
 
 
-def _draw_differences(evidence: Evidence, contrasts: list[Contrast], figure: Figure) -> None:
+def _draw_differences(evidence: StudyStats, contrasts: list[Contrast], figure: Figure) -> None:
     metrics = _compared(evidence)
     row = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
     for axes, metric in zip(row, metrics, strict=True):
@@ -86,7 +86,7 @@ def _draw_differences(evidence: Evidence, contrasts: list[Contrast], figure: Fig
     row[0].set_ylim(len(contrasts) - 0.5, -0.5)
 
 
-def _effects(evidence: Evidence) -> Iterator[Table | str]:
+def _effects(evidence: StudyStats) -> Iterator[Table | str]:
     cells, factors = comparisons.factorial(evidence.spec, evidence.trials)
     steps = sum(len(set(levels)) - 1 for levels in factors.values())
     if not cells or steps**2 > 2 * _MOST_EFFECTS:
@@ -105,7 +105,7 @@ def _effects(evidence: Evidence) -> Iterator[Table | str]:
     yield from _contrast_tables(evidence, "effects", caption, contrasts, Contrast.estimate)
 
 
-def _costs(evidence: Evidence) -> Iterator[Table]:
+def _costs(evidence: StudyStats) -> Iterator[Table]:
     found, name = (
         list(costs(evidence.trials, evidence.spec.split)),
         partial(cell_name, evidence.spec),

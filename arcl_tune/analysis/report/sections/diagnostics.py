@@ -8,28 +8,23 @@ from typing import Any
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.differences import settings_differences
 from arcl_tune.analysis.estimates import spread
-from arcl_tune.analysis.report.blocks import Cell, Section, Table
+from arcl_tune.analysis.report.blocks import PageSection, Table, TableValue
 from arcl_tune.analysis.report.sections.contrasts import settings_table
 from arcl_tune.analysis.report.sections.diagnostics_plots import Diagnosed, plots
-from arcl_tune.config.settings import Split
+from arcl_tune.config.protocol import Split
 from arcl_tune.errors import InputError
-from arcl_tune.study.diagnosis_records import (
-    ANALYSES,
-    DIAGNOSIS_FILE,
-    HeadGradients,
-    read_diagnosis,
-)
-from arcl_tune.study.folder import StudyFolder
-from arcl_tune.study.snapshot import Snapshot, Trial
+from arcl_tune.study.store.diagnosis import ANALYSES, DIAGNOSIS_FILE, HeadGradients, read_diagnosis
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 MOST_TRIALS = 6
 _SIGMA = 0.3  # the table's
 
 
-def section(folder: StudyFolder, snapshot: Snapshot) -> Section:
+def section(folder: StudyFolder, snapshot: Snapshot) -> PageSection:
     trials, problems = _read(folder, snapshot)
     if not trials:
-        return Section("Diagnostics", problems)
+        return PageSection("Diagnostics", problems)
     shown, hidden = trials[:MOST_TRIALS], [str(t.record.number) for t in trials[MOST_TRIALS:]]
     if hidden:
         problems.append(f"Diagnosed too, but not shown: trial {', '.join(hidden)}.")
@@ -38,7 +33,7 @@ def section(folder: StudyFolder, snapshot: Snapshot) -> Section:
         "no difference between them."
     ) + "".join(f" Trial {t.record.number} is {t.record.label}." for t in shown if t.record.label)
     tables = [_table(shown), *_settings(shown, snapshot.study.spec.split)]
-    return Section("Diagnostics", [opening, *tables, *_notes(shown), *problems, *plots(shown)])
+    return PageSection("Diagnostics", [opening, *tables, *_notes(shown), *problems, *plots(shown)])
 
 
 def _read(folder: StudyFolder, snapshot: Snapshot) -> tuple[list[Diagnosed], list[str]]:
@@ -96,11 +91,11 @@ _ROWS: list[tuple[str, str, Callable[[Any], float | None]]] = [
 
 
 def _table(trials: list[Diagnosed]) -> Table:
-    def cell(trial: Diagnosed, analysis: str, measure: Callable[[Any], float | None]) -> Cell:
+    def cell(trial: Diagnosed, analysis: str, measure: Callable[[Any], float | None]) -> TableValue:
         values = [v for v in map(measure, trial.findings(analysis)) if v is not None]
         return spread(values) if values else None
 
-    rows: list[list[Cell]] = [["seeds diagnosed", *(len(t.by_seed) for t in trials)]]
+    rows: list[list[TableValue]] = [["seeds diagnosed", *(len(t.by_seed) for t in trials)]]
     for name, analysis, measure in _ROWS:
         cells = [cell(trial, analysis, measure) for trial in trials]
         if any(cells):

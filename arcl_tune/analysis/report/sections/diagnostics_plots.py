@@ -15,8 +15,8 @@ from matplotlib.ticker import MaxNLocator
 
 from arcl_tune.analysis.report import style
 from arcl_tune.analysis.report.blocks import Plot
-from arcl_tune.study.diagnosis_records import Diagnosis
-from arcl_tune.study.records import TrialRecord
+from arcl_tune.study.store.diagnosis import Diagnosis
+from arcl_tune.study.store.records import TrialRecord
 
 Curve = tuple[Sequence[float], Sequence[float]]
 

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 
 from arcl_tune.analysis import health
-from arcl_tune.analysis.evidence import Evidence
-from arcl_tune.analysis.report.blocks import Cell, Section, Table
+from arcl_tune.analysis.report.blocks import PageSection, Table, TableValue
 from arcl_tune.analysis.report.words import counted, listed
+from arcl_tune.analysis.study_stats import StudyStats
 
 _STATUSES = ("finished", "pruned", "diverged", "failed", "unfinished")
 
 
-def section(evidence: Evidence) -> Section:
+def section(evidence: StudyStats) -> PageSection:
     snapshot = evidence.snapshot
     counts = snapshot.counts
     statuses = listed([f"{counts[s]:,} {s}" for s in _STATUSES])
-    rows: list[list[Cell]] = [
+    rows: list[list[TableValue]] = [
         [kind, trial.number, run.seed, detail]
         for trial, run in snapshot.distinct_runs
         for kind, detail in health.run_findings(run)
@@ -35,10 +35,10 @@ def section(evidence: Evidence) -> Section:
         )
     elif counts["finished"]:
         blocks.append("No run with a buffer collapsed to the last task, or lost a class from it.")
-    return Section("Health", blocks)
+    return PageSection("Health", blocks)
 
 
-def _study_findings(evidence: Evidence) -> Iterator[str]:
+def _study_findings(evidence: StudyStats) -> Iterator[str]:
     for knob in evidence.knobs if evidence.ranked else ():
         if edge := health.edge_of(knob, evidence.ranked[0]):
             yield f"The best trial's {knob.key} is at the {edge} edge of its range."

@@ -8,27 +8,29 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from arcl_tune.analysis.claims import Answer
-from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.importance import RESAMPLES, Importance, fewest_trials, importances
-from arcl_tune.analysis.report.blocks import Cell, Plot, Section, Table
+from arcl_tune.analysis.report.blocks import PageSection, Plot, Table, TableValue
 from arcl_tune.analysis.report.style import MEASURED, WIDTH, legend_below
 from arcl_tune.analysis.report.words import metric_name
+from arcl_tune.analysis.study_stats import StudyStats
 
 _TITLE = "Importance"
 _NOT_DETECTED, _UNTESTED = "#cccccc", "#e6d3a8"
 _COLOURS = {"matters": MEASURED, None: _UNTESTED}
 
 
-def section(evidence: Evidence, answer: Answer) -> Section:
+def section(evidence: StudyStats, answer: Answer) -> PageSection:
     knobs = evidence.knobs
     if not evidence.is_search or len(knobs) < 2:
-        return Section(_TITLE)
+        return PageSection(_TITLE)
     if evidence.pruned:
-        return Section(_TITLE, ["Withheld: without the pruned trials, the shares would mislead."])
+        return PageSection(
+            _TITLE, ["Withheld: without the pruned trials, the shares would mislead."]
+        )
     found = {m: importances(evidence.spec, evidence.scores(m), knobs) for m in evidence.metrics}
     if not (found := {metric: shares for metric, shares in found.items() if shares}):
         needs = f"{fewest_trials(knobs)} finished trials whose scores differ"
-        return Section(
+        return PageSection(
             _TITLE,
             [
                 f"Withheld: {len(knobs)} knobs need {needs}, and {len(evidence.ranked)} have "
@@ -40,7 +42,7 @@ def section(evidence: Evidence, answer: Answer) -> Section:
         for each in answer.conclusions
         for key, claim in each.knobs.items()
     }
-    rows: list[list[Cell]] = []
+    rows: list[list[TableValue]] = []
     for metric, shares in found.items():
         for key in sorted(shares, key=lambda key: -shares[key].share):
             each = shares[key]
@@ -68,7 +70,7 @@ def section(evidence: Evidence, answer: Answer) -> Section:
         "seed noise, %",
         "verdict",
     ]
-    return Section(
+    return PageSection(
         _TITLE,
         [
             Plot(
@@ -82,7 +84,7 @@ def section(evidence: Evidence, answer: Answer) -> Section:
     )
 
 
-def _noise_share(evidence: Evidence, metric: str) -> float | None:
+def _noise_share(evidence: StudyStats, metric: str) -> float | None:
     scores = evidence.scores(metric)
     if scores.noise is None:
         return None
@@ -93,7 +95,7 @@ def _noise_share(evidence: Evidence, metric: str) -> float | None:
 
 
 def _draw(
-    evidence: Evidence,
+    evidence: StudyStats,
     found: dict[str, dict[str, Importance]],
     verdicts: Mapping[tuple[str, str], str],
     figure: Figure,

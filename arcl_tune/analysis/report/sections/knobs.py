@@ -10,9 +10,8 @@ from matplotlib.figure import Figure
 
 from arcl_tune.analysis.curves import Curve, curve_of
 from arcl_tune.analysis.estimates import t_interval
-from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.knobs import Knob
-from arcl_tune.analysis.report.blocks import Plot, Section
+from arcl_tune.analysis.report.blocks import PageSection, Plot
 from arcl_tune.analysis.report.style import (
     FITTED,
     MEASURED,
@@ -23,14 +22,15 @@ from arcl_tune.analysis.report.style import (
     log_axis,
 )
 from arcl_tune.analysis.report.words import metric_name
+from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.config.keys import format_point, format_value
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.store.snapshot import Trial
 
 _MANY_POINTS = 400
 _MOST_TICKS = 8
 
 
-def section(evidence: Evidence) -> Section:
+def section(evidence: StudyStats) -> PageSection:
     knobs = [knob for knob in evidence.knobs if len(knob.levels(evidence.ranked)) > 1]
     blocks: list[str | Plot] = []
     for knob in knobs:
@@ -54,10 +54,10 @@ def section(evidence: Evidence) -> Section:
             blocks.append(
                 f"{knob.key} has too many combinations with the rest to draw; see the tables."
             )
-    return Section("Each knob", blocks)
+    return PageSection("Each knob", blocks)
 
 
-def _panels(figure: Figure, evidence: Evidence, knob: Knob) -> list[tuple[Axes, str]]:
+def _panels(figure: Figure, evidence: StudyStats, knob: Knob) -> list[tuple[Axes, str]]:
     row = figure.subplots(1, len(evidence.metrics), squeeze=False)[0]
     for axes, metric in zip(row, evidence.metrics, strict=True):
         axes.set(title=metric_name(metric, evidence.scenario), xlabel=knob.key)
@@ -94,7 +94,7 @@ def _dots(axes: Axes, x: np.ndarray, values: np.ndarray, colour: str) -> Any:
     )
 
 
-def _draw_searched(evidence: Evidence, knob: Knob, figure: Figure) -> None:
+def _draw_searched(evidence: StudyStats, knob: Knob, figure: Figure) -> None:
     levels, legend = knob.levels(evidence.trials), {}
     reading = [trial for trial in evidence.trials if knob.key in trial.record.params]
     for axes, metric in _panels(figure, evidence, knob):
@@ -127,7 +127,7 @@ def _draw_curve(axes: Axes, knob: Knob, curve: Curve, levels: list[Any]) -> Any:
     return axes.plot(along, np.where(curve.is_near, curve.means, np.nan), style, color=FITTED)[0]
 
 
-def _series(evidence: Evidence, knob: Knob) -> dict[str, list[Trial]]:
+def _series(evidence: StudyStats, knob: Knob) -> dict[str, list[Trial]]:
     """Cells that differ in this knob alone."""
     series: dict[str, list[Trial]] = {}
     for trial in evidence.trials:
@@ -139,7 +139,7 @@ def _series(evidence: Evidence, knob: Knob) -> dict[str, list[Trial]]:
     return series
 
 
-def _draw_swept(evidence: Evidence, knob: Knob, figure: Figure) -> None:
+def _draw_swept(evidence: StudyStats, knob: Knob, figure: Figure) -> None:
     levels, series, legend = knob.levels(evidence.trials), _series(evidence, knob), {}
     if not knob.is_numeric:
         levels = [value for value in evidence.spec.grid[knob.key] if value in levels]

@@ -11,13 +11,13 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from arcl_tune.analysis.evidence import Evidence
 from arcl_tune.analysis.knobs import Knob
-from arcl_tune.analysis.report.blocks import Plot, Section
+from arcl_tune.analysis.report.blocks import PageSection, Plot
 from arcl_tune.analysis.report.sections.knobs import label_axis
 from arcl_tune.analysis.report.style import WIDTH
 from arcl_tune.analysis.report.words import metric_name
 from arcl_tune.analysis.sensitivity import SensitivityModel
+from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.config.keys import format_value
 
 MOST_PAIRS = 3
@@ -26,22 +26,22 @@ _FEWEST_TO_FIT = 8
 _COLOURS = "viridis"
 
 
-def section(evidence: Evidence) -> Section:
+def section(evidence: StudyStats) -> PageSection:
     metric, pairs = evidence.spec.objectives[0], _pairs(evidence)
     if not pairs:
-        return Section("Pairs of knobs")
+        return PageSection("Pairs of knobs")
     caption = (
         f"Mean {metric_name(metric)}, over seeds and any other settings. Numbered tiles and "
         "outlined dots are measured. A smooth surface is fitted, with the other knobs at their "
         "average."
     )
     size = (min(WIDTH, 1.3 + 4.2 * len(pairs)), 3.4)
-    return Section(
+    return PageSection(
         "Pairs of knobs", [Plot("pairs", caption, size, partial(_draw, evidence, pairs))]
     )
 
 
-def _pairs(evidence: Evidence) -> list[tuple[Knob, Knob]]:
+def _pairs(evidence: StudyStats) -> list[tuple[Knob, Knob]]:
     """One method's own knobs first, and then those with the clearest effects."""
     metric = evidence.spec.objectives[0]
     knobs = [knob for knob in evidence.knobs if len(knob.levels(evidence.ranked)) > 1]
@@ -56,7 +56,7 @@ def _pairs(evidence: Evidence) -> list[tuple[Knob, Knob]]:
     return list(itertools.islice(drawable, MOST_PAIRS))
 
 
-def _measured(evidence: Evidence, pair: tuple[Knob, Knob]) -> pd.DataFrame:
+def _measured(evidence: StudyStats, pair: tuple[Knob, Knob]) -> pd.DataFrame:
     scores = evidence.scores(evidence.spec.objectives[0])
     columns = [*(knob.values(scores.trials) for knob in pair), scores.values.mean(axis=1)]
     rows = [row for row in zip(*columns, strict=True) if None not in row]
@@ -67,13 +67,13 @@ def _is_tiled(pair: tuple[Knob, Knob]) -> bool:
     return all(knob.dimension.size <= _MOST_LEVELS for knob in pair)
 
 
-def _is_drawable(evidence: Evidence, pair: tuple[Knob, Knob]) -> bool:
+def _is_drawable(evidence: StudyStats, pair: tuple[Knob, Knob]) -> bool:
     frame = _measured(evidence, pair)
     has_axes = _is_tiled(pair) or all(knob.is_numeric for knob in pair)
     return has_axes and frame.x.nunique() > 1 and frame.y.nunique() > 1
 
 
-def _draw(evidence: Evidence, pairs: list[tuple[Knob, Knob]], figure: Figure) -> None:
+def _draw(evidence: StudyStats, pairs: list[tuple[Knob, Knob]], figure: Figure) -> None:
     scores = evidence.scores(evidence.spec.objectives[0])
     means = scores.values.mean(axis=1)
     colours = ScalarMappable(

@@ -4,17 +4,17 @@ import shlex
 from collections.abc import Iterable
 
 from arcl_tune.analysis import health
-from arcl_tune.analysis.evidence import Evidence
-from arcl_tune.analysis.report.blocks import Cell, Section, Table
+from arcl_tune.analysis.report.blocks import PageSection, Table, TableValue
 from arcl_tune.analysis.report.words import SPLIT_NAMES, listed
-from arcl_tune.config.identity import DATA
+from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.config.keys import format_value
-from arcl_tune.config.settings import EVALUATION_STEPS
+from arcl_tune.config.protocol import EVALUATION_STEPS
 from arcl_tune.config.stored import restated
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.study.store.identity import DATA
+from arcl_tune.study.store.snapshot import Trial
 
 
-def section(evidence: Evidence) -> Section:
+def section(evidence: StudyStats) -> PageSection:
     snapshot, spec, trials = evidence.snapshot, evidence.spec, evidence.trials
     runs = [run for _, run in snapshot.distinct_runs]
     training = sum(run.seconds for run in runs) / 3600
@@ -41,7 +41,7 @@ def section(evidence: Evidence) -> Section:
         + ", summed over runs",
         **{name: _distinct(found) for name, found in health.code_versions(runs).items()},
     }
-    commands: list[list[Cell]] = [
+    commands: list[list[TableValue]] = [
         [t.record.number, t.record.variant, rerun_command(evidence, t)] for t in trials
     ]
     caption = "The command that reruns each trial, on the first seed. Change --seed for the others."
@@ -50,10 +50,10 @@ def section(evidence: Evidence) -> Section:
     blocks += [
         Table("commands", caption, ["trial", "variant", "command"], commands, is_code=True)
     ] * bool(commands)
-    return Section("Provenance", blocks)
+    return PageSection("Provenance", blocks)
 
 
-def rerun_command(evidence: Evidence, trial: Trial) -> str:
+def rerun_command(evidence: StudyStats, trial: Trial) -> str:
     spec, record, run = evidence.spec, trial.record, trial.runs[0]
     own = spec.variants.get(record.variant or "", {})
     given = restated(spec, record.params | own, record.settings)

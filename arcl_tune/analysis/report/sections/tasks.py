@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from arcl_tune.analysis.comparisons import cell_name
-from arcl_tune.analysis.evidence import Evidence
-from arcl_tune.analysis.report.blocks import Plot, Section
+from arcl_tune.analysis.report.blocks import PageSection, Plot
 from arcl_tune.analysis.report.style import PALETTE, WIDTH, legend_below
 from arcl_tune.analysis.report.words import SCENARIO_NAMES
-from arcl_tune.study.snapshot import Trial
+from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.study.store.snapshot import Trial
 
 _MATRICES = {
     f"{scenario}/{kind}": f"{name} {kind}"
@@ -21,9 +21,9 @@ _MATRICES = {
 _MOST_NUMBERED_TASKS = 6
 
 
-def section(evidence: Evidence) -> Section:
+def section(evidence: StudyStats) -> PageSection:
     if not (ranked := evidence.ranked):
-        return Section("Task by task")
+        return PageSection("Task by task")
     finished = [trial for trial in evidence.trials if trial.status == "finished"]
     if evidence.is_search:
         shown = _distinct([*ranked[:3], ranked[len(ranked) // 2], ranked[-1]])
@@ -38,7 +38,7 @@ def section(evidence: Evidence) -> Section:
         f"Mean accuracy on the tasks so far, for {which}, with one standard deviation over seeds."
     )
     tiles = "Accuracy on each task (across) after training each task (down), as means over seeds."
-    return Section(
+    return PageSection(
         "Task by task",
         [
             Plot("task_by_task", curves, (WIDTH, 3.5), partial(_draw_curves, evidence, shown)),
@@ -56,7 +56,7 @@ def _distinct(trials: list[Trial]) -> list[Trial]:
     return list({trial.record.fingerprint: trial for trial in trials}.values())
 
 
-def _name(evidence: Evidence, trial: Trial) -> str:
+def _name(evidence: StudyStats, trial: Trial) -> str:
     name = cell_name(evidence.spec, trial)
     if evidence.is_search:
         return f"trial {trial.record.number}" + f": {name}" * (len(evidence.knobs) < 3)
@@ -73,7 +73,7 @@ def _matrices(trial: Trial, name: str) -> np.ndarray:
     return matrices
 
 
-def _draw_curves(evidence: Evidence, trials: list[Trial], figure: Figure) -> None:
+def _draw_curves(evidence: StudyStats, trials: list[Trial], figure: Figure) -> None:
     row, lines = figure.subplots(1, len(_MATRICES), sharey=True), {}
     for axes, (name, title) in zip(row, _MATRICES.items(), strict=True):
         for trial, colour in zip(trials, PALETTE, strict=False):
@@ -91,7 +91,7 @@ def _draw_curves(evidence: Evidence, trials: list[Trial], figure: Figure) -> Non
     legend_below(figure, list(lines.values()), list(lines))
 
 
-def _draw_matrices(evidence: Evidence, trials: list[Trial], figure: Figure) -> None:
+def _draw_matrices(evidence: StudyStats, trials: list[Trial], figure: Figure) -> None:
     for part, trial in zip(
         figure.subfigures(len(trials), squeeze=False)[:, 0], trials, strict=True
     ):

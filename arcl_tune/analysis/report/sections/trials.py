@@ -9,10 +9,10 @@ from matplotlib.ticker import MaxNLocator
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.comparisons import cell_name
-from arcl_tune.analysis.evidence import Evidence
-from arcl_tune.analysis.report.blocks import Cell, Plot, Section, Table
+from arcl_tune.analysis.report.blocks import PageSection, Plot, Table, TableValue
 from arcl_tune.analysis.report.style import FITTED, MEASURED, MUTED, WIDTH
 from arcl_tune.analysis.report.words import metric_name, on_all_images
+from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.config.keys import format_value
 
 _MOST_LABELS = 12
@@ -20,7 +20,7 @@ _MOST_ERROR_BARS = 100
 _LABEL_SHARE = 0.07  # of an axis
 
 
-def section(evidence: Evidence, answer: Answer) -> Section:
+def section(evidence: StudyStats, answer: Answer) -> PageSection:
     blocks: list[Table | Plot] = []
     if len(evidence.ranked) > 1:
         caption = (
@@ -44,15 +44,15 @@ def section(evidence: Evidence, answer: Answer) -> Section:
             Plot("progress", caption, (width, 2.8), partial(_draw_progress, evidence)),
             _table(evidence, answer),
         ]
-    return Section("Trials" if evidence.is_search else "Clean against robust", blocks)
+    return PageSection("Trials" if evidence.is_search else "Clean against robust", blocks)
 
 
-def _table(evidence: Evidence, answer: Answer) -> Table:
+def _table(evidence: StudyStats, answer: Answer) -> Table:
     metric = evidence.spec.objectives[0]
     metrics = list(dict.fromkeys([*evidence.metrics, f"{evidence.scenario}/clean_learning"]))
     metrics += [f"{evidence.scenario}/{name}" for name in evidence.strong_scores]
     behind = {each.trial for each in answer.against_best if each.verdict == "worse"}
-    rows: list[list[Cell]] = []
+    rows: list[list[TableValue]] = []
     for trial in evidence.ranked + [t for t in evidence.trials if t.status != "finished"]:
         values = (trial.record.params.get(knob.key) for knob in evidence.knobs)
         standing = "behind" if trial.record.number in behind else "tied"
@@ -74,7 +74,7 @@ def _table(evidence: Evidence, answer: Answer) -> Table:
     )
 
 
-def _draw_front(evidence: Evidence, figure: Figure) -> None:
+def _draw_front(evidence: StudyStats, figure: Figure) -> None:
     axes, metrics = figure.subplots(), [f"{evidence.scenario}/{n}_faa" for n in ("clean", "robust")]
     scores = [evidence.scores(metric) for metric in metrics]
     x, y = (each.values.mean(axis=1) for each in scores)
@@ -102,7 +102,7 @@ def _draw_front(evidence: Evidence, figure: Figure) -> None:
     axes.set(xlabel=f"{metric_name(metrics[0])}, %", ylabel=f"{metric_name(metrics[1])}, %")
 
 
-def _draw_progress(evidence: Evidence, figure: Figure) -> None:
+def _draw_progress(evidence: StudyStats, figure: Figure) -> None:
     row = figure.subplots(1, len(evidence.spec.objectives), squeeze=False)[0]
     for axes, metric in zip(row, evidence.spec.objectives, strict=True):
         scores = evidence.scores(metric)

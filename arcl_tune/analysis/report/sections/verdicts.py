@@ -4,24 +4,24 @@ from collections.abc import Iterator
 
 from arcl_tune.analysis.claims import Answer, Conclusion
 from arcl_tune.analysis.differences import described
-from arcl_tune.analysis.report.blocks import Cell, Section, Table
+from arcl_tune.analysis.report.blocks import PageSection, Table, TableValue
 from arcl_tune.analysis.report.words import metric_name, p_text, percent
 
 _STANDINGS = {"worse": "behind", "no detectable difference": "tied", "better": "ahead"}
 
 
-def section(answer: Answer) -> Section:
+def section(answer: Answer) -> PageSection:
     blocks: list[Table] = []
     for number, found in enumerate(answer.conclusions if len(answer.seeds) > 1 else (), start=1):
         suffix = f"_{number}" * (number > 1)
         blocks += [*_knobs(found, suffix), *_against_best(found, suffix)]
-    return Section("The tests behind the answer", blocks)
+    return PageSection("The tests behind the answer", blocks)
 
 
 def _knobs(found: Conclusion, suffix: str) -> Iterator[Table]:
     if not found.knobs or not found.fitted_trials:
         return
-    rows: list[list[Cell]] = [
+    rows: list[list[TableValue]] = [
         [
             key,
             claim.span,
@@ -45,7 +45,7 @@ def _knobs(found: Conclusion, suffix: str) -> Iterator[Table]:
 def _against_best(found: Conclusion, suffix: str) -> Iterator[Table]:
     if not (found.against_best and found.best and found.confidence):
         return
-    rows: list[list[Cell]] = [
+    rows: list[list[TableValue]] = [
         [
             each.name,
             each.difference,

@@ -1,0 +1,123 @@
+"""A study's records with the statistics that its report needs, each computed once."""
+
+import contextlib
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from arcl_tune.analysis import ranking
+from arcl_tune.analysis.comparisons import Contrast, has_all_images
+from arcl_tune.analysis.effects import Effect, effects
+from arcl_tune.analysis.estimates import Interval
+from arcl_tune.analysis.knobs import Knob, knobs_of
+from arcl_tune.analysis.scores import ERROR_RATE, Scores
+from arcl_tune.analysis.sensitivity import SensitivityModel, fit_model
+from arcl_tune.config.spec import StudySpec
+from arcl_tune.errors import InputError
+from arcl_tune.metrics import ATTACKS
+from arcl_tune.study.store.folder import StudyFolder, studies_in
+from arcl_tune.study.store.snapshot import Snapshot, Trial
+
+_ALWAYS_SHOWN = ("clean_faa", "robust_faa", "clean_forgetting", "robust_forgetting")
+_KNOBS_SHARE = 0.9  # of a search's error rate; the rest is for telling its trials apart
+
+
+@dataclass
+class StudyStats:
+    snapshot: Snapshot
+    confirmations: list[Snapshot] = field(default_factory=list)
+    _scores: dict[str, Scores] = field(default_factory=dict, init=False)
+    _models: dict[str, SensitivityModel | None] = field(default_factory=dict, init=False)
+    _effects: dict[str, dict[str, Effect]] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, folder: StudyFolder, snapshot: Snapshot) -> "StudyStats":
+        """With the confirmations that lie beside the study."""
+        confirmations = []
+        for file in studies_in(folder.path.parent):
+            with contextlib.suppress(InputError, OSError):  # a damaged neighbour is not our fault
+                neighbour = StudyFolder(file.parent)
+                if neighbour.read_study().spec.confirms == snapshot.study.id:
+                    confirmations.append(neighbour.snapshot())
+        return cls(snapshot, confirmations)
+
+    @property
+    def spec(self) -> StudySpec:
+        return self.snapshot.study.spec
+
+    @property
+    def is_search(self) -> bool:
+        return self.spec.kind == "search"
+
+    @cached_property
+    def knobs(self) -> list[Knob]:
+        return knobs_of(self.spec)
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        """All of them: a search's as they were proposed, and a sweep's as in its file."""
+        return ranking.in_file_order(self.snapshot)
+
+    @cached_property
+    def ranked(self) -> list[Trial]:
+        return ranking.ranked(self.trials, self.spec.objectives)
+
+    @cached_property
+    def pruned(self) -> list[Trial]:
+        """With any, the ranked trials are the good side only, and understate every effect."""
+        return [trial for trial in self.trials if trial.status == "pruned"]
+
+    @property
+    def scenario(self) -> str:
+        """SPLIT/SCENARIO of the first objective."""
+        return self.spec.objectives[0].rpartition("/")[0]
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The objectives and the four main metrics, where some trial has them."""
+        names = self.spec.objectives + [f"{self.scenario}/{name}" for name in _ALWAYS_SHOWN]
+        return [name for name in dict.fromkeys(names) if self.scores(name).trials]
+
+    @cached_property
+    def strong_scores(self) -> list[str]:
+        """The names of the scores under further attacks that some trial has on all images."""
+        names = (f"{attack}_faa" for attack in (*ATTACKS, "worst"))
+        return [
+            name
+            for name in names
+            if any(has_all_images(trial, f"{self.scenario}/{name}") for trial in self.ranked)
+        ]
+
+    def scores(self, metric: str) -> Scores:
+        if metric not in self._scores:
+            self._scores[metric] = Scores.of(self.trials, metric)
+        return self._scores[metric]
+
+    def model(self, metric: str) -> SensitivityModel | None:
+        if metric not in self._models:
+            self._models[metric] = fit_model(self.scores(metric), self.knobs)
+        return self._models[metric]
+
+    @property
+    def knobs_error_rate(self) -> float:
+        return _KNOBS_SHARE * ERROR_RATE / len(self.spec.objectives)
+
+    def trials_error_rate(self, metric: str) -> float:
+        """Once a knob matters, the trials are known to differ, and its share passes to them."""
+        whole, found = ERROR_RATE / len(self.spec.objectives), self.effects(metric).values()
+        if found and all(effect.p_value >= self.knobs_error_rate for effect in found):
+            return whole - self.knobs_error_rate
+        return whole
+
+    def effects(self, metric: str) -> dict[str, Effect]:
+        """Of the searched knobs that can be tested."""
+        if metric not in self._effects:
+            model = self.model(metric) if self.is_search and len(self.spec.seeds) > 1 else None
+            self._effects[metric] = effects(model, self.knobs_error_rate) if model else {}
+        return self._effects[metric]
+
+    def difference(self, contrast: Contrast, metric: str) -> Interval | None:
+        """Of two trials. They differ if and only if this excludes 0."""
+        if (by_seed := contrast.by_seed(metric)) is None:
+            return None
+        error_rate = self.trials_error_rate(metric)
+        return self.scores(metric).difference(by_seed, error_rate, contrast.resolution(metric))

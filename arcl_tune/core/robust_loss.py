@@ -1,0 +1,164 @@
+"""The supervised loss that learners call: defense × AFLC × RAER."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from arcl_tune.config.settings import Settings
+from arcl_tune.core import aflc, raer
+from arcl_tune.core.attacks.pgd import Attacked, Pgd
+from arcl_tune.core.batches import Batch
+from arcl_tune.core.cuda_graphs import CapturedFunction
+from arcl_tune.core.defenses import DEFENSES
+from arcl_tune.core.defenses.base import Adversary
+from arcl_tune.core.network import FrozenNetwork, Network
+from arcl_tune.core.rng import RngStreams
+
+
+@dataclass(frozen=True)
+class Perturbed:
+    _images: Tensor
+    admitted: Tensor | None  # RAER's verdict on the candidates; None admits them all
+    _on_use: Callable[[], None] = lambda: None
+
+    @property
+    def images(self) -> Tensor:
+        """The clean ones, where there is no defense."""
+        self._on_use()
+        return self._images
+
+
+@dataclass(frozen=True)
+class Supervised:
+    losses: Tensor  # one per example
+    logits: Tensor  # raw, of the images that the defense classifies: x̃, or x for TRADES and SCORE
+    admitted: Tensor | None
+
+
+class RobustLoss:
+    def __init__(
+        self,
+        settings: Settings,
+        network: Network,
+        guide: Network | None,
+        classes: int,
+        streams: RngStreams,
+    ) -> None:
+        threat = settings.threat
+        self._pgd = Pgd(threat.eps, threat.train_step_size, threat.train_steps)
+        self._defense = DEFENSES[settings.defense.name](settings.defense, network, guide)
+        self._attacks = settings.defense.name != "none"
+        self._aflc, self._raer = settings.aflc, settings.raer
+        self._network = network
+        self._frozen = FrozenNetwork(network, network.compute_dtype)
+        self._streams = streams
+        weights = network.state_dict(keep_vars=True).values()
+        self.attack = (
+            CapturedFunction(self._attack, weights) if settings.train.capture else self._attack
+        )
+        self.v = network.mean.new_zeros(classes)  # AFLC's calibration, fixed within a task
+        self.used: set[str] = set()  # of losses, adversarial, screening and admitted
+        self._verdicts: list[tuple[np.ndarray, Tensor]] = []  # RAER's, with their rows
+
+    @property
+    def admits_all(self) -> bool:
+        return not self._raer.enabled or self._raer.rho > self._pgd.steps
+
+    def __call__(
+        self, batch: Batch, candidates: int = 0, among: Tensor | None = None
+    ) -> Supervised:
+        """The first `candidates` examples of the batch are about to be offered to the buffer.
+
+        `among` says for each class whether it takes part in the softmax. AFLC replaces that mask.
+        """
+        mask = None if among is None or self._aflc.enabled else aflc.MASK * ~among
+        perturbed = self.perturb(batch, candidates, mask=mask)
+        logits = self._logits(batch, perturbed)
+        offset = self.v if mask is None else mask
+        losses = self._defense.losses(logits, batch, perturbed._images, offset)
+        self._note_if_trained_on(losses, "losses")
+        return Supervised(losses, logits, perturbed.admitted)
+
+    def logits(self, batch: Batch) -> Tensor:
+        """Those that a supervised loss on this batch would report, for storing and matching."""
+        if not self._defense.classifies_adversarial:
+            return self._network(batch.images)
+        return self._logits(batch, self.perturb(batch))
+
+    def perturb(
+        self,
+        batch: Batch,
+        candidates: int = 0,
+        *,
+        classes: int | None = None,
+        mask: Tensor | None = None,
+        stream: str = "attack",
+    ) -> Perturbed:
+        """The defense's attack on the first `classes` outputs. Only its verdicts read `mask`."""
+        screens = self._raer.enabled and candidates > 0
+        if not (self._attacks or screens):
+            return Perturbed(batch.images, None)
+        v = self.v[:classes]
+        in_attack = v if self._aflc.in_attack else torch.zeros_like(v)
+        offset = (v if mask is None else mask) - in_attack
+        reach = len(batch) if self._attacks else candidates
+        images, labels = batch.images[:reach], batch.labels[:reach]
+        noise = self._defense.noise(self._pgd, images, self._streams.device(stream))
+        adversarial, logits = self.attack(classes, images, labels, noise, in_attack, offset)
+        admitted = None
+        if screens:
+            offset = -in_attack if self._raer.logits == "raw" else offset
+            judged = logits[:, :candidates] - offset
+            admitted = raer.admits(self._raer.rho, judged, labels[:candidates])
+            self.used.add("screening")
+            self._verdicts.append((batch.rows[:candidates].copy(), admitted.clone()))
+        images = adversarial if self._attacks else batch.images
+        if stream != "attack":  # LiDER's, for one
+            return Perturbed(images, admitted)
+        return Perturbed(images, admitted, lambda: self.used.add("adversarial"))
+
+    def pop_admitted_rows(self) -> np.ndarray:
+        """Those that RAER has admitted since the last call."""
+        verdicts, self._verdicts = self._verdicts, []
+        if not verdicts:
+            return np.zeros(0, dtype=np.int64)
+        rows, admitted = zip(*verdicts, strict=True)
+        return np.concatenate(rows)[torch.cat(admitted).cpu().numpy()]
+
+    def _logits(self, batch: Batch, perturbed: Perturbed) -> Tensor:
+        if not self._defense.classifies_adversarial:
+            return self._network(batch.images)
+        logits = self._network(perturbed._images)
+        self._note_if_trained_on(logits, "adversarial")
+        return logits
+
+    def _note_if_trained_on(self, tensor: Tensor, name: str) -> None:
+        """A learner may ask for it and drop it, so only a backward pass through it counts."""
+        if name not in self.used and tensor.requires_grad:
+            tensor.register_hook(lambda gradient: self.used.add(name))
+
+    def _attack(
+        self,
+        classes: int | None,
+        images: Tensor,
+        labels: Tensor,
+        noise: Tensor,
+        in_attack: Tensor,
+        offset: Tensor,
+    ) -> Attacked:
+        in_eval_mode = self._defense.attacks_in_eval_mode
+        if in_eval_mode:
+            self._frozen.refresh()
+
+        def model(inputs: Tensor) -> Tensor:
+            logits = self._frozen(inputs) if in_eval_mode else self._on_batch_statistics(inputs)
+            return logits[:, :classes] - in_attack if classes or self._aflc.in_attack else logits
+
+        return self._defense.attack(Adversary(self._pgd, model, images, labels, noise), offset)
+
+    def _on_batch_statistics(self, images: Tensor) -> Tensor:
+        with self._network.running_statistics_held():
+            return self._network(images)

@@ -1,0 +1,291 @@
+"""The one training loop. A caller advances it epoch by epoch, and may checkpoint in between."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from arcl_tune.config.settings import Settings
+from arcl_tune.core import aflc, hardware, probe
+from arcl_tune.core.backbones import build_backbone
+from arcl_tune.core.backbones.base import ImageShape
+from arcl_tune.core.batches import Batch, DeviceImages, in_batches
+from arcl_tune.core.buffer import Memory
+from arcl_tune.core.context import Context
+from arcl_tune.core.contract import LearnerContract
+from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.core.defenses import DEFENSES
+from arcl_tune.core.diagnostics.head_gradients import HeadGradientRecorder
+from arcl_tune.core.evaluation import Classifier, Diverged, Verdicts, accuracies, evaluate, stalls
+from arcl_tune.core.learners import learner_class
+from arcl_tune.core.lr_schedule import scheduled_rate
+from arcl_tune.core.modes import eval_mode
+from arcl_tune.core.network import FrozenNetwork, Network
+from arcl_tune.core.regularisers import REGULARISERS
+from arcl_tune.core.rng import RngStreams
+from arcl_tune.core.robust_loss import RobustLoss
+from arcl_tune.core.task import Task, task_sequence
+
+# A finished run does not keep these, which can be many times the network's size.
+_TRAINING_ONLY = ("optimiser", "guide", "ewc", "laplace")
+_DEPLOYED_SAMPLE = 8  # images on which a learner's classifier is checked
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    accuracies: dict[str, list[float]]  # one row of each accuracy matrix
+    loss: float  # the mean over the task's last epoch
+    offered: list[int]  # per class: stream examples that came up for the buffer,
+    admitted: list[int]  # those that RAER let through,
+    buffer: list[int]  # and the exemplars held at the task's end
+    stalled: dict[str, dict[str, int]] = field(default_factory=dict)  # see `stalls`
+    ignored_buffer: bool = False  # the learner has one, and never filled or never read it
+
+
+class Trainer:
+    def __init__(
+        self, settings: Settings, benchmark: Benchmark, seed: int, device: torch.device
+    ) -> None:
+        if settings.train.precision == "auto":
+            raise ValueError("resolve train.precision to float32 or bfloat16 before training")
+        self.settings = settings
+        self.benchmark = benchmark = benchmark.arranged(settings.data, seed)
+        self.results: list[TaskResult] = []
+        self.epoch = 0  # within the present task
+        self._seed, self._device = seed, device
+        self._streams = streams = RngStreams(seed, device)
+        self._train = DeviceImages(benchmark.train, device, settings.data.augment)
+        self.scored = DeviceImages(benchmark.scored, device, "none")
+        classes = benchmark.classes
+        self.tasks = task_sequence(classes, benchmark.tasks)
+        learner = learner_class(settings.learner.name)
+        self._schedule = learner.schedule(self.tasks)
+
+        self._networks = self._build_networks()
+        on_host = DeviceImages(benchmark.train, torch.device("cpu"), "none")
+        probe.check_backbone(
+            settings.backbone.name, self._networks["network"], _sample(on_host, probe.PROBE_IMAGES)
+        )
+        for network in self._networks.values():
+            network.to(device)
+        self.network, guide = self._networks["network"], self._networks.get("guide")
+        self.robust_loss = RobustLoss(settings, self.network, guide, classes, streams)
+        self.memory = Memory(settings.buffer, self._train, self.tasks[0], streams)
+        self._run = Context(
+            task=self._schedule[0],
+            network=self.network,
+            frozen=FrozenNetwork(self.network, torch.float32).refresh,
+            supervise=self.robust_loss,
+            memory=self.memory,
+            images=self._train,
+            streams=streams,
+            batch_size=settings.train.batch_size,
+            restart_network=self._restart_network,
+        )
+        with streams.as_torch_default("learner weights"):
+            self.learner = learner(settings.learner, self._run).to(device)
+        self._contract = LearnerContract(settings, self.learner, self._run)
+        self.regularisers = {
+            name: regulariser(section, self._run)
+            for name, regulariser in REGULARISERS.items()
+            if (section := getattr(settings, name)).enabled
+        }
+        self.recorders: dict[str, HeadGradientRecorder] = {}
+        if settings.record.head_gradients:
+            self.recorders["head_gradients"] = HeadGradientRecorder(settings.threat, self._run)
+        self._optimiser = self._build_optimiser()
+
+    @property
+    def progress(self) -> float:
+        return (len(self.results) + self.epoch / self.settings.train.epochs) / len(self._schedule)
+
+    @property
+    def finished(self) -> bool:
+        return len(self.results) == len(self._schedule)
+
+    def train_epoch(self) -> TaskResult | None:
+        """Train one epoch. After a task's last, evaluate and return the result."""
+        task = self._run.task = self._schedule[len(self.results)]
+        self._streams.move_to(len(self.results), self.epoch)
+        with hardware.true_float32(), self._streams.as_torch_default("dropout"):
+            if self.epoch == 0:
+                self._begin(task)
+            for recorder in self.recorders.values():
+                recorder.begin_epoch()
+            loss = self._train_batches()
+            self._contract.check()
+            self.epoch += 1
+            if self.epoch < self.settings.train.epochs:
+                return None
+            self.results.append(self._conclude(loss))
+        self.epoch = 0
+        return self.results[-1]
+
+    def step(self, stream: Batch) -> Tensor:
+        step = self.learner.step(stream)
+        if step.admitted is not None:
+            self.robust_loss.used.add("admitted")
+        loss = step.loss
+        for regulariser in self.regularisers.values():
+            if (penalty := regulariser.penalty(stream)) is not None:
+                loss = loss + penalty
+        loss.backward()
+        self._contract.note_gradients()
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        self.learner.remember(stream, step)
+        return loss.detach()
+
+    def _begin(self, task: Task) -> None:
+        if not self.results:
+            self._begin_network()
+        self._optimiser = self._build_optimiser()
+        self.memory.begin_task()
+        self._contract.begin_task()
+        self.learner.begin_task()
+        if self.settings.aflc.enabled:
+            stream = self.memory.per_class(self._run.task_rows)
+            capacity = self.memory.buffer.capacity
+            v = aflc.calibration(self.settings.aflc, task, stream, self.memory.held, capacity)
+            self.robust_loss.v.copy_(torch.from_numpy(v))
+
+    def _train_batches(self) -> float:
+        train = self.settings.train
+        rate = scheduled_rate(self.settings, len(self.results) + 1, self.epoch)
+        for group in self._optimiser.param_groups:
+            group["lr"] = rate * self.learner.rate_factor(self.epoch)
+        rows, labels = self.learner.examples()
+        parts = in_batches(
+            self._streams.host("data order").permutation(len(rows)), train.batch_size
+        )
+        if train.drop_last and len(parts[-1]) < len(parts[0]):
+            parts.pop()
+        augmentation = self._streams.device("augmentation")
+        losses = [self.step(self._train.batch(rows[p], augmentation, labels[p])) for p in parts]
+        loss = torch.stack(losses).mean()
+        if not all(tensor.isfinite().all() for tensor in (loss, *self.network.parameters())):
+            position = f"task {len(self.results) + 1}, epoch {self.epoch + 1}"
+            raise Diverged(f"the loss or the weights are not finite in {position}")
+        return float(loss)
+
+    def _conclude(self, loss: float) -> TaskResult:
+        for method in (self.learner, *self.regularisers.values()):
+            method.end_task()
+        self._contract.check()
+        verdicts = self.evaluate()
+        return TaskResult(
+            accuracies=accuracies(verdicts, self.scored, self._seen_tasks),
+            loss=loss,
+            offered=self.memory.offered.tolist(),
+            admitted=self.memory.admitted.tolist(),
+            buffer=self.memory.held.tolist(),
+            stalled=stalls(verdicts),
+            ignored_buffer=self._contract.check_buffer(),
+        )
+
+    def evaluate(self) -> Verdicts:
+        """On the tasks seen so far, with random starts that no training draw affects."""
+        streams = RngStreams(self._seed, self._device)
+        streams.move_to(self._run.task.seen, epoch=0)
+        threat, generator = self.settings.threat, streams.device("evaluation")
+        with self.eval_classifier() as classifier:
+            return evaluate(classifier, self.scored, self._seen_tasks, threat, generator)
+
+    @contextmanager
+    def eval_classifier(self) -> Iterator[Classifier]:
+        with self.network.evaluating(), eval_mode(self.learner):
+            classifier, images = self.learner.classifier(), _sample(self._train, _DEPLOYED_SAMPLE)
+            probe.check_classifier(self.settings.learner.name, classifier.scores, images)
+            yield classifier.on_log_scale(images)
+
+    @contextmanager
+    def differentiable_classifier(self) -> Iterator[Classifier]:
+        """Slower, but differentiable in the weights. Class means and the like are constants."""
+        frozen, self._run.frozen = self._run.frozen, lambda: cast(FrozenNetwork, self.network)
+        try:
+            with self.network.evaluating(), eval_mode(self.learner):
+                with torch.no_grad():
+                    classifier = self.learner.classifier()
+                yield classifier.on_log_scale(_sample(self._train, _DEPLOYED_SAMPLE))
+        finally:
+            self._run.frozen = frozen
+
+    @property
+    def _seen_tasks(self) -> list[range]:
+        return [task.current for task in self.tasks if task.seen <= self._run.task.seen]
+
+    def _build_networks(self) -> dict[str, Network]:
+        """On the CPU. The guide starts from the same weights, so LBGAT draws on no other stream."""
+        names = ["network"] + ["guide"] * DEFENSES[self.settings.defense.name].needs_guide
+        statistics = self.benchmark.channel_statistics()
+        return {name: self._build_network(statistics) for name in names}
+
+    def _build_network(self, statistics: tuple[list[float], list[float]]) -> Network:
+        settings, shape = self.settings, ImageShape(*self.benchmark.train.images.shape[1:])
+        dropout = settings.ssgd.dropout if settings.ssgd.enabled else 0
+        build_head = learner_class(settings.learner.name).build_head
+        with RngStreams(self._seed, self._device).as_torch_default("weights"):
+            backbone = build_backbone(settings.backbone, shape, dropout)
+            head = build_head(backbone.feature_count, self.benchmark.classes)
+        dtype = getattr(torch, settings.train.precision)
+        return Network(backbone, head, statistics, dtype)
+
+    def _restart_network(self) -> None:
+        for name, fresh in self._build_networks().items():
+            self._networks[name].load_state_dict(fresh.state_dict())
+        self._begin_network()
+
+    def _begin_network(self) -> None:
+        for regulariser in self.regularisers.values():
+            regulariser.begin_network()
+
+    def _build_optimiser(self) -> torch.optim.Optimizer:
+        train = self.settings.train
+        decayed = nn.ModuleList([*self._networks.values(), self.learner])
+        groups: list[dict[str, Any]] = [
+            {"params": list(decayed.parameters()), "weight_decay": train.weight_decay},
+            {"params": list(nn.ModuleDict(self.regularisers).parameters())},
+        ]
+        return torch.optim.SGD(groups, lr=train.lr, momentum=train.momentum)
+
+    def _stateful_parts(self) -> dict[str, Any]:
+        parts = {"optimiser": self._optimiser, "memory": self.memory, "learner": self.learner}
+        return {**self._networks, **parts, **self.regularisers, **self.recorders}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain values only, so that it loads with `weights_only=True`."""
+        return {name: part.state_dict() for name, part in self._stateful_parts().items()} | {
+            "calibration": self.robust_loss.v,
+            "results": [asdict(result) for result in self.results],
+            "epoch": self.epoch,
+            "uses_its_losses": self._contract.uses_its_losses,
+        }
+
+    def final_state(self) -> dict[str, Any]:
+        return {
+            name: part for name, part in self.state_dict().items() if name not in _TRAINING_ONLY
+        }
+
+    def load_final_state(self, state: dict[str, Any]) -> None:
+        """Takes a `final_state` from the end of any task."""
+        self.load_state_dict(self.state_dict() | state)
+        self._run.task = self._schedule[len(self.results) - 1]
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._stateful_parts().items():
+            part.load_state_dict(state[name])
+        self.robust_loss.v.copy_(state["calibration"])
+        self.results = [TaskResult(**result) for result in state["results"]]
+        self.epoch = state["epoch"]
+        self._contract.uses_its_losses = state.get("uses_its_losses", False)
+
+
+def _sample(images: DeviceImages, count: int) -> Tensor:
+    """The same for every seed."""
+    return images.batch(
+        np.random.RandomState(0).permutation(len(images.host_labels))[:count]
+    ).images

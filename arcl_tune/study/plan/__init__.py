@@ -1,0 +1,1 @@
+"""What a study will cost, predicted from a few timed steps."""

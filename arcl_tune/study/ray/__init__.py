@@ -1,0 +1,1 @@
+"""Starting or joining Ray, placing runs on its nodes, and driving Tune."""

@@ -1,0 +1,72 @@
+"""The nodes of the Ray cluster that this process has joined. Each imports this to be examined."""
+
+import os
+import uuid
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from arcl_tune.config.plugins import code_digest
+from arcl_tune.errors import InputError
+from arcl_tune.study.ray.launch import Launch
+from arcl_tune.study.store.provenance import source_digest
+
+ANSWER_SECONDS = 60
+
+RayNode = dict[str, Any]
+
+
+def live_nodes() -> list[RayNode]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def only(nodes: list[RayNode]) -> dict[str, str]:
+    """A label selector. A node that joins later has not been checked, so it gets no run."""
+    return {"ray.io/node-id": f"in({','.join(node['NodeID'] for node in nodes)})"}
+
+
+def check_nodes(
+    launch: Launch, nodes: list[RayNode], scratch: Path, plugins: dict[str, str]
+) -> None:
+    """Each node that may get a run must share the study folder, and have the same code."""
+    (marker := scratch / uuid.uuid4().hex).touch()
+    arguments = (replace(launch, benchmarks={}), marker, plugins, source_digest())
+    examine = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_examine_node)
+    answers = {}
+    for node in nodes:
+        here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        answer = examine.options(scheduling_strategy=here).remote(*arguments)
+        answers[answer] = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
+    ready, _ = ray.wait(list(answers), num_returns=len(answers), timeout=ANSWER_SECONDS)
+    faults = []
+    for answer, name in answers.items():
+        try:
+            fault = ray.get(answer) if answer in ready else f"did not answer in {ANSWER_SECONDS} s"
+        except ray.exceptions.RayError as error:
+            fault = f"cannot run arcl-tune: {str(error).strip().splitlines()[-1]}"
+        faults += [f"  {name} {fault}"] if fault else []
+    if faults:
+        raise InputError(
+            f"nothing was started, because {len(faults)} of {len(answers)} nodes are not ready:\n"
+            + "\n".join(faults[:10])
+        )
+
+
+def _examine_node(launch: Launch, marker: Path, plugins: dict[str, str], source: str) -> str | None:
+    if not os.access(marker, os.F_OK):
+        return f"does not see {launch.study_path}; set --root to a folder that every node shares"
+    try:
+        marker.with_name(uuid.uuid4().hex).write_text("written")
+    except OSError as error:
+        return f"cannot write to {launch.study_path}: {error.strerror}"
+    if source_digest() != source:
+        return f"has another version of arcl-tune, in {Path(__file__).parents[2]}"
+    launch.enter_callers_folders()
+    try:
+        changed = [name for name, digest in plugins.items() if code_digest(name) != digest]
+    except InputError as error:
+        return f"lacks a plug-in: {error}"
+    return f"has other code for {changed[0]}" if changed else None

@@ -1,0 +1,1 @@
+"""Loading, training, attacking or diagnosing one run."""

@@ -1,0 +1,186 @@
+"""Carry one attack on one trained run from where it stopped to the run's record."""
+
+import time
+import traceback
+import zlib
+from collections.abc import Iterator, Mapping
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from arcl_tune.core import hardware
+from arcl_tune.core.attacks.scoring import Sample, stratified_rows
+from arcl_tune.core.attacks.stages import Target
+from arcl_tune.core.batches import in_batches
+from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.core.evaluation import FEWEST_PER_BATCH, Classifier
+from arcl_tune.core.trainer import Trainer
+from arcl_tune.errors import StudyError
+from arcl_tune.metrics import SCENARIOS
+from arcl_tune.study.ray.launch import AttackPlan
+from arcl_tune.study.store.files import load_model
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.identity import DATA
+from arcl_tune.study.store.lease import RunLease, describe_error
+from arcl_tune.study.store.outcomes import Outcomes, outcomes_name
+from arcl_tune.study.store.records import AttackRecord, RunRecord, TrialRecord, now
+
+# The same on every device, since an attack's random draws follow its batches.
+_PIXELS_PER_BATCH = 500 * 32 * 32
+_OWN_PGD = "attacks/training.json"
+
+
+class AttackRunner:
+    def __init__(
+        self, folder: StudyFolder, trial: TrialRecord, seed: int, plan: AttackPlan
+    ) -> None:
+        self._folder, self._trial, self._plan = folder, trial, plan
+        self._lease = RunLease(folder, trial, seed)
+        self._run = self._lease.run
+
+    def execute(
+        self, benchmarks: Mapping[str, Benchmark], device: torch.device, versions: Mapping[str, str]
+    ) -> RunRecord:
+        """Errors end up in the record, beside the run's own result."""
+        run, name, benchmark = self._run, self._plan.name, benchmarks[self._trial.digests[DATA]]
+        if self._plan.is_met_by(run, benchmark):
+            return run
+        with self._lease.taken(device, versions) as environment, hardware.true_float32():
+            try:
+                trainer = Trainer(self._lease.settings("none"), benchmark, run.seed, device)
+                trainer.load_final_state(load_model(self._lease.path / "final.pt"))
+                pgd, images = self._own_pgd(trainer), self._plan.images_of(run, benchmark)
+                with trainer.eval_classifier() as classifier:
+                    outcomes = self._attack(trainer, classifier, images, pgd)
+                self._score(trainer, images, outcomes, pgd, environment)
+                run.attack_errors.pop(name, None)
+            except Exception as error:
+                run.attack_errors[name] = describe_error(error)
+                traceback.print_exc()
+            self._lease.write("run.json", run)
+        return run
+
+    def _own_pgd(self, trainer: Trainer) -> Outcomes:
+        """The run's last evaluation again, example by example. It also proves the model rebuilt."""
+        if (self._lease.path / _OWN_PGD).exists():
+            return self._read(_OWN_PGD)
+        verdicts, everything = trainer.evaluate(), _sample(trainer, None)
+        outcomes = Outcomes(steps=0)
+        for scenario in SCENARIOS:
+            clean, robust = verdicts[f"{scenario}/clean"], verdicts[f"{scenario}/robust"]
+            wrong = {"clean": np.flatnonzero(~clean).tolist()}
+            outcomes.broken[scenario] = wrong | {"pgd": np.flatnonzero(clean & ~robust).tolist()}
+            outcomes.stalled[scenario] = np.flatnonzero(verdicts[f"{scenario}/stalled"]).tolist()
+            was, now_is = (
+                fmean(self._run.tasks[-1].accuracies[f"{scenario}/clean"]),
+                everything.faa(wrong),
+            )
+            if abs(was - now_is) > 0.1 + 100 / len(clean):  # another device may tip a near tie
+                raise StudyError(f"the stored model has a clean FAA of {now_is:.2f}, not {was:.2f}")
+        self._lease.write(_OWN_PGD, outcomes)
+        return outcomes
+
+    def _attack(
+        self, trainer: Trainer, classifier: Classifier, images: int, pgd: Outcomes
+    ) -> Outcomes:
+        attack, sample = self._plan.name, _sample(trainer, images)
+        steps = [
+            (scenario, target, rows, name, stage)
+            for scenario, target, rows in _batches(trainer, classifier, sample)
+            for name, stage in target.stages(attack).items()
+        ]
+        file = outcomes_name(attack, images)
+        outcomes = Outcomes(steps=len(steps))
+        for scenario in SCENARIOS:
+            wrong = np.intersect1d(pgd.broken[scenario]["clean"], sample.rows)
+            outcomes.broken[scenario] = {"clean": wrong.astype(int).tolist()}
+        if (self._lease.path / file).exists():
+            outcomes = self._read(file)
+        self._lease.write(file, outcomes)
+        for scenario, target, rows, name, stage in steps[outcomes.steps_done :]:
+            start, broken = time.monotonic(), outcomes.broken[scenario]
+            left, fallen = np.intersect1d(rows, sample.rows[sample.survives(broken)]), []
+            if len(left):
+                batch = trainer.scored.batch(left)
+                seed = zlib.crc32(f"{self._run.seed} {scenario} {rows[0]}".encode())
+                breaks = target.breaks(stage, batch.images, batch.labels, seed)
+                fallen = left[breaks.cpu().numpy()].tolist()
+            broken[name] = broken.get(name, []) + fallen
+            outcomes.steps_done += 1
+            outcomes.seconds += time.monotonic() - start
+            self._lease.write(file, outcomes)
+        return outcomes
+
+    def _score(
+        self,
+        trainer: Trainer,
+        images: int,
+        outcomes: Outcomes,
+        pgd: Outcomes,
+        environment: dict[str, str],
+    ) -> None:
+        run, name, sample = self._run, self._plan.name, _sample(trainer, images)
+        run.attacks[name] = AttackRecord(
+            finished_at=now(),
+            seconds=outcomes.seconds,
+            images=images,
+            task_images=np.unique(sample.tasks, return_counts=True)[1].tolist(),
+            is_on_every_image=images == len(trainer.benchmark.scored.labels),
+            pgd_faa={scenario: sample.faa(pgd.broken[scenario]) for scenario in SCENARIOS},
+            broken={
+                scenario: {stage: len(rows) for stage, rows in stages.items()}
+                for scenario, stages in outcomes.broken.items()
+            },
+            warnings=[
+                f"{scenario}: {sign}"
+                for scenario in SCENARIOS
+                for sign in sample.warnings(
+                    name,
+                    outcomes.broken[scenario],
+                    pgd.broken[scenario],
+                    pgd.stalled.get(scenario, ()),
+                )
+            ],
+            environment=environment,
+        )
+        for scenario in SCENARIOS:
+            run.metrics[f"{run.split}/{scenario}/{name}_faa"] = sample.faa(
+                outcomes.broken[scenario]
+            )
+        self._score_worst_cases(trainer, pgd)
+
+    def _score_worst_cases(self, trainer: Trainer, pgd: Outcomes) -> None:
+        """On each attack's images, under all that had them. Only the full set's is a metric."""
+        run = self._run
+        found = {n: self._read(outcomes_name(n, done.images)) for n, done in run.attacks.items()}
+        for done in run.attacks.values():
+            sample = _sample(trainer, done.images)
+            covering = [pgd, *(found[n] for n in found if run.attacks[n].images >= done.images)]
+            for scenario in SCENARIOS:
+                worst = sample.faa(*(outcomes.broken[scenario] for outcomes in covering))
+                done.worst_faa[scenario] = worst
+                if done.is_on_every_image:
+                    run.metrics[f"{run.split}/{scenario}/worst_faa"] = worst
+
+    def _read(self, name: str) -> Outcomes:
+        return self._folder.read(self._lease.path / name, Outcomes).model_copy(deep=True)
+
+
+def _sample(trainer: Trainer, images: int | None) -> Sample:
+    labels = trainer.benchmark.scored.labels
+    rows = stratified_rows(labels, images or len(labels))
+    return Sample(rows, labels[rows] // trainer.benchmark.classes_per_task)
+
+
+def _batches(
+    trainer: Trainer, classifier: Classifier, sample: Sample
+) -> Iterator[tuple[str, Target, np.ndarray]]:
+    threat = trainer.settings.threat
+    groups = [("class_il", range(trainer.benchmark.classes), sample.rows)]
+    for number, task in enumerate(trainer.tasks):
+        groups.append(("task_il", task.current, sample.rows[sample.tasks == number]))
+    size = max(FEWEST_PER_BATCH, _PIXELS_PER_BATCH // trainer.scored.pixels_per_image)
+    for scenario, allowed, rows in groups:
+        for part in in_batches(rows, size):
+            yield scenario, Target(classifier, allowed, threat, trainer.robust_loss.v), part

@@ -1,0 +1,48 @@
+"""Carry one run's diagnosis from where it stopped to its record."""
+
+import torch
+
+from arcl_tune.core import hardware
+from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.errors import InputError
+from arcl_tune.study.runs.analyses import Analyses, NotApplicable
+from arcl_tune.study.runs.load import StoredRun
+from arcl_tune.study.store.diagnosis import DIAGNOSIS_FILE, Diagnosis, read_diagnosis
+from arcl_tune.study.store.lease import describe_error
+from arcl_tune.study.store.provenance import code_versions
+
+
+class DiagnosisRunner:
+    def __init__(self, subject: StoredRun, reference: StoredRun | None) -> None:
+        self.subject, self._reference = subject, reference
+        stored = read_diagnosis(subject.folder, subject.trial, subject.run)
+        fresh = Diagnosis(run_finished_at=subject.run.finished_at)
+        self.record = record = (stored or fresh).model_copy(deep=True)
+        if reference and record.reference != reference.identity:
+            record.reference, record.cosine = reference.identity, None
+            record.not_applicable.pop("cosine", None)
+
+    @property
+    def pending(self) -> list[str]:
+        return [name for name in self.record.pending if name != "cosine" or self._reference]
+
+    def execute(self, benchmark: Benchmark, device: torch.device) -> dict[str, str]:
+        """Returns the errors by analysis. One that fails does not cost the others."""
+        subject, record, names = self.subject, self.record, self.pending
+        environment = {"device": hardware.describe(device), **code_versions()}
+        if environment not in record.environments:
+            record.environments.append(environment)
+        analyses = Analyses(subject, self._reference, benchmark, device)
+        for name in names:
+            record.errors.pop(name, None)
+            try:
+                with hardware.true_float32():
+                    setattr(record, name, getattr(analyses, name)())
+            except NotApplicable as reason:
+                record.not_applicable[name] = str(reason)
+            except InputError:
+                raise
+            except Exception as error:
+                record.errors[name] = describe_error(error)
+            subject.folder.write(subject.path / DIAGNOSIS_FILE, record)
+        return {name: record.errors[name] for name in names if name in record.errors}

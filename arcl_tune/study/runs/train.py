@@ -1,0 +1,115 @@
+"""Carry one run from its last checkpoint to its final record."""
+
+import logging
+import shutil
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+
+import torch
+
+from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.core.evaluation import Diverged
+from arcl_tune.core.trainer import Trainer
+from arcl_tune.metrics import summarise
+from arcl_tune.study.store.diagnosis import task_weights_name
+from arcl_tune.study.store.files import load_tensors
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.identity import DATA, WEIGHTS
+from arcl_tune.study.store.lease import RunLease, describe_error
+from arcl_tune.study.store.records import RunRecord, TaskRecord, TrialRecord, now
+
+PROGRESS_SECONDS = 5
+
+logger = logging.getLogger(__name__)
+
+
+class TrainRunner:
+    def __init__(self, folder: StudyFolder, trial: TrialRecord, seed: int) -> None:
+        self._lease = RunLease(folder, trial, seed)
+        self._study, self._run = self._lease.study, self._lease.run
+        self._digests = digests = trial.digests
+        self._weights = folder.weights_file(digests[WEIGHTS]) if WEIGHTS in digests else "none"
+        self._checkpoint = self._lease.path / "checkpoint.pt"
+        self._recorded_at = time.monotonic()
+
+    def execute(
+        self,
+        benchmarks: Mapping[str, Benchmark],
+        device: torch.device,
+        versions: Mapping[str, str],
+        on_task_end: Callable[[RunRecord], None] = lambda run: None,
+    ) -> RunRecord:
+        """Divergence and errors end up in the record; only an interruption is raised."""
+        run = self._run
+        if run.is_settled:
+            return run
+        with self._lease.taken(device, versions) as environment:
+            try:
+                self._begin(environment)
+                settings = self._lease.settings(str(self._weights))
+                trainer = Trainer(settings, benchmarks[self._digests[DATA]], run.seed, device)
+                run.class_order = trainer.benchmark.class_names
+                run.task_images = [len(trainer.scored.rows_of(t.current)) for t in trainer.tasks]
+                self._restore(trainer)
+                self._train(trainer, on_task_end)
+                self._lease.save("final.pt", trainer.final_state())
+                run.metrics = summarise(run.matrices, run.split)
+                run.end("finished")
+            except Diverged as divergence:
+                run.end("diverged", str(divergence))
+            except Exception as error:
+                run.end("failed", describe_error(error))
+                run.traceback = traceback.format_exc()
+            self._record()
+        if run.is_settled:
+            self._checkpoint.unlink(missing_ok=True)
+        return run
+
+    def _begin(self, environment: dict[str, str]) -> None:
+        run = self._run
+        if (attacks := self._lease.path / "attacks").exists():
+            shutil.rmtree(attacks)  # they were on a model that this training replaces
+        run.status, run.error, run.traceback, run.finished_at = "unfinished", None, None, None
+        run.started_at = run.started_at or now()
+        if run.settings["train.precision"] == "auto":
+            run.settings["train.precision"] = self._study.auto_precision
+        if run.environments[-1:] != [environment]:
+            run.environments.append(environment)
+
+    def _restore(self, trainer: Trainer) -> None:
+        if self._checkpoint.exists():
+            if state := load_tensors(self._checkpoint):
+                trainer.load_state_dict(state)
+            else:
+                logger.warning("%s is damaged, so that run starts again", self._checkpoint)
+        self._record(trainer)
+
+    def _train(self, trainer: Trainer, on_task_end: Callable[[RunRecord], None]) -> None:
+        interval = 60 * self._study.spec.checkpoint_minutes
+        saved_at = time.monotonic()
+        while not trainer.finished:
+            task_ended = trainer.train_epoch() is not None
+            if task_ended and trainer.settings.record.task_weights and not trainer.finished:
+                # Before the checkpoint, which would resume past this task.
+                self._lease.save(task_weights_name(len(trainer.results)), trainer.final_state())
+            if task_ended or time.monotonic() - saved_at >= interval:
+                # The checkpoint goes first, so the record never shows a task that could be lost.
+                self._lease.save(self._checkpoint.name, trainer.state_dict())
+                saved_at = time.monotonic()
+            if task_ended or time.monotonic() - self._recorded_at >= PROGRESS_SECONDS:
+                self._record(trainer)
+            if task_ended:
+                on_task_end(self._run)
+
+    def _record(self, trainer: Trainer | None = None) -> None:
+        run = self._run
+        if trainer:
+            run.progress = trainer.progress
+            del run.tasks[len(trainer.results) :]
+            new_results = trainer.results[len(run.tasks) :]
+            run.tasks += [TaskRecord(ended_at=now(), **asdict(result)) for result in new_results]
+        earlier, self._recorded_at = self._recorded_at, time.monotonic()
+        run.seconds += self._recorded_at - earlier
+        self._lease.write("run.json", run)

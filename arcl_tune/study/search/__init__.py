@@ -1,0 +1,1 @@
+"""Which run comes next: proposals, successive halving, and the queues."""

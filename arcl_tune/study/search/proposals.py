@@ -1,0 +1,171 @@
+"""The next point to try, from an Optuna study that is rebuilt from the records each time."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import TrialState
+
+from arcl_tune.config.keys import Values
+from arcl_tune.config.space import Dimension, Range
+from arcl_tune.config.spec import StudySpec
+from arcl_tune.study.search.halving import rungs
+from arcl_tune.study.search.neighbours import points_around, shortened
+from arcl_tune.study.search.trial_scores import TrialScores
+
+_ATTEMPTS = 4
+_FEWEST_TO_MODEL = 2
+_MOST_FOR_GP = 128
+_LEAST_SHARE_KNOWN = 2 / 3  # or a machine that fits every trial at once would search at random
+# NSGA-II ignores trials without this mark. With all of them in one generation it breeds from the
+# best of the whole history, which is its steady-state form.
+_ONE_GENERATION = {"NSGAIISampler:generation": 0}
+
+
+def learns_from_results(spec: StudySpec, number: int) -> bool:
+    return spec.sampler.name != "random" and number >= spec.sampler.startup_trials
+
+
+def results_awaited(spec: StudySpec, number: int, slots: int) -> int:
+    """How many trials must have ended before this one is proposed.
+
+    It ignores the latest ones, which keep the other slots busy, even if they have ended too. So
+    timing cannot change what is proposed.
+    """
+    if not learns_from_results(spec, number):
+        return 0
+    overlap = math.ceil((slots - 1) / rungs(spec)[0])
+    return max(number - overlap, math.ceil(number * _LEAST_SHARE_KNOWN))
+
+
+def propose(spec: StudySpec, trials: Sequence[TrialScores], known: int) -> Values:
+    """An untried point. Only the first `known` trials' results are read; the rest count as busy.
+
+    So do failed trials, which keeps the sampler from going straight back to them.
+    """
+    number = len(trials)
+    generator = np.random.default_rng([spec.sampler.seed, number])
+    tried = [trial.params for trial in trials]
+    scores = _scores(trials[:known])
+    informed = learns_from_results(spec, number) and len(scores) >= _FEWEST_TO_MODEL
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        study = optuna.create_study(
+            directions=["maximize"] * len(spec.objectives),
+            sampler=_sampler(spec, informed, int(generator.integers(2**32)), len(scores)),
+        )
+        left_out = _left_out(scores, generator) if spec.sampler.name == "gp" else set()
+        for index, params in enumerate(tried if informed else ()):
+            if index not in left_out:
+                study.add_trial(frozen_trial(spec, params, scores.get(index)))
+        given = spec.start[number] if number < len(spec.start) else {}
+        for _ in range(_ATTEMPTS):
+            if (params := _ask(spec, study, given)) not in tried:
+                return params
+    # Samplers repeat themselves in small spaces, and a GP on the edge of a range.
+    nearby = points_around(spec, params, spec.sampling_order, {}, generator)
+    return next(point for point in nearby if point not in tried)
+
+
+def _scores(trials: Sequence[TrialScores]) -> dict[int, list[float]]:
+    """A diverged trial scores as the worst so far, since samplers learn nothing from a failure."""
+    finished = {n: t.gains for n, t in enumerate(trials) if set(t.statuses) == {"finished"}}
+    if not finished:
+        return {}
+    scores = {number: gains.mean(axis=0) for number, gains in finished.items()}
+    # A pruned trial has had other seeds than the rest, so what each seed adds is taken out.
+    by_seed = np.mean(list(finished.values()), axis=0)
+    for number, trial in enumerate(trials):
+        if set(trial.statuses) == {"finished", "pruned"}:
+            scores[number] = np.nanmean(trial.gains - by_seed, axis=0) + by_seed.mean(axis=0)
+    worst = np.min(list(scores.values()), axis=0) - 1
+    scores |= {n: worst for n, trial in enumerate(trials) if "diverged" in trial.statuses}
+    return {number: score.tolist() for number, score in scores.items()}
+
+
+def _left_out(scores: dict[int, list[float]], generator: np.random.Generator) -> set[int]:
+    """A GP's cost is cubic, so it sees the best trials on each objective and a sample of others."""
+    if len(scores) <= _MOST_FOR_GP:
+        return set()
+    numbers, table = np.array(list(scores)), np.array(list(scores.values()))
+    best = numbers[np.argsort(-table, axis=0)[: _MOST_FOR_GP // 2 // table.shape[1]]]
+    others = np.setdiff1d(numbers, best)
+    return set(generator.choice(others, len(scores) - _MOST_FOR_GP, replace=False).tolist())
+
+
+def _sampler(spec: StudySpec, informed: bool, seed: int, known: int) -> optuna.samplers.BaseSampler:
+    samplers = optuna.samplers
+    if not informed:
+        return samplers.RandomSampler(seed=seed)
+    if spec.sampler.name == "gp":
+        # A GP models only the settings that every trial has, and would draw the rest at random.
+        rest = samplers.TPESampler(seed=seed, n_startup_trials=0, multivariate=False)
+        return samplers.GPSampler(seed=seed, n_startup_trials=0, independent_sampler=rest)
+    if spec.sampler.name == "nsga2":
+        return samplers.NSGAIISampler(
+            seed=seed,
+            population_size=min(known, max(spec.sampler.startup_trials, known // 4)),
+            # The defaults never blend two values, and with one knob they mutate every child.
+            crossover=samplers.nsgaii.BLXAlphaCrossover(),
+            mutation_prob=min(0.2, 1 / len(spec.space)),
+        )
+    return samplers.TPESampler(seed=seed, n_startup_trials=0, multivariate=True, group=True)
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    """Lists and stepped ranges are searched by position, which keeps the order of numbers."""
+    if not dimension.is_numeric:
+        return CategoricalDistribution(range(int(dimension.size)))
+    if not _by_value(dimension):
+        return IntDistribution(0, int(dimension.size) - 1)
+    assert isinstance(dimension, Range)
+    if isinstance(dimension.low, int):
+        return IntDistribution(int(dimension.low), int(dimension.high), log=True)
+    return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
+
+
+def _by_value(dimension: Dimension) -> bool:
+    return isinstance(dimension, Range) and (dimension.log or not dimension.step)
+
+
+def frozen_trial(
+    spec: StudySpec, params: Values, scores: list[float] | None
+) -> optuna.trial.FrozenTrial:
+    space = spec.space
+    return optuna.trial.create_trial(
+        state=TrialState.COMPLETE if scores else TrialState.RUNNING,
+        values=scores,
+        params={k: v if _by_value(space[k]) else space[k].index_of(v) for k, v in params.items()},
+        distributions={key: _distribution(space[key]) for key in params},
+        system_attrs=dict(_ONE_GENERATION),
+    )
+
+
+def _ask(spec: StudySpec, study: optuna.Study, given: Values) -> Values:
+    trial = study.ask()
+    params: Values = {}
+    for key in spec.sampling_order:
+        if spec.reads(key, params):
+            params[key] = given[key] if key in given else _suggest(trial, key, spec.space[key])
+    return params
+
+
+def _suggest(trial: optuna.Trial, key: str, dimension: Dimension) -> Any:
+    match _distribution(dimension):
+        case FloatDistribution(low=low, high=high, log=log):
+            return shortened(trial.suggest_float(key, low, high, log=log), dimension)
+        case IntDistribution(low=low, high=high, log=log):
+            index = trial.suggest_int(key, low, high, log=log)
+        case _:
+            index = trial.suggest_categorical(key, range(int(dimension.size)))
+    return index if _by_value(dimension) else dimension.value_at(index)

@@ -1,0 +1,82 @@
+"""Runs that wait for a worker, and what happens when one is lost."""
+
+from abc import ABC, abstractmethod
+from collections import Counter, deque
+from collections.abc import Iterable
+
+from arcl_tune.study.ray.launch import AttackPlan
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.outcomes import attack_progress
+from arcl_tune.study.store.records import RunRecord, TrialRecord
+
+RETRIES_AFTER_LOST_WORKER = 3
+KEPT_DYING = "the worker process kept dying, perhaps out of memory; see ray.log"
+
+RunId = tuple[int, int]
+"""A trial's number and a seed."""
+
+
+class WorkQueue(ABC):
+    def __init__(self, folder: StudyFolder, waiting: Iterable[RunId]) -> None:
+        self._folder, self._study = folder, folder.read_study()
+        self._waiting = deque(waiting)
+        self._running: set[RunId] = set()
+        self._losses: Counter[tuple[RunId, object]] = Counter()
+
+    @property
+    def is_exhausted(self) -> bool:
+        return not (self._waiting or self._running)
+
+    def start_next(self) -> RunId | None:
+        """None while nothing can start before another run ends."""
+        if not self._waiting:
+            return None
+        run = self._waiting.popleft()
+        self._running.add(run)
+        return run
+
+    def end(self, number: int, seed: int, reported: RunRecord | None = None) -> None:
+        """`reported` is the record that the worker returned, if it lived to."""
+        self._running.remove((number, seed))
+        trial = self._folder.read_trial(number)
+        run = self._folder.read_run(self._study, trial, seed)
+        if reported and reported != run:  # a network filesystem may show an older file for a while
+            self._folder.write_run(trial, run := reported)
+        elif not reported and not self._is_done(run):
+            # Tune's own max_failures does not cover a worker that dies as it takes on a run.
+            # Losses are counted at each point reached, so a long run outlives any number of nodes.
+            loss = ((number, seed), self._point_reached(trial, run))
+            self._losses[loss] += 1
+            if self._losses[loss] <= RETRIES_AFTER_LOST_WORKER:
+                self._waiting.appendleft((number, seed))
+                return
+            self._give_up(run)
+            self._folder.write_run(trial, run)
+        self._ended(number, run)
+
+    @abstractmethod
+    def _is_done(self, run: RunRecord) -> bool: ...
+
+    @abstractmethod
+    def _point_reached(self, trial: TrialRecord, run: RunRecord) -> object: ...
+
+    @abstractmethod
+    def _give_up(self, run: RunRecord) -> None: ...
+
+    def _ended(self, number: int, run: RunRecord) -> None:  # noqa: B027 (optional)
+        pass
+
+
+class AttackQueue(WorkQueue):
+    def __init__(self, folder: StudyFolder, plan: AttackPlan) -> None:
+        super().__init__(folder, plan.runs)
+        self._plan = plan
+
+    def _is_done(self, run: RunRecord) -> bool:
+        return False  # a worker that finds its attack finished returns at once
+
+    def _point_reached(self, trial: TrialRecord, run: RunRecord) -> object:
+        return attack_progress(self._folder, trial, run.seed, self._plan.name)
+
+    def _give_up(self, run: RunRecord) -> None:
+        run.attack_errors[self._plan.name] = KEPT_DYING

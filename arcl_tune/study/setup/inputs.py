@@ -1,0 +1,96 @@
+"""What a study's runs are made from besides settings: data, pretrained weights and plug-ins.
+
+All are read and checked before anything is written, and identified by their content.
+"""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from arcl_tune.config import plugins
+from arcl_tune.config.keys import Values, to_settings
+from arcl_tune.config.protocol import Split
+from arcl_tune.config.rules import class_conflicts
+from arcl_tune.config.spec import StudySpec
+from arcl_tune.core.data.benchmark import Benchmark, load_benchmark
+from arcl_tune.core.data.class_order import class_sequence
+from arcl_tune.errors import InputError
+from arcl_tune.study.store.files import save_tensors
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.identity import DATA, WEIGHTS, plugins_of, sources_of
+
+_MUST_FIT = ("backbone.name", "data.tasks", "lider.enabled", "laplace.enabled")
+
+
+@dataclass
+class Inputs:
+    digests: dict[str, str] = field(default_factory=dict)  # by source
+    benchmarks: dict[str, Benchmark] = field(default_factory=dict)  # by digest
+    weights: dict[str, dict[str, Any]] = field(default_factory=dict)  # by digest
+
+    def load_data(self, values: Values, split: Split) -> Benchmark:
+        """A run's images, which are read only once however many runs use them."""
+        source = sources_of(values)[DATA]
+        if source not in self.digests:
+            benchmark = load_benchmark(to_settings(values).data, split)
+            self.digests[source] = benchmark.digest
+            self.benchmarks[benchmark.digest] = benchmark
+        return self.benchmarks[self.digests[source]]
+
+    def copy_weights_to(self, folder: StudyFolder) -> None:
+        """Workers read these copies, so they need no network and the source may change."""
+        for digest, state in self.weights.items():
+            save_tensors(folder.weights_file(digest), state)
+
+
+def load_inputs(spec: StudySpec) -> Inputs:
+    inputs = Inputs()
+    assemblies: dict[tuple[Any, ...], tuple[Values, Benchmark]] = {}
+    for values in spec.branch_settings():
+        settings, sources = to_settings(values), sources_of(values)
+        benchmark = inputs.load_data(values, spec.split)
+        class_sequence(settings.data.class_order, benchmark.class_names, seed=0)
+        for keys, reason in class_conflicts(settings, benchmark.classes):
+            raise InputError(f"{keys[0]}: {reason}")
+        if sources.keys() != {DATA} or settings.laplace.enabled:
+            parts = (*sources.values(), *(values[key] for key in _MUST_FIT))
+            assemblies.setdefault(parts, (values, benchmark))
+    _refuse_an_unread_fraction(spec, inputs)
+    for values, benchmark in assemblies.values():
+        _assemble(values, benchmark, inputs)
+    return inputs
+
+
+def _refuse_an_unread_fraction(spec: StudySpec, inputs: Inputs) -> None:
+    """Only the data can tell whether a validation split is carved."""
+    key = "data.val_fraction"
+    unread: dict[str | None, list[bool]] = {}  # by the variant that sets it
+    for variant, params in spec.named_branches():
+        if key in spec.fixed | params:
+            setter = variant if key in spec.variants.get(variant or "", ()) else None
+            benchmark = inputs.load_data(spec.resolve(params), spec.split)
+            unread.setdefault(setter, []).append(benchmark.has_own_validation)
+    # In a grid, any cell that does not read it would be trained once for each value.
+    if any(map(any if key in spec.grid else all, unread.values())):
+        raise InputError(
+            f"{key}: no run would read this setting on data that has its own validation split; "
+            "remove it, or set data.validation: carved to hold out training images instead"
+        )
+
+
+def _assemble(values: Values, benchmark: Benchmark, inputs: Inputs) -> None:
+    """Building a run shows whether its parts fit, which only torch can tell."""
+    import torch
+
+    from arcl_tune.core.trainer import Trainer
+
+    settings = to_settings(values | {"train.precision": "float32"})
+    with plugins.calling(f"setting up {settings.learner.name} on {settings.backbone.name}"):
+        trainer = Trainer(settings, benchmark, 0, torch.device("cpu"))
+    inputs.digests |= {name: plugins.code_digest(name) for name in plugins_of(values).values()}
+    if source := sources_of(values).get(WEIGHTS):
+        state, content = trainer.network.backbone.layers.state_dict(), hashlib.sha256()
+        for tensor in state.values():
+            content.update(tensor.numpy().tobytes())
+        inputs.digests[source] = digest = content.hexdigest()[:16]
+        inputs.weights[digest] = state

@@ -1,0 +1,158 @@
+"""The study folder, which is the only truth about a study."""
+
+import json
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from arcl_tune.errors import InputError
+from arcl_tune.study.store.files import is_locked, locked, replacing
+from arcl_tune.study.store.records import FORMAT, Record, RunRecord, StudyRecord, TrialRecord
+from arcl_tune.study.store.snapshot import Snapshot, Trial
+
+R = TypeVar("R", bound=Record)
+
+logger = logging.getLogger(__name__)
+
+
+class StudyFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().resolve()
+        self.study_file = self.path / "study.json"
+        self.report = self.path / "report"
+        self.ray_log = self.path / "ray.log"
+        self.ray_lock = self.path / ".ray.lock"
+        self.mirror_lock = self.path / ".mirror.lock"
+        self.shared_scratch = self.path / ".scratch"  # Tune's, when every node must see it
+        self._lock = self.path / ".lock"
+
+    def trial_file(self, number: int) -> Path:
+        return self.path / "trials" / f"{number:04}.json"
+
+    def run_folder(self, trial: TrialRecord, seed: int) -> Path:
+        return self.path / "runs" / trial.run_key(seed)
+
+    def run_file(self, trial: TrialRecord, seed: int) -> Path:
+        return self.run_folder(trial, seed) / "run.json"
+
+    def weights_file(self, digest: str) -> Path:
+        return self.path / "weights" / f"{digest}.pt"
+
+    def read_study(self) -> StudyRecord:
+        if not self.study_file.is_file():
+            beside = [f.parent for root in (self.path, self.path.parent) for f in studies_in(root)]
+            hint = f"; studies nearby: {', '.join(map(str, beside[:5]))}" if beside else ""
+            raise InputError(f"{self.path} is not a study folder: it has no study.json{hint}")
+        return self.read(self.study_file, StudyRecord)
+
+    def read_trial(self, number: int) -> TrialRecord:
+        return self.read(self.trial_file(number), TrialRecord)
+
+    def read_trials(self) -> list[TrialRecord]:
+        paths = (self.path / "trials").glob("[0-9]*.json")
+        trials = sorted((self.read(path, TrialRecord) for path in paths), key=lambda t: t.number)
+        for number, trial in enumerate(trials):
+            if trial.number != number:
+                raise InputError(f"{self.trial_file(number)} is missing; restore it from a copy")
+        return trials
+
+    def read_run(self, study: StudyRecord, trial: TrialRecord, seed: int) -> RunRecord:
+        try:
+            return self.read(self.run_file(trial, seed), RunRecord)
+        except FileNotFoundError:
+            return RunRecord(seed=seed, split=study.spec.split, settings=trial.settings)
+
+    def read_with_runs(self, study: StudyRecord, trial: TrialRecord) -> Trial:
+        return Trial(trial, [self.read_run(study, trial, seed) for seed in study.spec.seeds])
+
+    def snapshot(self) -> Snapshot:
+        study = self.read_study()
+        return Snapshot(study, [self.read_with_runs(study, t) for t in self.read_trials()])
+
+    def write_study(self, study: StudyRecord) -> None:
+        self.write(self.study_file, study)
+
+    def write_trial(self, trial: TrialRecord) -> None:
+        self.write(self.trial_file(trial.number), trial)
+
+    def write_run(self, trial: TrialRecord, run: RunRecord) -> None:
+        self.write(self.run_file(trial, run.seed), run)
+
+    def write(self, path: Path, record: Record) -> None:
+        """The spare goes first, so that it is never the older of the two."""
+        content = record.model_dump_json(indent=1).encode() + b"\n"
+        for target in (_spare_of(path), path):
+            with replacing(target) as file:
+                file.write(content)
+
+    @property
+    def is_running(self) -> bool:
+        return self.path.is_dir() and is_locked(self._lock)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder against a second driver."""
+        with ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(locked(self._lock, wait=False))
+                except BlockingIOError:
+                    time.sleep(1)  # the holder may be `status`, or a killed driver still exiting
+                    stack.enter_context(locked(self._lock, wait=False))
+            except BlockingIOError:
+                raise InputError(f"{self.path} is in use by another arcl-tune command") from None
+            except OSError as error:
+                raise InputError(f"cannot use {self.path} for the study: {error}") from None
+            with locked(self.ray_lock):
+                pass  # a killed driver's Ray process holds this until its workers are gone
+            self._mend()
+            yield
+
+    def _mend(self) -> None:
+        for path in self.path.rglob("*.json"):
+            if (spare := _spare_of(path)).exists() and not _is_json(path) and _is_json(spare):
+                with replacing(path) as file:
+                    file.write(spare.read_bytes())
+                logger.warning("%s was damaged, and has been restored from its spare", path)
+
+    def read(self, path: Path, model: type[R]) -> R:
+        try:
+            content = _content_or_spare(path)
+            if content["format"] <= FORMAT:
+                return model.model_validate(content)
+        except (ValueError, KeyError, TypeError) as error:
+            remedy = "; delete it to train that run again" if model is RunRecord else ""
+            raise InputError(f"{path} is damaged ({str(error).splitlines()[0]}){remedy}") from None
+        raise InputError(
+            f"{path} has format {content['format']}; this arcl-tune reads {FORMAT}, so upgrade it"
+        )
+
+
+def _spare_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.spare")
+
+
+def _content_or_spare(path: Path) -> Any:
+    """A missing record has no stand-in, since deleting one is how a run is trained again."""
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        if not _spare_of(path).exists():
+            raise
+        return json.loads(_spare_of(path).read_bytes())
+
+
+def _is_json(path: Path) -> bool:
+    try:
+        json.loads(path.read_bytes())
+    except ValueError:
+        return False
+    return True
+
+
+def studies_in(root: Path) -> list[Path]:
+    return sorted(root.glob("*/study.json"))

@@ -1,0 +1,181 @@
+"""The JSON records that a study folder holds."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, model_validator
+
+from arcl_tune.config.keys import Values, format_point
+from arcl_tune.config.protocol import Precision, Split
+from arcl_tune.config.spec import StudySpec
+from arcl_tune.metrics import metric_of
+from arcl_tune.study.store.identity import digests_of, fingerprint
+from arcl_tune.study.store.resolution import (
+    estimated_images,
+    geometric_mean_step,
+    mean_accuracy_step,
+)
+
+FORMAT = 1
+
+Status = Literal["finished", "pruned", "diverged", "failed", "unfinished"]
+SETTLED = {"finished", "pruned", "diverged"}  # divergence is a result; a failure is tried again
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]*$")]  # it becomes part of a path
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Record(BaseModel):
+    format: int = FORMAT
+
+
+class StudyRecord(Record):
+    id: str = Field(pattern=r"^[0-9a-f]+$")
+    created_at: datetime
+    spec: StudySpec
+    trial_count: int  # what the spec asks for, or as many as its space holds
+    branch_settings: list[
+        Values
+    ]  # a search's; resolved, so that a changed default cannot go unnoticed
+    digests: dict[str, Digest] = {}  # by source: of data, weights and plug-ins
+    auto_precision: Precision | None = None
+
+    def new_trial(self, number: int, params: Values, variant: str | None = None) -> "TrialRecord":
+        settings = self.spec.resolve(params)
+        digests = digests_of(settings, self.digests)
+        return TrialRecord(
+            number=number,
+            variant=variant,
+            params=params,
+            settings=settings,
+            digests=digests,
+            fingerprint=fingerprint(settings, digests),
+        )
+
+
+class TrialRecord(Record):
+    number: int
+    variant: str | None = None
+    params: Values
+    settings: Values
+    digests: dict[str, Digest] = {}  # by part of the run
+    fingerprint: Digest  # trials that have the same one share their runs
+
+    @property
+    def label(self) -> str:
+        point = format_point(self.params)
+        return f"{self.variant} ({point})" if self.variant and point else self.variant or point
+
+    def run_key(self, seed: int) -> str:
+        return f"{self.fingerprint}-seed{seed}"
+
+
+class Stalls(BaseModel):
+    """Images that survived PGD-20 without a gradient, so that a gradient-free attack followed."""
+
+    images: int
+    robust: int  # those that survived that too
+
+
+class TaskRecord(BaseModel):
+    ended_at: datetime
+    accuracies: dict[str, list[float]]
+    loss: float
+    offered: list[int]
+    admitted: list[int]
+    buffer: list[int]
+    stalled: dict[str, Stalls] = {}  # by scenario
+    ignored_buffer: bool = False
+
+
+class AttackRecord(BaseModel):
+    """A finished evaluation of the final model. Its scores are among the run's metrics."""
+
+    finished_at: datetime
+    seconds: float
+    images: int
+    task_images: list[int] = []  # how many of them each task has
+    is_on_every_image: bool = False
+    pgd_faa: dict[str, float]  # by scenario: the run's own PGD-20, on these images
+    worst_faa: dict[str, float] = {}  # by scenario: under that and every attack that had them all
+    broken: dict[
+        str, dict[str, int]
+    ]  # by scenario and stage: the examples that it was first to break
+    warnings: list[str]
+    environment: dict[str, str]
+
+
+class RunRecord(Record):
+    seed: int
+    split: Split
+    settings: Values  # with the precision that `auto` stood for
+    class_order: list[str] = []  # the classes' names as the run met them
+    task_images: list[int] = []  # how many each task is scored on, clean and under PGD-20
+    status: Status = "unfinished"
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    seconds: float = 0
+    progress: float = 0
+    tasks: list[TaskRecord] = []
+    metrics: dict[str, float] = {}
+    error: str | None = None
+    traceback: str | None = None
+    environments: list[dict[str, str]] = []  # more than one if it was resumed elsewhere
+    attacks: dict[str, AttackRecord] = {}
+    attack_errors: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _keep_worst_cases_to_their_images(self) -> "RunRecord":
+        """An older record has one worst case for its run: the lowest over its sets of images."""
+        attacks = list(self.attacks.values())
+        if not attacks or any(attack.worst_faa for attack in attacks):
+            return self
+        stored = [name for name in self.metrics if name.endswith("/worst_faa")]
+        if len({attack.images for attack in attacks}) == 1:
+            for attack in attacks:
+                attack.worst_faa = {name.split("/")[1]: self.metrics[name] for name in stored}
+        if not all(attack.is_on_every_image for attack in attacks):
+            self.metrics = {n: value for n, value in self.metrics.items() if n not in stored}
+        return self
+
+    @property
+    def is_settled(self) -> bool:
+        return self.status in SETTLED
+
+    @property
+    def matrices(self) -> dict[str, list[list[float]]]:
+        names = self.tasks[0].accuracies if self.tasks else ()
+        return {f"{self.split}/{name}": [t.accuracies[name] for t in self.tasks] for name in names}
+
+    def basis_of(self, metric: str) -> frozenset[tuple[str, int]]:
+        """The attacks that a metric rests on, with their numbers of images; none for training's."""
+        name = metric.rpartition("/")[2].removesuffix("_faa")
+        return frozenset(
+            (attack, record.images)
+            for attack, record in self.attacks.items()
+            if name == attack or (name == "worst" and record.is_on_every_image)
+        )
+
+    def resolution(self, metric: str) -> float | None:
+        """The most points by which one scored image moves a metric, or None if that is unknown.
+
+        For a record without counts of its images, they are estimated from its accuracies.
+        """
+        rows = [row for task in self.tasks for row in task.accuracies.values()]
+        if metric not in self.metrics or not (images := self.task_images or estimated_images(rows)):
+            return None
+        scenario, _, name = metric.rpartition("/")
+        step = mean_accuracy_step(images[:-1] if metric_of(name).is_change else images)
+        if name == "balanced_faa":
+            clean, robust = (self.metrics[f"{scenario}/{kind}_faa"] for kind in ("clean", "robust"))
+            return geometric_mean_step(clean, robust, step)
+        attack = self.attacks.get(name.removesuffix("_faa"))
+        if attack is None or attack.is_on_every_image:
+            return step
+        in_proportion = [count * attack.images / sum(images) for count in images]
+        return mean_accuracy_step(attack.task_images or in_proportion)
+
+    def end(self, status: Status, error: str | None = None) -> None:
+        self.status, self.error, self.finished_at = status, error, now()

@@ -1,0 +1,98 @@
+"""A study's records at one moment, with each trial's runs gathered."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, stdev
+
+from arcl_tune.study.store.records import RunRecord, Status, StudyRecord, TrialRecord
+
+
+@dataclass(frozen=True)
+class Trial:
+    record: TrialRecord
+    runs: list[RunRecord]  # one per seed of the study, started or not
+
+    @property
+    def status(self) -> Status:
+        statuses = {run.status for run in self.runs}
+        worst_first: tuple[Status, ...] = ("unfinished", "failed", "diverged", "pruned", "finished")
+        return next(status for status in worst_first if status in statuses)
+
+    @cached_property
+    def means(self) -> dict[str, float]:
+        """Empty unless every seed finished: a mean over the survivors would flatter the trial."""
+        return {name: fmean(values) for name, values in self._by_metric().items()}
+
+    @cached_property
+    def spreads(self) -> dict[str, float]:
+        """Sample standard deviations over the seeds; empty with a single seed."""
+        return {name: stdev(v) for name, v in self._by_metric().items() if len(v) > 1}
+
+    @property
+    def statistics(self) -> dict[str, float]:
+        """The means, and the spreads as METRIC_std."""
+        return self.means | {f"{name}_std": spread for name, spread in self.spreads.items()}
+
+    def worst_under(self, attack: str, scenario: str) -> float | None:
+        """The mean worst case on an attack's images, if every seed had the same attacks on them."""
+        found, bases = [], set()
+        for run in self.runs:
+            if not (done := run.attacks.get(attack)) or not done.worst_faa:
+                return None
+            found.append(done.worst_faa[scenario])
+            covering = (name for name, other in run.attacks.items() if other.images >= done.images)
+            bases.add((done.images, frozenset(covering)))
+        return fmean(found) if len(bases) == 1 else None
+
+    def _by_metric(self) -> dict[str, list[float]]:
+        """An attack's scores count once every seed has had the same attacks on the same images."""
+        names = self.runs[0].metrics if self.status == "finished" else ()
+        return {
+            name: [run.metrics[name] for run in self.runs]
+            for name in names
+            if len({run.basis_of(name) for run in self.runs}) == 1
+            and all(name in run.metrics for run in self.runs)
+        }
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    study: StudyRecord
+    trials: list[Trial]
+
+    @property
+    def runs(self) -> list[tuple[TrialRecord, RunRecord]]:
+        return [(trial.record, run) for trial in self.trials for run in trial.runs]
+
+    @property
+    def distinct_runs(self) -> list[tuple[TrialRecord, RunRecord]]:
+        """A run that several cells of a sweep share appears under the first."""
+        first: dict[str, tuple[TrialRecord, RunRecord]] = {}
+        for trial, run in self.runs:
+            first.setdefault(trial.run_key(run.seed), (trial, run))
+        return list(first.values())
+
+    @property
+    def planned_runs(self) -> int:
+        return self.study.trial_count * len(self.study.spec.seeds)
+
+    @property
+    def counts(self) -> Counter[str]:
+        """Runs by status. Those of trials yet to be proposed count as unfinished."""
+        counts = Counter[str](run.status for _, run in self.runs)
+        counts["unfinished"] += self.planned_runs - counts.total()
+        return +counts
+
+    @property
+    def settled_runs(self) -> int:
+        return sum(run.is_settled for _, run in self.runs)
+
+    @property
+    def runs_done(self) -> float:
+        """Counts a run that is under way by its progress."""
+        return sum(1 if run.is_settled else run.progress for _, run in self.runs)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.settled_runs == self.planned_runs
