@@ -8,13 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.analysis.helpers import THREE_KNOBS, planted, scored, search_design, stored
-
-SPACE = THREE_KNOBS | {"raer.rho": {"low": 1, "high": 11}, "buffer.size": [20, 50, 200]}
+from benchmarks.simulation import FIVE_KNOBS, planted, scored, search_design, stored
 
 
 def seconds(runs: int, root: Path) -> float:
-    design = search_design(SPACE, runs // 2, seeds=2)
+    design = search_design(FIVE_KNOBS, runs // 2, seeds=2)
     folder = stored(scored(*design, planted, np.random.default_rng(0)), root / str(runs))
     start = time.perf_counter()
     subprocess.run([sys.executable, "-m", "arcl_tune", "report", folder.path], check=True)

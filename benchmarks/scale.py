@@ -18,8 +18,7 @@ from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store
-from benchmarks.report import SPACE
-from tests.analysis.helpers import finished_run, planted, search_design
+from benchmarks.simulation import FIVE_KNOBS, finished_run, planted, search_design
 
 SIZES, TIMED_TRIALS = (20, 100, 1000), 5
 
@@ -32,7 +31,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 def main() -> None:
     torch.set_num_threads(1)
-    study, records = search_design(SPACE, SIZES[-1], seeds=2)
+    study, records = search_design(FIVE_KNOBS, SIZES[-1], seeds=2)
     generator = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as root:
         folder = StudyFolder(Path(root) / "study")
