@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from arcl_tune.core.batches import Batch
-from arcl_tune.core.diagnostics import flatness, guessing, input_gradients, lipschitz, surfaces
+from arcl_tune.core.diagnostics import flatness, smoothness
 from arcl_tune.core.diagnostics.head_gradients import head_norms
 from arcl_tune.core.diagnostics.samples import fixed_generator, random_signs
 from arcl_tune.core.learners.xder_rpc import PolytopeHead
@@ -104,13 +104,13 @@ def test_cosines_of_linear_models():
         errors = linear(weights)(batch.images).softmax(dim=1) - functional.one_hot(batch.labels)
         return errors @ weights
 
-    found = input_gradients.cosines(linear(first), batch, linear(second), batch)
+    found = smoothness.gradient_cosines(linear(first), batch, linear(second), batch)
     assert found == approx(functional.cosine_similarity(gradient(first), gradient(second)))
 
 
 def test_a_saturated_model_keeps_its_direction():
     batch, weights = batch_of(4, 2), wave((2, 6), 1, 2)
-    found = input_gradients.cosines(linear(weights), batch, linear(1e6 * weights), batch)
+    found = smoothness.gradient_cosines(linear(weights), batch, linear(1e6 * weights), batch)
     assert found == approx(torch.ones(4))
 
 
@@ -120,7 +120,9 @@ def test_membership_scores_are_the_margins_within_the_task():
     p = linear(weights)(batch.images)[:, 1:4].softmax(dim=1)
     own = functional.one_hot(batch.labels).bool()
     margins = p[own] - p.masked_fill(own, 0).amax(dim=1)
-    scores = guessing.membership_scores(linear(weights), of_task, range(1, 4), 0, fixed_generator())
+    scores = smoothness.membership_scores(
+        linear(weights), of_task, range(1, 4), 0, fixed_generator()
+    )
     assert 1 - (-scores).exp() == approx(margins)
 
 
@@ -128,7 +130,7 @@ def test_membership_scores_average_over_the_ball_and_never_tie():
     images = torch.tensor([0.5, 0.6, 0.7]).view(3, 1, 1, 1)
     batch, model = Batch(images, torch.zeros(3).long(), np.arange(3)), linear(torch.eye(2, 1) * 1e3)
     at_centre, around = (
-        guessing.membership_scores(model, batch, range(2), radius, fixed_generator())
+        smoothness.membership_scores(model, batch, range(2), radius, fixed_generator())
         for radius in (0, 0.01)
     )
     assert at_centre + np.log(2) == approx(torch.tensor([500, 600, 700]))
@@ -138,7 +140,7 @@ def test_membership_scores_average_over_the_ball_and_never_tie():
 def test_the_surface_of_a_linear_model_is_a_plane():
     batch, weights = batch_of(2, 2), wave((2, 6), 1, 2)
     offsets = torch.linspace(-0.1, 0.1, 5).double()
-    found = surfaces.margins(linear(weights), batch, offsets, fixed_generator())
+    found = smoothness.margin_surfaces(linear(weights), batch, offsets, fixed_generator())
     signs = random_signs(batch.images, fixed_generator()).flatten(1)
     for label in (0, 1):
         w = weights[label] - weights[1 - label]
@@ -191,4 +193,6 @@ def test_layer_estimates_are_singular_values():
     parts = [trainer.scored.batch(rows) for rows in (np.arange(7), np.arange(7, 10))]
     _, first, second = trainer.network.feature_maps(trainer.scored.batch(np.arange(10)).images)
     exact = torch.linalg.svdvals(_transmission(first, second))[:, 0].mean().item()
-    assert lipschitz.mean_estimates(trainer.network, parts).tolist() == approx([exact], rel=0.02)
+    assert smoothness.lipschitz_estimates(trainer.network, parts).tolist() == approx(
+        [exact], rel=0.02
+    )

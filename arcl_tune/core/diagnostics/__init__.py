@@ -1,1 +1,1 @@
-"""The papers' analyses of a trained model."""
+"""The measurements behind `diagnose`: the papers' analyses of a trained model."""

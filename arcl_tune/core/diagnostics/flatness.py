@@ -14,7 +14,7 @@ from arcl_tune.core.diagnostics.samples import random_signs
 
 @contextmanager
 def noisy(weights: Sequence[Tensor], sigma: float, generator: torch.Generator) -> Iterator[None]:
-    """θ + sigma · |θ| · N(0, 1), for a while."""
+    """Replace each weight θ by θ + sigma · |θ| · N(0, 1) inside the block, and then restore it."""
     originals = [weight.detach().clone() for weight in weights]
     try:
         for weight in weights:
@@ -28,6 +28,7 @@ def noisy(weights: Sequence[Tensor], sigma: float, generator: torch.Generator) -
 
 @torch.no_grad()
 def loss_and_accuracy(model: LogitsOf, batches: Sequence[Batch]) -> tuple[float, float]:
+    """The mean cross-entropy, and the accuracy in percent."""
     logits = torch.cat([model(batch.images) for batch in batches])
     labels = torch.cat([batch.labels for batch in batches])
     correct = int((logits.argmax(dim=1) == labels).sum())
@@ -41,9 +42,10 @@ def trace_estimates(
     probes: int,
     generator: torch.Generator,
 ) -> Tensor:
-    """Independent values of rᵀHr (Hutchinson), for the mean cross-entropy over all batches.
+    """Independent estimates of the Hessian's trace, for the mean cross-entropy over all batches.
 
-    Each batch draws its own r, which lowers the variance at no cost.
+    An estimate is rᵀHr for random signs r (Hutchinson). Each batch draws its own r, which lowers
+    the variance at no cost.
     """
     totals = torch.zeros(probes, dtype=torch.float64)
     for batch in batches:

@@ -14,11 +14,14 @@ from arcl_tune.core.modes import eval_mode
 from arcl_tune.core.network import FrozenNetwork
 from arcl_tune.core.task import Task
 
-_STREAM = "head gradients"
+_RNG = "head gradients"  # the name of the recorder's random generator
 
 
 class HeadGradientRecorder:
-    """It has its own random streams and its own copy of the network, so training is undisturbed."""
+    """Records the head's gradient norms at the start of every epoch.
+
+    It has its own random generators and its own copy of the network, so training is undisturbed.
+    """
 
     def __init__(self, threat: ThreatSettings, run: Context) -> None:
         self.epochs: list[dict[str, float]] = []  # by SOURCE/INPUTS/ROWS
@@ -30,9 +33,9 @@ class HeadGradientRecorder:
         run, head = self._run, self._run.network.head
         norms: dict[str, float] = {}
         network = self._network.refresh()
-        with run.streams.as_torch_default(_STREAM), eval_mode(head):
+        with run.streams.as_torch_default(_RNG), eval_mode(head):
             for source, batch in self._batches().items():
-                noise = self._pgd.uniform_noise(batch.images, run.streams.device(_STREAM))
+                noise = self._pgd.uniform_noise(batch.images, run.streams.device(_RNG))
                 attack = self._pgd(network, batch.images, noise, cross_entropy_ascent(batch.labels))
                 for inputs, images in (("clean", batch.images), ("adversarial", attack.images)):
                     features = network.features(images)
@@ -42,9 +45,9 @@ class HeadGradientRecorder:
 
     def _batches(self) -> dict[str, Batch]:
         run = self._run
-        rows = run.streams.host(_STREAM).permutation(run.task_rows)[: run.batch_size]
-        stream = run.images.batch(rows, run.streams.device(_STREAM))
-        replay = run.memory.draw(run.batch_size, f"{_STREAM} replay")
+        rows = run.streams.host(_RNG).permutation(run.task_rows)[: run.batch_size]
+        stream = run.images.batch(rows, run.streams.device(_RNG))
+        replay = run.memory.draw(run.batch_size, f"{_RNG} replay")
         return {"stream": stream, "memory": replay} if replay else {"stream": stream}
 
     def state_dict(self) -> dict[str, Any]:
@@ -57,7 +60,7 @@ class HeadGradientRecorder:
 def head_norms(
     head: nn.Module, features: Tensor, labels: Tensor, calibration: Tensor, task: Task
 ) -> dict[str, float]:
-    """Of `all` parameters, and of the classes' rows where the head has a row for each."""
+    """The gradient norm of the whole head, and of a linear head's past, current and future rows."""
     weights = [weight for weight in head.parameters() if weight.requires_grad]
     if not weights:
         return {"all": 0.0}

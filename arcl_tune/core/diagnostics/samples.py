@@ -13,7 +13,7 @@ _LARGEST_BATCH = 1024
 
 
 def sample(images: DeviceImages, rows: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` of these rows, with the classes in proportion."""
+    """A stratified sample of at most `count` of the rows."""
     return rows[stratified_rows(images.host_labels[rows], count)]
 
 
@@ -30,4 +30,5 @@ def fixed_generator() -> torch.Generator:
 
 
 def random_signs(like: Tensor, generator: torch.Generator) -> Tensor:
+    """Independent draws of −1 or 1, in the shape of `like`."""
     return torch.randint(2, like.shape, generator=generator, dtype=torch.int8).to(like) * 2 - 1
