@@ -1,4 +1,27 @@
-"""Hyperparameter studies for adversarially robust continual learning."""
+"""Hyperparameter studies for adversarially robust continual learning.
+
+Each function does what the `arcl-tune` command of the same name does:
+
+    init      Copy the shipped study files to a folder.
+    plan      Predict a study's time, memory and disk space.
+    search    Search a space of settings with Optuna on Ray Tune.
+    sweep     Train every variant and grid point of a table.
+    train     Train one run in this process.
+    confirm   Retrain the best trials on fresh seeds, and score them on the test split.
+    evaluate  Attack trained models with AutoAttack, RayS and other attacks.
+    diagnose  Run the papers' analyses on trained models.
+    status    Read a study's results.
+    report    Write a study's report, with its figures and tables.
+    export    Return one row per run, as JSON or CSV.
+
+The command `arcl-tune ui` opens the runs in MLflow. To write your own learner or backbone, see
+`arcl_tune.plugin`.
+
+Example:
+    >>> import arcl_tune
+    >>> results = arcl_tune.search("search_spaces/aflc_alpha.yaml")
+    >>> results.best["params"]
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -43,3 +66,7 @@ def __getattr__(name: str) -> Any:
         module = "analysis.results" if name == "Results" else f"api.{name}"
         return getattr(importlib.import_module(f"arcl_tune.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

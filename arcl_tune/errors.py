@@ -5,11 +5,17 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """A study file, option, dataset or folder that cannot be used. Exit status 2."""
+    """A study file, option, dataset, plug-in or folder that cannot be used.
+
+    The message names the cause. No stored result is lost, and a command exits with status 2.
+    """
 
 
 class StudyError(RuntimeError):
-    """The study could not go on. Its records are intact. Exit status 1."""
+    """A study could not go on, for example because Ray stopped or the disk is full.
+
+    The records are intact, and the same call resumes. A command exits with status 1.
+    """
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

@@ -18,19 +18,24 @@ Variants = Mapping[str, Nodes]
 def check_nothing_is_overridden(
     fixed: Nodes, searched: Nodes, gridded: Nodes, variants: Variants
 ) -> None:
+    """Refuse a fixed value that the space, the grid or every variant would replace."""
     for nodes in (fixed, *variants.values()):
         for key, node in nodes.items():
             if key in searched:
-                raise node.error(f"is searched at {searched[key].origin}, so it cannot be set")
+                raise node.error(
+                    f"this setting is searched at {searched[key].origin}, so it cannot be set"
+                )
             if key in gridded:
-                raise node.error(f"is in the grid at {gridded[key].origin}, so it cannot be set")
+                raise node.error(
+                    f"this setting is in the grid at {gridded[key].origin}, so it cannot be set"
+                )
     for key, node in fixed.items():
         if variants and all(key in nodes for nodes in variants.values()):
             raise node.error("every variant sets this itself, so no run would read it")
 
 
 def check_every_key_is_read(spec: StudySpec, given: Nodes, variants: Variants) -> None:
-    """A variant's own settings must be read by one of its own runs."""
+    """Refuse a setting that no run reads. A variant's own must be read by one of its runs."""
     branches: dict[str | None, list[Values]] = {}
     for variant, params in spec.named_branches():
         branches.setdefault(variant, []).append(layer(spec.preset, spec.fixed | params))
@@ -51,7 +56,7 @@ def _require_a_reader(key: str, node: Node, runs: list[Values]) -> None:
 
 
 def check_validation_is_unset(*given: Nodes) -> None:
-    """For a study on the test split."""
+    """Refuse settings of the validation split, in a study that is scored on the test split."""
     for nodes in given:
         for key in filter(nodes.__contains__, VALIDATION_KEYS):
             raise nodes[key].error(
@@ -61,6 +66,7 @@ def check_validation_is_unset(*given: Nodes) -> None:
 
 
 def check_combinations(spec: StudySpec, given: Nodes, variants: Variants, root: Node) -> None:
+    """Refuse a study in which any trial would have settings that conflict."""
     numeric = [key for key, dimension in spec.space.items() if dimension.is_numeric]
     for variant, branch in spec.named_branches():
         nodes = {**given, **variants.get(variant or "", {})}
@@ -76,26 +82,32 @@ def check_combinations(spec: StudySpec, given: Nodes, variants: Variants, root: 
 
 
 def check_trials_are_comparable(spec: StudySpec, searched: Nodes) -> None:
+    """Refuse a searched setting that changes nothing, or changes what the objective measures."""
     scores_robustness = any("robust" in metric_of(name).matrices for name in spec.objectives)
     trains_with_attack = any("threat.train_steps" in values for values in spec.branch_settings())
     for key, node in searched.items():
         if key.startswith("record.") or key == "train.capture":
-            raise node.error("changes no result, so it belongs under fixed")
+            raise node.error("this setting changes no result, so it belongs under fixed")
         if key == "buffer.size" and spec.stopping:
-            raise node.error("is a cost, and stopping would prune every size but the largest")
+            raise node.error(
+                "the buffer's size is a cost, and stopping would prune every size but the largest"
+            )
         changes_data = key.startswith("data.") and key != "data.augment"
         changes_attack = key in ("threat.eps", "threat.eval_step_size")
         if changes_attack and not scores_robustness:
             if key != "threat.eps" or not trains_with_attack:
-                raise node.error("affects neither training nor the objective in this study")
+                raise node.error(
+                    "this setting affects neither training nor the objective in this study"
+                )
         elif changes_data or changes_attack:
             raise node.error(
-                "changes what the objective measures, so the trials could not be ranked; "
-                "run one study per value"
+                "this setting changes what the objective measures, so the trials could not be "
+                "ranked; run one study per value"
             )
 
 
 def check_objectives_are_defined(spec: StudySpec, node: Node) -> None:
+    """Refuse an objective that some trial would have no value for."""
     for objective in (name for name in spec.objectives if metric_of(name).needs_task_sequence):
         for settings in map(to_settings, spec.branch_settings()):
             if not settings.learner.is_sequential or settings.data.tasks == 1:

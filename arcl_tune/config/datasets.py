@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class DatasetFacts:
+    """The facts about a dataset that settings are checked against."""
+
     classes: int | None = None
     is_augmented: bool = False
     layout: str = ""  # what data.path names, for data that is never downloaded
     is_image_files: bool = False  # which can be decoded to any size
+    is_bundled: bool = False  # with a library, so it has no path
     is_users_own: bool = False  # so it may bring a validation split
 
 
@@ -17,7 +20,7 @@ def _photographs(layout: str) -> DatasetFacts:
 
 
 DATASETS = {
-    "digits": DatasetFacts(10),
+    "digits": DatasetFacts(10, is_bundled=True),
     "mnist": DatasetFacts(10),
     "fashion_mnist": DatasetFacts(10),
     "cifar10": DatasetFacts(10, is_augmented=True),
@@ -39,4 +42,5 @@ DATASETS = {
 
 
 def dataset_facts(name: str) -> DatasetFacts:
+    """The facts about a built-in dataset, or about any plug-in."""
     return DATASETS.get(name, DatasetFacts(is_users_own=True))

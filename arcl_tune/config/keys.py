@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -13,7 +14,7 @@ from arcl_tune.config import plugins, scalars
 from arcl_tune.config.defenses import DEFENSES
 from arcl_tune.config.learners import LEARNERS
 from arcl_tune.config.nodes import Node
-from arcl_tune.config.section import Text
+from arcl_tune.config.section import ReadIf, Section, Text
 from arcl_tune.config.settings import Settings, variant_model
 from arcl_tune.errors import InputError, suggest
 
@@ -33,9 +34,34 @@ _READERS: dict[Any, Any] = {
 
 @dataclass(frozen=True)
 class Key:
+    """One setting's type and bounds, taken from its pydantic field, and the reader of its text."""
+
     type: Any
     text: Text | None = None
-    bounds: tuple[Any, ...] = ()
+    metadata: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, field: Any, name: str = "") -> "Key":
+        """The key for a model's field, or for an annotated type."""
+        info = field if isinstance(field, FieldInfo) else FieldInfo.from_annotation(field)
+        kind: Any = info.annotation
+        if isinstance(kind, UnionType):
+            kind = get_args(kind)[0]
+        text = next((mark for mark in info.metadata if isinstance(mark, Text)), None)
+        if get_origin(kind) is Literal and all(isinstance(word, str) for word in get_args(kind)):
+            kind, text = str, Text(get_args(kind))
+        if kind not in _READERS:
+            raise InputError(f"{name} must be a float, int, bool, str, Path or Literal of words")
+        return cls(kind, text, tuple(info.metadata))
+
+    @cached_property
+    def conditions(self) -> list[ReadIf]:
+        return [mark for mark in self.metadata if isinstance(mark, ReadIf)]
+
+    @cached_property
+    def _validator(self) -> TypeAdapter[Any]:
+        bounded: Any = Annotated[self.type, None, *self.metadata]
+        return TypeAdapter(bounded)
 
     @property
     def is_numeric(self) -> bool:
@@ -48,15 +74,18 @@ class Key:
         if self.text:
             return _to_text(text, self.text)
         value = _READERS[self.type](text)
-        if self.bounds:
-            bounded: Any = Annotated[self.type, *self.bounds]
-            try:
-                TypeAdapter(bounded).validate_python(value)
-            except ValidationError as error:
-                rule = error.errors()[0]["msg"].removeprefix("Value error, ")
-                rule = rule.replace("Input should", "it must")
-                raise ValueError(f"{text} is out of range: {rule}") from None
+        try:
+            self._validator.validate_python(value)
+        except ValidationError as error:
+            rule = error.errors()[0]["msg"].removeprefix("Value error, ")
+            rule = rule.replace("Input should", "it must")
+            raise ValueError(f"{text} is out of range: {rule}") from None
         return value
+
+
+def read_fields(nodes: Mapping[str, Node], model: type[Section]) -> dict[str, Any]:
+    """The values given for some of a model's fields, each checked against its field."""
+    return {name: Key.of(model.model_fields[name]).read(node) for name, node in nodes.items()}
 
 
 def _to_text(text: str, kind: Text) -> str:
@@ -73,27 +102,15 @@ def _to_text(text: str, kind: Text) -> str:
         raise ValueError(f"{problem}; or give {' or '.join(kind.words)}") from None
 
 
-def _to_key(name: str, info: FieldInfo) -> Key:
-    kind: Any = info.annotation
-    if isinstance(kind, UnionType):
-        kind = get_args(kind)[0]
-    if get_origin(kind) is Literal and all(isinstance(word, str) for word in get_args(kind)):
-        return Key(str, Text(get_args(kind)))
-    if kind not in _READERS:
-        raise InputError(f"{name} must be a float, int, bool, str, Path or Literal of words")
-    text = next((mark for mark in info.metadata if isinstance(mark, Text)), None)
-    return Key(kind, text, tuple(info.metadata))
-
-
 def collect_keys(own_learners: Iterable[str] = ()) -> dict[str, Key]:
-    """Every setting, with those of the given plug-in learners."""
+    """Every setting by its dotted key, with those of the given plug-in learners."""
     keys = {}
     for section, section_info in Settings.model_fields.items():
         names = [*VARIANTS.get(section, ()), *(own_learners if section == "learner" else ())]
         models: list[Any] = [variant_model(section, name) for name in names]
         for model in models or [section_info.annotation]:
             for name, info in model.model_fields.items():
-                keys[f"{section}.{name}"] = _to_key(f"{section}.{name}", info)
+                keys[f"{section}.{name}"] = Key.of(info, f"{section}.{name}")
     return keys | {
         "learner.name": Key(str, Text(tuple(LEARNERS), plugins.to_reference)),
         "defense.name": Key(str, Text(tuple(DEFENSES))),
@@ -101,6 +118,7 @@ def collect_keys(own_learners: Iterable[str] = ()) -> dict[str, Key]:
 
 
 def to_values(settings: Settings) -> Values:
+    """Typed settings as plain values by dotted key."""
     return {
         f"{section}.{name}": value
         for section, fields in settings.model_dump(mode="json").items()
@@ -109,6 +127,7 @@ def to_values(settings: Settings) -> Values:
 
 
 def to_settings(values: Mapping[str, Any]) -> Settings:
+    """Values by dotted key as typed settings, with defaults for the rest."""
     sections: dict[str, dict[str, Any]] = {}
     for key, value in values.items():
         section, name = key.split(".")
@@ -122,6 +141,7 @@ def format_value(value: Any) -> str:
 
 
 def format_point(params: Mapping[str, Any], separator: str = ", ") -> str:
+    """Settings as KEY=VALUE pairs."""
     return separator.join(f"{key}={format_value(value)}" for key, value in params.items())
 
 

@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Node:
+    """A text, list or mapping from a study file or an option, with its place for error messages."""
+
     content: "str | list[Node] | dict[str, Node]"
     origin: str
     key: str = ""
@@ -22,9 +24,9 @@ class Node:
     def scalar(self, parse: Callable[[str], T]) -> T:
         if not isinstance(self.content, str):
             shape = "list" if isinstance(self.content, list) else "mapping"
-            raise self.error(f"expected a single value, not a {shape}")
+            raise self.error(f"this key takes a single value, not a {shape}")
         if not self.content.strip():
-            raise self.error("has no value")
+            raise self.error("this key has no value")
         try:
             return parse(self.content.strip())
         except ValueError as problem:
@@ -57,7 +59,7 @@ class Node:
         if self.content == "":
             return {}
         if not isinstance(self.content, dict):
-            raise self.error("expected 'key: value' pairs, with a space after each colon")
+            raise self.error("this key takes 'key: value' pairs, with a space after each colon")
         fields = {
             name: replace(child, key=f"{self.key}.{name}" if self.key else name)
             for name, child in self.content.items()
@@ -69,7 +71,7 @@ class Node:
 
     def unknown(self, name: str, allowed: Collection[str]) -> InputError:
         if "\xa0" in name:
-            return self.error("holds a no-break space; retype it with ordinary spaces")
+            return self.error("this key holds a no-break space; retype it with ordinary spaces")
         if ":" in name:
             return self.error("unknown key; put a space after the colon")
         return self.error(f"unknown key; {suggest(name, allowed)}")
@@ -79,7 +81,7 @@ class Node:
         found: dict[str, Node] = {}
         for key, node in self._walk(keys, prefix=""):
             if key in found:
-                raise node.error(f"{key} is given twice; first at {found[key].origin}")
+                raise node.error(f"{key} is given twice; it is also at {found[key].origin}")
             found[key] = node
         return found
 
@@ -92,13 +94,13 @@ class Node:
             elif members and isinstance(child.content, dict):
                 yield from child._walk(keys, prefix=f"{key}.")
             elif members:
-                raise child.error(f"is a group of settings; set one of {', '.join(members)}")
+                raise child.error(f"this is a group of settings; set one of {', '.join(members)}")
             else:
                 raise child.unknown(key, keys)
 
 
 def from_python(value: Any, origin: str) -> Node:
-    """Python values and options go through the same checks as a file's text."""
+    """A Python value or an option as a node, so that it gets the same checks as a file's text."""
     if isinstance(value, Mapping):
         return Node({str(name): from_python(item, origin) for name, item in value.items()}, origin)
     if isinstance(value, Collection) and not isinstance(value, str | os.PathLike):

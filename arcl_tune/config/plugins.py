@@ -23,6 +23,7 @@ def is_plugin(name: str) -> bool:
 
 
 def to_reference(text: str) -> str:
+    """Check that the text is a module:callable that workers can import."""
     if not _REFERENCE.fullmatch(text) or text.partition(":")[0].endswith(".py"):
         raise ValueError(f"{text!r} is not module:callable; for Net in models.py, write models:Net")
     if text.startswith("__main__:"):
@@ -32,6 +33,7 @@ def to_reference(text: str) -> str:
 
 
 def load(reference: str) -> Callable[..., Any]:
+    """Import module:callable from the installed packages or the working directory."""
     module_name, _, name = reference.partition(":")
     if module_name not in sys.modules:
         # Last, so that a stray file cannot replace a library here or on Ray's workers.
@@ -48,7 +50,7 @@ def load(reference: str) -> Callable[..., Any]:
 
 @contextlib.contextmanager
 def calling(action: str) -> Iterator[None]:
-    """A fault in a plug-in is bad input, and what it prints must not mix with results."""
+    """Report a plug-in's exception as bad input, and keep its prints off standard output."""
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
@@ -63,13 +65,13 @@ def calling(action: str) -> Iterator[None]:
 
 
 def code_digest(reference: str) -> str:
-    """Of the named module and the one that defines the callable, without comments and layout."""
+    """A hash of the named module and the callable's own, without comments and layout."""
     return _digest_when_first_seen(load(reference), reference.partition(":")[0])
 
 
 @cache
 def _digest_when_first_seen(found: Any, module_name: str) -> str:
-    """A process goes on running the code that it imported, whatever happens to the file."""
+    """The hash at first use, since a process keeps the code it imported if the file changes."""
     modules, digest = (sys.modules[module_name], inspect.getmodule(found)), hashlib.sha256()
     for file in dict.fromkeys(getattr(module, "__file__", None) for module in modules):
         if file and file.endswith(".py"):

@@ -10,7 +10,7 @@ from arcl_tune.config.rules import SWITCHES, missing_switch
 
 
 def layer(preset: str, given: Mapping[str, Any]) -> Values:
-    """Later wins: defaults, the preset, the learner's defaults for it, then `given`."""
+    """The switches' defaults, then the preset, the learner's defaults and `given`. Later wins."""
     base = {key: DEFAULTS[key] for key in SWITCHES} | PRESETS[preset]
     chosen = base | dict(given)
     own = learner_defaults(preset, chosen["learner.name"], chosen["buffer.size"])
@@ -28,4 +28,5 @@ def complete(values: Mapping[str, Any]) -> Values:
 
 
 def resolve(preset: str, given: Mapping[str, Any]) -> Values:
+    """The complete settings of a run on a preset."""
     return complete(layer(preset, given))

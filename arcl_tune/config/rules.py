@@ -4,31 +4,23 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from arcl_tune.config.datasets import DATASETS, dataset_facts
+from arcl_tune.config.datasets import dataset_facts
 from arcl_tune.config.defenses import DEFENSES
-from arcl_tune.config.keys import VARIANTS
+from arcl_tune.config.keys import KEYS, VARIANTS
 from arcl_tune.config.learners import LEARNERS, LearnerSettings, learner_model
-from arcl_tune.config.plugins import is_plugin
-from arcl_tune.config.protocol import EVALUATION_STEPS, Split
-from arcl_tune.config.settings import Settings, variant_model
+from arcl_tune.config.protocol import BACKBONES, EVALUATION_STEPS, Split
+from arcl_tune.config.settings import COMPONENTS, Settings, variant_model
 
-ON_THE_BUFFER = ("aflc", "raer", "lider")
-ACROSS_TASKS = ("ssgd", "ewc", "laplace")
-COMPONENTS = ON_THE_BUFFER + ACROSS_TASKS
-TORCHVISION_BACKBONES = ("resnet50", "efficientnet_b2")
 VALIDATION_KEYS = ("data.validation", "data.val_fraction")
 
 # These choose a run's parts, and so the settings it reads. Each depends only on earlier ones.
-SWITCHES = (
-    "data.name",
-    "backbone.name",
-    "backbone.weights",
-    "learner.name",
-    "defense.name",
-    *(f"{component}.enabled" for component in COMPONENTS),
-    "lider.targets",
-    "train.lr_drops",
-)
+SWITCHES = dict.fromkeys(
+    [
+        *("data.name", "backbone.name", "backbone.weights", "learner.name", "defense.name"),
+        *(f"{component}.enabled" for component in COMPONENTS),
+        *(condition.switch for key in KEYS.values() for condition in key.conditions),
+    ]
+).keys()
 
 Conflicts = Iterator[tuple[tuple[str, ...], str]]
 """Reasons why settings cannot run, each with the keys that cause it."""
@@ -45,31 +37,9 @@ def missing_switch(key: str, values: Mapping[str, Any]) -> str | None:
         return f"{section}.enabled: true"
     if key in learner.ignores or (section == "buffer" and not learner.has_memory):
         return f"a learner.name other than {values['learner.name']}"
-    match key:
-        case "train.capture" if values["defense.name"] == "score":
-            return "a defense.name other than score, whose attack runs in training mode"
-        case "threat.train_steps" | "threat.train_step_size" | "aflc.in_attack" | "train.capture":
-            if values["defense.name"] == "none" and not values["raer.enabled"]:
-                return "a defense.name other than none"
-        case "lider.inputs" if values["defense.name"] == "none":
-            return "a defense.name other than none"
-        case "raer.logits" if not values["aflc.enabled"]:
-            return "aflc.enabled: true"
-        case "lider.constant_target" if values["lider.targets"] != "constant":
-            return "lider.targets: constant"
-        case "ssgd.dropout" if is_plugin(values["backbone.name"]):
-            return "a built-in backbone.name, since a plug-in brings its own dropout"
-        case "train.lr_drop_factor" if values["train.lr_drops"] == "none":
-            return "train.lr_drops"
-        case "record.task_weights" if not learner.is_sequential:
-            return f"a learner.name other than {values['learner.name']}"
-        case "data.path" if values["data.name"] == "digits":
-            return "data.name to the kind of data there, such as npz or folder"
-        case "data.validation" if not dataset_facts(values["data.name"]).is_users_own:
-            return "data.name: npz, folder or a plug-in, which may bring a validation split"
-        case "data.image_size" if not dataset_facts(values["data.name"]).is_image_files:
-            names = [name for name, facts in DATASETS.items() if facts.is_image_files]
-            return f"data.name: {' or '.join(names)}"
+    for condition in KEYS[key].conditions if key in KEYS else ():
+        if not condition.holds(values):
+            return condition.remedy
     return None
 
 
@@ -82,23 +52,27 @@ def _has(section: str, variant: str, name: str) -> bool:
     return name in variant_model(section, variant).model_fields
 
 
-def refusal(learner: type[LearnerSettings], part: str) -> str | None:
-    """Why a learner cannot take a component or a defense."""
-    if part in ON_THE_BUFFER and not learner.has_memory:
-        return "it has no replay buffer"
-    if part in ACROSS_TASKS and not learner.is_sequential:
-        return "it learns all tasks at once"
-    return learner.refuses.get(part)
+def refusal(learner: type[LearnerSettings], method: str) -> str | None:
+    """Why a learner cannot take the component or the defense of this name; None if it can."""
+    lacks = dict(learner.lacks)
+    if not learner.has_memory:
+        lacks["buffer"] = "it has no replay buffer"
+    if not learner.is_sequential:
+        lacks["one network"] = "it learns all tasks at once"
+    needs = (COMPONENTS.get(method) or DEFENSES[method]).needs
+    return next((lacks[need] for need in needs if need in lacks), learner.refuses.get(method))
 
 
 def conflicts(settings: Settings) -> Conflicts:
-    yield from _learner_conflicts(settings)
+    """Every reason, known before the data is read, why these settings cannot run."""
+    yield from _method_conflicts(settings)
     yield from _threat_conflicts(settings)
     data, backbone = settings.data, settings.backbone
-    if backbone.weights == "torchvision" and backbone.name not in TORCHVISION_BACKBONES:
+    pretrained = [name for name, facts in BACKBONES.items() if facts.has_torchvision_weights]
+    if backbone.weights == "torchvision" and backbone.name not in pretrained:
         yield (
             ("backbone.weights", "backbone.name"),
-            f"torchvision has weights for {' and '.join(TORCHVISION_BACKBONES)}, and none that "
+            f"torchvision has weights for {' and '.join(pretrained)}, and none that "
             f"fit {backbone.name}; set backbone.weights to none or to a file",
         )
     facts = dataset_facts(data.name)
@@ -108,34 +82,27 @@ def conflicts(settings: Settings) -> Conflicts:
         yield from class_conflicts(settings, facts.classes)
 
 
-def _learner_conflicts(settings: Settings) -> Conflicts:
-    learner = settings.learner
-    enabled = [component for component in COMPONENTS if getattr(settings, component).enabled]
-    parts = {f"{name}.enabled": name for name in enabled} | {"defense.name": settings.defense.name}
-    for key, part in parts.items():
-        if reason := refusal(type(learner), part):
-            if part in DEFENSES:
-                part = f"defense {part}"
-                others = [name for name in DEFENSES if not refusal(type(learner), name)]
-                advice = f"it takes {', '.join(others)}"
-            else:
-                others = [name for name, model in LEARNERS.items() if not refusal(model, part)]
-                advice = f"{part} works with {', '.join(others)}"
-            yield (
-                (key, "learner.name"),
-                f"learner {learner.name} cannot take {part}, because {reason}; {advice}",
-            )
-    for name in enabled:
-        if name in ("aflc", "ewc", "laplace") and settings.data.tasks == 1:
-            yield (
-                ("data.tasks", f"{name}.enabled"),
-                f"{name} protects past tasks; one task has none",
-            )
-    if learner.has_memory and settings.buffer.size == 0:
-        users = [f"learner {learner.name}"] if learner.needs_exemplars else []
-        users += [name for name in enabled if name in ON_THE_BUFFER]
-        if users:
-            yield ("buffer.size",), f"{users[0]} needs a buffer.size of at least 1"
+def _method_conflicts(settings: Settings) -> Conflicts:
+    learner, defense = settings.learner, settings.defense.name
+    cannot_take = f"learner {learner.name} cannot take"
+    for name in settings.components:
+        if reason := refusal(type(learner), name):
+            takers = ", ".join(n for n, model in LEARNERS.items() if not refusal(model, name))
+            problem = f"{cannot_take} {name}, because {reason}; {name} works with {takers}"
+            yield (f"{name}.enabled", "learner.name"), problem
+    if reason := refusal(type(learner), defense):
+        taken = ", ".join(name for name in DEFENSES if not refusal(type(learner), name))
+        problem = f"{cannot_take} defense {defense}, because {reason}; it takes {taken}"
+        yield ("defense.name", "learner.name"), problem
+    is_bufferless = learner.has_memory and settings.buffer.size == 0
+    if is_bufferless and learner.needs_exemplars:
+        yield ("buffer.size",), f"learner {learner.name} needs a buffer.size of at least 1"
+    for name, component in settings.components.items():
+        if component.protects_past_tasks and settings.data.tasks == 1:
+            problem = f"{name} protects past tasks, so it needs at least two tasks"
+            yield ("data.tasks", f"{name}.enabled"), problem
+        if is_bufferless and "buffer" in component.needs:
+            yield ("buffer.size",), f"{name} needs a buffer.size of at least 1"
 
 
 def _threat_conflicts(settings: Settings) -> Conflicts:
@@ -165,7 +132,7 @@ def _threat_conflicts(settings: Settings) -> Conflicts:
 
 
 def class_conflicts(settings: Settings, classes: int) -> Conflicts:
-    """What can be judged only from the number of classes, which some data must be read for."""
+    """The conflicts that depend on the number of classes, which may take reading the data."""
     learner, buffer = settings.learner, settings.buffer
     if problem := uneven_tasks(classes, settings.data.tasks):
         yield ("data.tasks", "data.name"), problem
@@ -183,6 +150,7 @@ def class_conflicts(settings: Settings, classes: int) -> Conflicts:
 
 
 def uneven_tasks(classes: int, tasks: int) -> str | None:
+    """Why the classes cannot be split into this many tasks; None if they can."""
     if classes % tasks == 0:
         return None
     divisors = ", ".join(str(count) for count in range(1, classes + 1) if classes % count == 0)

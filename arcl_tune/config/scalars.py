@@ -37,10 +37,6 @@ def to_int_between(text: str, low: int, high: int) -> int:
     return number
 
 
-def to_seed(text: str) -> int:
-    return to_int_between(text, 0, 2**32 - 1)
-
-
 def to_bool(text: str) -> bool:
     if text.lower() not in _BOOLEANS:
         raise ValueError(f"{text!r} is neither true nor false")

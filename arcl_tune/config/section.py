@@ -1,14 +1,42 @@
-"""What settings are declared with."""
+"""The base classes and field annotations with which settings are declared."""
 
-from collections.abc import Callable
+import pkgutil
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+Weight = Annotated[float, Field(ge=0, le=1e30)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+Need = Literal[
+    "buffer",  # the learner keeps exemplars
+    "stream",  # it trains on a task's data as that arrives
+    "one network",  # it carries one network from task to task
+    "softmax",  # its loss is a softmax over the labels
+    "replayed labels",  # it trains on the labels of its exemplars
+    "clean training",  # its loss is defined without an attack
+]
+"""What a defense or a component may need from a learner."""
+
 
 class Section(BaseModel):
+    """An immutable group of settings that refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class MethodSettings(Section):
+    """The settings of a learner, a defense or a component, and what it declares of itself."""
+
+    implementation: ClassVar[str] = ""  # module:class in arcl_tune.core, imported only to train
+    needs: ClassVar[tuple[Need, ...]] = ()  # a learner that lacks one of these is refused
+
+    @classmethod
+    def load_implementation(cls) -> Any:
+        """Import the class that implements the method."""
+        return pkgutil.resolve_name(f"arcl_tune.core.{cls.implementation}")
 
 
 @dataclass(frozen=True)
@@ -23,5 +51,14 @@ class Text:
     is_list: bool = False
 
 
-Weight = Annotated[float, Field(ge=0, le=1e30)]
-Share = Annotated[float, Field(ge=0, le=1)]
+@dataclass(frozen=True)
+class ReadIf:
+    """Marks a setting that a run reads only if another setting, its switch, passes a test."""
+
+    switch: str
+    test: Callable[[Any], object]
+    remedy: str  # what to set, so that it is read
+    unless: str = ""  # a key that has it read whatever the switch is
+
+    def holds(self, values: Mapping[str, Any]) -> bool:
+        return bool(self.test(values[self.switch]) or values.get(self.unless))

@@ -14,6 +14,8 @@ MAX_VALUES = 100_000_000
 
 
 class Choices(Section):
+    """A searched setting's listed values, in ascending order."""
+
     choices: list[Any]
 
     @property
@@ -42,7 +44,7 @@ class Choices(Section):
 
 
 class Range(Section):
-    """Both ends are included. A range without a step is continuous."""
+    """A searched setting's range, with both ends. Without a step, it is continuous."""
 
     low: int | float
     high: int | float
@@ -81,21 +83,22 @@ Dimension = Choices | Range
 
 
 def _as_written(number: float) -> Fraction:
-    """So that three steps of 0.1 give 0.3, and three of 2/255 give 6/255."""
+    """The fraction that was typed, so that three steps of 0.1 give exactly 0.3."""
     simple = Fraction(number).limit_denominator(10_000)
     return simple if float(simple) == number else Fraction(str(number))
 
 
 def read_dimension(node: Node, key: Key) -> Dimension:
+    """A list or a range of one setting's values."""
     if isinstance(node.content, list):
         return _read_choices(node, key)
     if isinstance(node.content, str):
         raise node.error(
-            "expected a list such as [1, 2] or a range such as {low: 1, high: 2}; "
+            "a searched setting takes a list such as [1, 2] or a range such as {low: 1, high: 2}; "
             "a single value belongs under fixed"
         )
     if not key.is_numeric:
-        raise node.error("is not a number, so it takes a list of values, not a range")
+        raise node.error("this setting is not a number, so it takes a list of values, not a range")
     return _read_range(node, key)
 
 
@@ -129,7 +132,9 @@ def _read_range(node: Node, key: Key) -> Range:
         raise node.error("a range takes log or step, not both")
     step = fields["step"].scalar(scalars.to_int if key.type is int else scalars.to_float)
     if step <= 0 or (high - low) / step > MAX_VALUES:
-        raise fields["step"].error(f"must be above 0 and give at most {MAX_VALUES:,} values")
+        raise fields["step"].error(
+            f"the step must be above 0 and give at most {MAX_VALUES:,} values"
+        )
     stepped = Range(low=low, high=high, step=step)
     if not stepped.on_a_step(high):
         raise fields["step"].error(f"steps of {step} from {low} do not land on high ({high})")

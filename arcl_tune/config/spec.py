@@ -3,7 +3,9 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, Field
 
 from arcl_tune.config.keys import Values
 from arcl_tune.config.protocol import Split
@@ -13,25 +15,38 @@ from arcl_tune.config.section import Section
 from arcl_tune.config.space import Dimension
 
 Kind = Literal["search", "sweep", "train"]
-SamplerName = Literal["tpe", "gp", "random", "nsga2"]
+
+
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+MAX_TRIALS = 100_000
 
 
 class Sampler(Section):
-    name: SamplerName = "gp"
-    seed: int = 0
-    startup_trials: int
+    """The Optuna sampler of a search."""
+
+    name: Literal["tpe", "gp", "random", "nsga2"] = "gp"
+    seed: Seed = 0
+    startup_trials: int = Field(ge=2, le=MAX_TRIALS)
 
 
 class Stopping(Section):
-    over: Literal["seeds"] = "seeds"
-    factor: int = 3
+    """Successive halving: only the best 1 / `factor` of the trials get further seeds."""
+
+    over: Literal["seeds", "none"] = "seeds"
+    factor: int = Field(3, ge=2, le=10)
+
+
+def _share_or_count(amount: float | None) -> float | None:
+    if amount and (amount < 0.01 or (amount > 1 and amount % 1)):
+        raise ValueError("it must be a share of at least 0.01, or a whole number")
+    return amount
 
 
 class Resources(Section):
-    """Per run. Without `gpus`, a run takes one GPU where there is one."""
+    """What Ray gives one run. Without `gpus`, a run takes one GPU where there is one."""
 
-    cpus: float = 1
-    gpus: float | None = None
+    cpus: Annotated[float, Field(ge=0.01), AfterValidator(_share_or_count)] = 1
+    gpus: Annotated[float | None, Field(ge=0, le=1), AfterValidator(_share_or_count)] = None
 
 
 class Cell(NamedTuple):
@@ -42,6 +57,8 @@ class Cell(NamedTuple):
 
 
 class StudySpec(Section):
+    """A study file after checking, as study.json stores it."""
+
     kind: Kind
     name: str
     preset: str
@@ -54,29 +71,31 @@ class StudySpec(Section):
     objectives: list[str]
     sampler: Sampler
     stopping: Stopping | None = None
-    trials: int
-    seeds: list[int]
+    trials: int = Field(ge=1, le=MAX_TRIALS)
+    seeds: list[Seed]
     names_its_seeds: bool = False  # otherwise they may be the default of their day
     resources: Resources
-    checkpoint_minutes: float
+    checkpoint_minutes: float = Field(ge=0)
     confirms: str | None = None  # the id of the study whose best trials this sweep retrains
     # If that study was unfinished when they were chosen: its finished and its planned trials.
     chosen_early: tuple[int, int] | None = None
 
     def resolve(self, params: Values) -> Values:
+        """Every setting that a trial with these values reads."""
         return read_on(self.split, resolve(self.preset, self.fixed | params))
 
     def reads(self, key: str, params: Values) -> bool:
+        """Whether a trial with these values reads the setting."""
         return not missing_switch(key, layer(self.preset, self.fixed | params))
 
     @property
     def sampling_order(self) -> list[str]:
-        """Switches first: they decide which of the other keys a trial reads."""
+        """The searched keys, with switches first, since those decide which others are read."""
         switches = [key for key in SWITCHES if key in self.space]
         return switches + sorted(self.space.keys() - switches)
 
     def cells(self) -> list[Cell]:
-        """Variants × grid, without the grid's keys that a cell does not read."""
+        """A sweep's trials: variants × grid, without the keys that a cell does not read."""
         cells: dict[tuple[Any, ...], Cell] = {}
         for variant, own in self.variants.items() or [(None, {})]:
             for values in itertools.product(*self.grid.values()):
@@ -87,6 +106,7 @@ class StudySpec(Section):
         return list(cells.values())
 
     def cell_key(self, variant: str | None, params: Values) -> tuple[Any, ...]:
+        """What tells one cell from another, in any launch of the sweep."""
         return variant, *sorted((key, params[key]) for key in self.grid if key in params)
 
     def named_branches(self) -> Iterable[Cell]:
@@ -114,7 +134,7 @@ class StudySpec(Section):
         return sum(sizes.values())
 
     def branch_settings(self) -> list[Values]:
-        """Each branch at both ends of the space, since a default may follow a searched value."""
+        """The settings of each branch at both ends of the space, which defaults may follow."""
         highest = {key: dim.extremes[1] for key, dim in self.space.items() if key not in SWITCHES}
         ends = [{}, highest] if self.space else [{}]
         return [self.resolve(params | end) for _, params in self.named_branches() for end in ends]

@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any, get_args
 
 from arcl_tune.config import checks, scalars
-from arcl_tune.config.keys import KEYS, Key, collect_keys
+from arcl_tune.config.defenses import DEFENSES
+from arcl_tune.config.keys import KEYS, Key, collect_keys, read_fields
 from arcl_tune.config.nodes import Node, from_python
 from arcl_tune.config.presets import DEFAULT_PRESET, PRESETS
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.search_fields import (
-    MAX_TRIALS,
     read_objectives,
     read_sampler,
     read_start,
     read_stopping,
 )
 from arcl_tune.config.space import read_dimension, refuse_repeats
-from arcl_tune.config.spec import Kind, Resources, StudySpec
+from arcl_tune.config.spec import Kind, Resources, Seed, StudySpec
 from arcl_tune.config.sweep_fields import MAX_CELLS, for_preset, read_grid, variant_nodes
 from arcl_tune.config.yaml_reader import read_yaml
 
@@ -34,12 +34,10 @@ TOP_LEVEL_KEYS = (
     *("seeds", "split", "resources", "checkpoint_minutes"),
 )
 MAX_SEEDS = 1_000
-DEFAULT_TRIALS = 12
 DEFAULT_SEEDS = (0, 1, 2)
-DEFAULT_CHECKPOINT_MINUTES = 3
+DEFAULT_NUMBERS = {"trials": 12, "checkpoint_minutes": 3}
 
 _LIST_THE_SEEDS = "list the seeds themselves, such as [0, 1, 2]"
-_to_trial_count = partial(scalars.to_int_between, low=1, high=MAX_TRIALS)
 _to_split = partial(scalars.to_choice, choices=get_args(Split))
 _VAL = Node("val", "the default")
 
@@ -58,20 +56,24 @@ class Options:
 
 
 def load_search(source: StudySource, options: Options) -> StudySpec:
+    """The search in a study file, checked."""
     root, fields = _read_source(source, options)
     for key in fields.keys() & SWEEP_KEYS:
-        raise fields[key].error("belongs to a sweep; run this file with 'arcl-tune sweep'")
+        raise fields[key].error("this key belongs to a sweep; run this file with 'arcl-tune sweep'")
     if "space" not in fields or not fields["space"].fields():
         raise root.error("a search needs a space, such as 'space: {train.lr: [0.03, 0.1]}'")
     return _build("search", root, fields, options)
 
 
 def load_sweep(source: StudySource, options: Options, derived: bool = False) -> StudySpec:
-    """A `derived` one has another study's fixed settings, of which these runs need not read all."""
+    """The sweep in a study file, checked.
+
+    A `derived` sweep has another study's fixed settings, and its runs need not read them all.
+    """
     root, fields = _read_source(source, options)
     for key in SEARCH_KEYS:
         if key in fields:
-            raise fields[key].error("belongs to a search; a sweep has variants and a grid")
+            raise fields[key].error("this key belongs to a search; a sweep has variants and a grid")
     if not any(fields[key].content for key in SWEEP_KEYS if key in fields):
         raise root.error(
             "a sweep needs variants or a grid, such as 'grid: {train.lr: [0.03, 0.1]}'"
@@ -106,7 +108,9 @@ def _read_source(source: StudySource, options: Options) -> tuple[Node, dict[str,
         root, default_name = read_yaml(Path(source)), Path(source).stem
     for key, node in root.fields().items():
         if any(key in (known, known.split(".")[0]) for known in KEYS):
-            raise node.error("settings belong under fixed or space (or variants or grid), indented")
+            raise node.error(
+                "settings belong under fixed or space (or variants or grid); indent this line"
+            )
     fields = {"name": Node(default_name, root.origin, "name")} | root.fields(TOP_LEVEL_KEYS)
     for key in ("preset", "trials", "seeds", "name", "split"):
         if (value := getattr(options, key)) is not None:
@@ -162,12 +166,13 @@ def _build(
         objectives=[],
         sampler=read_sampler(field("sampler"), dimensions=len(space)),
         stopping=read_stopping(field("stopping", "none"), len(seeds)),
-        trials=field("trials", DEFAULT_TRIALS).scalar(_to_trial_count),
         seeds=seeds,
         names_its_seeds="seeds" in fields,
-        resources=_read_resources(field("resources")),
-        checkpoint_minutes=field("checkpoint_minutes", DEFAULT_CHECKPOINT_MINUTES).scalar(
-            _to_non_negative
+        resources=Resources(
+            **read_fields(field("resources").fields(Resources.model_fields), Resources)
+        ),
+        **read_fields(
+            {key: field(key, value) for key, value in DEFAULT_NUMBERS.items()}, StudySpec
         ),
     )
     checks.check_every_key_is_read(spec, asked_for | searched | gridded, variants)
@@ -188,7 +193,7 @@ def _build(
 
 
 def _keys_of(parts: Sequence[Node], preset: str) -> dict[str, Key]:
-    """The learners are read first, because a plug-in brings settings of its own."""
+    """Every key that the study may use, with those of the plug-in learners that it names."""
 
     def to_learner(text: str) -> str:
         name: str = KEYS["learner.name"].parse(text)
@@ -209,37 +214,19 @@ def _to_name(text: str) -> str:
     return text
 
 
-def _to_non_negative(text: str) -> float:
-    if (number := scalars.to_float(text)) < 0:
-        raise ValueError(f"must be 0 or more, not {text}")
-    return number
-
-
 def read_seeds(node: Node) -> list[int]:
+    """Distinct seeds, given as a list or as text with commas."""
     if isinstance(node.content, str):
         if node.key and "," not in node.content:
             raise node.error(_LIST_THE_SEEDS)
         node = replace(node, content=[Node(part, node.origin) for part in node.content.split(",")])
-    seeds = [item.scalar(scalars.to_seed) for item in node.items()]
+    seeds = list(map(Key.of(Seed).read, node.items()))
     if len(seeds) > MAX_SEEDS:
         raise node.error(f"a study takes at most {MAX_SEEDS:,} seeds")
     refuse_repeats(node, seeds)
     return seeds
 
 
-def _read_resources(node: Node) -> Resources:
-    fields = node.fields(["cpus", "gpus"])
-    amounts = {key: child.scalar(_to_non_negative) for key, child in fields.items()}
-    for key, amount in amounts.items():
-        if amount > 1 and not amount.is_integer():
-            raise fields[key].error("above 1 it must be a whole number")
-        if amount < 0.01 and (key == "cpus" or amount > 0):
-            raise fields[key].error("must be at least 0.01")
-    if amounts.get("gpus", 0) > 1:
-        raise fields["gpus"].error("a run trains on one GPU, so ask for at most 1")
-    return Resources.model_validate(amounts)
-
-
 def _default_objective(spec: StudySpec) -> str:
-    defended = any(values["defense.name"] != "none" for values in spec.branch_settings())
+    defended = any(DEFENSES[values["defense.name"]].attacks for values in spec.branch_settings())
     return f"{spec.split}/class_il/{'balanced_faa' if defended else 'clean_faa'}"

@@ -14,8 +14,9 @@ _OTHER_PRESETS = "default"
 
 
 def variant_nodes(node: Node) -> dict[str, Node]:
+    """Each variant's settings, by its name."""
     if isinstance(node.content, list):
-        raise node.error("expected 'name: {setting: value}' for each variant, not a list")
+        raise node.error("write each variant as 'name: {setting: value}', not as a list")
     variants = node.fields()
     for name, variant in variants.items():
         if not name.strip() or len(name) > 100 or re.search(r"[\x00-\x1f\x7f]", name):
@@ -32,7 +33,7 @@ def for_preset(node: Node, preset: str) -> Node:
     lists = node.fields([*PRESETS, _OTHER_PRESETS])
     if found := lists.get(preset) or lists.get(_OTHER_PRESETS):
         return found
-    raise node.error(f"has no values for the preset {preset}, and no {_OTHER_PRESETS}")
+    raise node.error(f"this setting has no values for the preset {preset}, and no {_OTHER_PRESETS}")
 
 
 def read_grid(
@@ -46,7 +47,9 @@ def read_grid(
         if math.isinf(dimension.size) or getattr(dimension, "log", False):
             raise node.error("a grid takes a list, or a range with a step")
         if (cells := cells * int(dimension.size)) > MAX_CELLS:
-            raise node.error(f"makes {cells:,} cells, and a sweep takes at most {MAX_CELLS:,}")
+            raise node.error(
+                f"this setting makes {cells:,} cells, and a sweep takes at most {MAX_CELLS:,}"
+            )
         if isinstance(node.content, list):
             grid[key] = [keys[key].read(item) for item in node.items()]
         else:

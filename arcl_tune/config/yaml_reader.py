@@ -33,9 +33,11 @@ def read_yaml(path: Path) -> Node:
         documents = _TreeBuilder(path, yaml.parse(content, Loader=yaml.CSafeLoader)).documents()
     except yaml.MarkedYAMLError as error:
         hint = "; the file has no-break spaces, as text from a web page may: retype them"
-        raise InputError(_describe(path, error) + hint * (_NO_BREAK_SPACE in content)) from None
+        raise InputError(
+            _describe(path, error) + (hint if _NO_BREAK_SPACE in content else "")
+        ) from None
     except yaml.YAMLError:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        raise InputError(f"{path}: the file is not UTF-8 text; save it as UTF-8") from None
     if not documents:
         raise InputError(f"{path}: the file is empty")
     if len(documents) > 1:
@@ -45,7 +47,7 @@ def read_yaml(path: Path) -> Node:
 
 def _describe(path: Path, error: yaml.MarkedYAMLError) -> str:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
-    problem = f"{path}:{line}: not valid YAML: {error.problem}"
+    problem = f"{path}:{line}: this is not valid YAML: {error.problem}"
     if "cannot start any token" in problem:
         return f"{problem}, such as a tab, ` or @; indent with spaces"
     if error.context_mark and error.context_mark.line + 1 != line:
@@ -54,6 +56,8 @@ def _describe(path: Path, error: yaml.MarkedYAMLError) -> str:
 
 
 class _TreeBuilder:
+    """Builds nodes from the YAML parser's events, within the limits on depth and size."""
+
     def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
         self._path = path
         self._events = events
@@ -68,7 +72,7 @@ class _TreeBuilder:
         assert event.start_mark
         node = Node("", f"{self._path}:{event.start_mark.line + 1}")
         if depth > MAX_DEPTH:
-            raise node.error(f"nested more than {MAX_DEPTH} levels deep")
+            raise node.error(f"the file is nested more than {MAX_DEPTH} levels deep")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise node.error(f"*{event.anchor} has no anchor &{event.anchor} above it")
@@ -104,7 +108,7 @@ class _TreeBuilder:
 
 
 def _number_with_a_comma(items: list[yaml.NodeEvent]) -> str | None:
-    """As in [500, 5,120]. A list without any spaces, such as [0,1,2], is taken as it stands."""
+    """A number such as the 5,120 in [500, 5,120]. A list without any spaces, [0,1,2], has none."""
     is_spaced, suspects = False, []
     for left, right in pairwise(items):
         assert left.end_mark and right.start_mark

@@ -12,6 +12,8 @@ _JITTERED, _GREYED = 0.8, 0.2  # probabilities
 
 
 def contrastive_views(images: Tensor, generator: torch.Generator) -> Tensor:
+    """X-DER's strong augmentation: a resized crop, a mirror, colour jitter and greyscale."""
+
     def uniform(low: float = 0, high: float = 1) -> Tensor:
         return images.new_empty(len(images), 1, 1, 1).uniform_(low, high, generator=generator)
 

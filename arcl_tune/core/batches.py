@@ -1,4 +1,4 @@
-"""Images held on the device as uint8, and augmented by the batch."""
+"""Batches, and the images on the device that they are taken from."""
 
 import warnings
 from dataclasses import dataclass
@@ -14,14 +14,23 @@ from arcl_tune.core.data.arrays import ImageSet
 
 @dataclass(frozen=True)
 class Batch:
-    images: Tensor  # float32 in [0, 1], N × C × H × W, channels-last in memory
+    """Images and their labels, on the run's device. `len(batch)` is the number of images.
+
+    Attributes:
+        images: N × C × H × W pixels in [0, 1], as float32.
+        labels: N class numbers, in the order in which the run meets the classes.
+        rows: Where each image stands in its set. The buffer stores these.
+    """
+
+    images: Tensor  # channels-last in memory
     labels: Tensor
-    rows: np.ndarray  # where each example stands in its image set
+    rows: np.ndarray
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def joined(self, other: "Batch") -> "Batch":
+        """Return one batch with these examples first, and then the other batch's."""
         return Batch(
             torch.cat([self.images, other.images]),
             torch.cat([self.labels, other.labels]),
@@ -30,6 +39,8 @@ class Batch:
 
 
 class DeviceImages:
+    """A set of images, held on the device as uint8."""
+
     def __init__(self, source: ImageSet, device: torch.device, augmentation: Augmentation) -> None:
         self.host_labels = source.labels
         self.pixels_per_image = source.images.shape[1] * source.images.shape[2]
@@ -50,7 +61,7 @@ class DeviceImages:
         augment_with: torch.Generator | None = None,
         labels: np.ndarray | None = None,
     ) -> Batch:
-        """`labels` replace the true ones, as a poisoned buffer's do."""
+        """The batch of these rows. `labels` replace the true ones, as a poisoned buffer's do."""
         labels = self.host_labels[rows] if labels is None else labels
         pixels = self._images[on_device_of(self._images, rows)]
         if augment_with is not None and self._augmentation != "none":

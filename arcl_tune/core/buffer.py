@@ -1,4 +1,4 @@
-"""The replay buffer's slots."""
+"""The replay buffer, and the memory through which a learner fills it and draws from it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ from arcl_tune.core.task import Task
 
 
 class Buffer:
-    """Holds rows of the training set, which is on the device already and never augmented.
+    """Slots for exemplars, each a row of the training set, which is on the device already.
 
     Beside each are the label that it was stored under and, for some learners, logits.
     """
@@ -92,13 +92,17 @@ def reservoir_slots(
 
 @dataclass(frozen=True)
 class ReplayBatch(Batch):
+    """A batch of exemplars, with their slots and stored logits."""
+
     slots: np.ndarray
     logits: Tensor | None  # those stored with the exemplars
 
 
 class Memory:
+    """A learner's buffer, the batches drawn from it, and a tally of what was offered to it."""
+
     def __init__(
-        self, settings: BufferSettings, images: DeviceImages, first_task: Task, streams: RngStreams
+        self, settings: BufferSettings, images: DeviceImages, first_task: Task, rng: RngStreams
     ) -> None:
         self.buffer = Buffer(settings.size)
         self.replayable = self.buffer if settings.replay_from == "live" else Buffer(settings.size)
@@ -108,7 +112,7 @@ class Memory:
         self._poison = settings.poison
         self._task_width = len(first_task.current)
         self._images = images
-        self._streams = streams
+        self._rng = rng
 
     @property
     def held(self) -> np.ndarray:
@@ -123,22 +127,31 @@ class Memory:
             self.replayable.load_state_dict(self.buffer.state_dict(), self._images.device)
         self.offered[:] = self.admitted[:] = 0
 
-    def draw(self, count: int, stream: str) -> ReplayBatch | None:
-        """A freshly augmented batch, drawn with the named stream; None while there is none."""
+    def draw(self, count: int, rng_name: str) -> ReplayBatch | None:
+        """Draw a freshly augmented batch of exemplars.
+
+        Args:
+            count: The batch's size, or fewer if the buffer holds fewer.
+            rng_name: Any name. Each name has its own random generator.
+
+        Returns:
+            The batch, or None while the buffer is empty.
+        """
         if not (size := len(self.replayable)):
             return None
-        slots = self._streams.host(stream).choice(size, min(count, size), replace=False)
-        return self.replay(slots, stream)
+        slots = self._rng.host(rng_name).choice(size, min(count, size), replace=False)
+        return self.replay(slots, rng_name)
 
-    def replay(self, slots: np.ndarray, stream: str) -> ReplayBatch:
-        source, generator = self.replayable, self._streams.device(f"{stream} augmentation")
+    def replay(self, slots: np.ndarray, rng_name: str) -> ReplayBatch:
+        """A freshly augmented batch of the exemplars in these slots."""
+        source, generator = self.replayable, self._rng.device(f"{rng_name} augmentation")
         batch = self._images.batch(source.rows[slots], generator, source.labels[slots])
         logits = source.logits
         stored = None if logits is None else logits[on_device_of(logits, slots)]
         return ReplayBatch(batch.images, batch.labels, batch.rows, slots, stored)
 
     def exemplars(self, slots: np.ndarray, source: Buffer | None = None) -> Batch:
-        """As they were stored, without augmentation."""
+        """The exemplars in these slots as they were stored, without augmentation."""
         source = self.buffer if source is None else source
         return self._images.batch(source.rows[slots], labels=source.labels[slots])
 
@@ -153,11 +166,11 @@ class Memory:
     def offer(
         self, rows: np.ndarray, admitted: Tensor | None, logits: Tensor | None = None
     ) -> None:
-        """Reservoir sampling."""
+        """Offer the rows that RAER admitted to the buffer, by reservoir sampling."""
         earlier = self.offers
         passed = self.screen(rows, admitted)
         entering, slots = reservoir_slots(
-            earlier, len(passed), self.buffer.capacity, self._streams.host("buffer")
+            earlier, len(passed), self.buffer.capacity, self._rng.host("buffer")
         )
         chosen = passed[entering]
         self.put(
@@ -168,9 +181,10 @@ class Memory:
         self.put(len(self.buffer) + np.arange(len(rows)), rows, logits)
 
     def put(self, slots: np.ndarray, rows: np.ndarray, logits: Tensor | None = None) -> None:
+        """Store rows in these slots, with a wrong label for the share `buffer.poison`."""
         labels, width = self._images.host_labels[rows], self._task_width
         if self._poison:
-            generator = self._streams.host("poison")
+            generator = self._rng.host("poison")
             poisoned = generator.random(len(rows)) < self._poison
             shift = poisoned * generator.integers(1, width, len(rows))
             labels = labels // width * width + (labels + shift) % width

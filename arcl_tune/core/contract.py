@@ -1,4 +1,4 @@
-"""What the loop holds a learner to, since a plug-in's slip would otherwise be a wrong result."""
+"""Checks of a learner during training, so that a plug-in's slip cannot become a result."""
 
 from typing import NoReturn
 
@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from arcl_tune.config.settings import Settings
 from arcl_tune.core.context import Context
-from arcl_tune.core.defenses import DEFENSES
 from arcl_tune.errors import InputError
 
 _TAKE_THE_LOSS = "train on the `losses` of run.supervise(batch)"
@@ -18,7 +17,7 @@ _PASS_THE_VERDICT = (
 
 
 class LearnerContract:
-    """Every setting that is switched on must reach the weights or the buffer."""
+    """Refuses a learner if a setting that is switched on never reaches its weights or buffer."""
 
     def __init__(self, settings: Settings, learner: nn.Module, run: Context) -> None:
         self._settings, self._learner, self._run = settings, learner, run
@@ -36,12 +35,12 @@ class LearnerContract:
         memory.buffer.was_read = memory.replayable.was_read = False
 
     def note_gradients(self) -> None:
-        """Called between the backward pass and the optimiser's step."""
+        """Note whether the network has gradients, between the backward pass and the step."""
         if not self._trains_network:
             self._trains_network = any(w.grad is not None for w in self._run.network.parameters())
 
     def check(self) -> None:
-        """Called after each epoch, and after the methods have ended a task."""
+        """Check the loss, RAER and the state, after each epoch and at the end of a task."""
         if not self.uses_its_losses:
             self._check_loss()
             self.uses_its_losses = True
@@ -53,7 +52,7 @@ class LearnerContract:
             )
 
     def check_buffer(self) -> bool:
-        """Called after a task's evaluation. Returns whether the learner ignored its buffer."""
+        """Check the buffer after a task's evaluation. Returns whether the learner ignored it."""
         settings, memory = self._settings, self._run.memory
         if self._ever_admitted is None or not self._run.task.past or not memory.buffer.capacity:
             return False
@@ -63,8 +62,7 @@ class LearnerContract:
         )
         on_the_exemplars = {"raer": settings.raer.enabled, "buffer.poison": settings.buffer.poison}
         on_the_contents = on_the_exemplars | {
-            "lider": settings.lider.enabled,
-            "aflc": settings.aflc.enabled and settings.aflc.counts == "actual",
+            name: component.reads_buffer for name, component in settings.components.items()
         }
         for name, is_on in on_the_contents.items():
             if is_on and is_unfilled:
@@ -79,9 +77,9 @@ class LearnerContract:
 
     def _check_loss(self) -> None:
         settings, used = self._settings, self._run.supervise.used
-        defense, is_defended = settings.defense.name, settings.defense.name != "none"
+        defense, is_defended = settings.defense.name, settings.defense.attacks
         if "losses" not in used:
-            if DEFENSES[defense].has_own_loss:
+            if self._run.supervise.defense.has_own_loss:
                 self._refuse(
                     f"ignores defense.name, since {defense} is a loss and not only an attack; "
                     f"{_TAKE_THE_LOSS}, or list {defense} in its settings' `refuses`"
@@ -93,7 +91,7 @@ class LearnerContract:
             if settings.aflc.enabled:
                 self._refuse(f"ignores aflc; {_TAKE_THE_LOSS}")
         on_the_network = {"defense.name": is_defended} | {
-            name: getattr(settings, name).enabled for name in ("lider", "ewc", "laplace")
+            name: bool(each.implementation) for name, each in settings.components.items()
         }
         for name, is_on in on_the_network.items():
             if is_on and not self._trains_network:

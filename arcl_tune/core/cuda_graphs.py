@@ -1,4 +1,4 @@
-"""Record a function's kernels once, and replay them without Python in between."""
+"""CUDA graphs: record a function's kernels once, and launch them without Python in between."""
 
 import gc
 from collections import Counter
@@ -27,7 +27,9 @@ class CapturedFunction:
         self._function, self._weights = function, list(weights)
         self._calls: Counter[Hashable] = Counter()
         self._pool: Any = None
-        self._stream: torch.cuda.Stream | None = None  # graphs share a pool only on one stream
+        self._cuda_stream: torch.cuda.Stream | None = (
+            None  # graphs share a pool only on one CUDA stream
+        )
         self.replays: dict[Hashable, Graph] = {}
 
     def __call__(self, constant: Hashable, *tensors: Tensor) -> Outputs:
@@ -46,7 +48,7 @@ class CapturedFunction:
         inputs = [tensor.clone() for tensor in examples]
         with torch.cuda.device(inputs[0].device):
             graph = torch.cuda.CUDAGraph()
-            stream = self._stream = self._stream or torch.cuda.Stream()
+            stream = self._cuda_stream = self._cuda_stream or torch.cuda.Stream()
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):  # libraries set up each stream on its first use
                 function(*inputs)
@@ -55,22 +57,22 @@ class CapturedFunction:
                 outputs = function(*inputs)
         self._pool = graph.pool()
 
-        def replay(*tensors: Tensor) -> Outputs:
+        def launch(*tensors: Tensor) -> Outputs:
             for target, tensor in zip(inputs, tensors, strict=True):
                 target.copy_(tensor)
             graph.replay()
             # The graphs share their memory, so the next replay of any may overwrite these.
             return tuple(output.clone() for output in outputs)
 
-        return replay
+        return launch
 
 
 def _as_trace(function: Graph, examples: Outputs) -> Graph:
-    """Like a CUDA graph, it holds other tensors by reference and refuses a read on the host."""
+    """The CPU's stand-in for a graph: it reads other tensors by reference, and none on the host."""
     traced = make_fx(lambda tensors: function(*tensors))([t.clone() for t in examples])
 
     @torch.no_grad()
-    def replay(*tensors: Tensor) -> Outputs:
+    def launch(*tensors: Tensor) -> Outputs:
         return tuple(traced(list(tensors)))
 
-    return replay
+    return launch

@@ -32,14 +32,25 @@ class Diverged(ArithmeticError):
 
 @dataclass(frozen=True)
 class Classifier:
-    """What a learner deploys, and what PGD raises against it; each objective is an attack."""
+    """The model that is scored and attacked, as `Learner.classifier` returns it.
+
+    Attributes:
+        scores: A function from N × C × H × W pixels in [0, 1] to N × classes scores. The highest
+            score is the prediction. It must be repeatable, and differentiable in the pixels.
+        objectives: What PGD-20 raises, one attack for each. The default is cross-entropy.
+
+    Example:
+        >>> def classifier(self):
+        ...     network = self.run.frozen()
+        ...     return Classifier(lambda images: network(images) - self.bias)
+    """
 
     scores: LogitsOf
     objectives: tuple[Callable[[Tensor], Objective], ...] = (cross_entropy_ascent,)
 
     @torch.no_grad()
     def on_log_scale(self, images: Tensor) -> "Classifier":
-        """Probabilities saturate, which misleads PGD. Their logarithms predict the same class."""
+        """Return a classifier with log scores if these are probabilities, which mislead PGD."""
         scores = self.scores(images)
         if not (scores.min() >= 0 and (scores.sum(dim=1) - 1).abs().max() < 1e-3):
             return self
@@ -54,6 +65,7 @@ def evaluate(
     threat: ThreatSettings,
     generator: torch.Generator,
 ) -> Verdicts:
+    """Judge every image of these tasks, clean and under PGD-20, in both scenarios."""
     pgd = Pgd(threat.eps, threat.eval_step_size, EVALUATION_STEPS)
     seen = range(tasks[-1].stop)
     batch_size = evaluation_batch_size(images)
@@ -105,29 +117,27 @@ def stalls(verdicts: Verdicts) -> dict[str, dict[str, int]]:
 def _evaluate_pool(
     model: Classifier, pool: Batch, allowed: range, pgd: Pgd, noise: Tensor, batch_size: int
 ) -> dict[str, Tensor]:
-    """Robust means correct on the clean image and at every iterate of every attack."""
+    """Judge a pool of images. A robust one is correct when clean and at every iterate."""
 
-    def deployed(images: Tensor) -> Tensor:
+    def scores(images: Tensor) -> Tensor:
         return model.scores(images)[:, allowed.start : allowed.stop]
 
     labels = pool.labels - allowed.start
-    logits = torch.cat([deployed(part) for part in pool.images.split(batch_size)])
+    logits = torch.cat([scores(part) for part in pool.images.split(batch_size)])
     if not logits.isfinite().all():
         raise Diverged("the logits are not finite")
     correct = logits.argmax(dim=1) == labels
     left = correct.nonzero()[:, 0]
     stalled = torch.full_like(correct, len(allowed) > 1 and pgd.eps > 0)
     for objective in model.objectives:
-        attacked, marks = (
-            (pool.images[left], noise[left], labels[left]),
-            correct.new_zeros(len(left)),
-        )
-        kept = pgd.survivors(deployed, *attacked, objective, batch_size, stalled=marks)
+        attacked = pool.images[left], noise[left], labels[left]
+        marks = correct.new_zeros(len(left))
+        kept = pgd.survivors(scores, *attacked, objective, batch_size, stalled=marks)
         stalled[left] &= marks  # one attack with a gradient is enough
         left = left[kept]
     robust = torch.zeros_like(correct).index_fill_(0, left, True)
     stalled &= robust
     for part in stalled.nonzero()[:, 0].split(batch_size) if stalled.any() else ():
-        found = without_gradients(deployed, pool.images[part], labels[part], pgd.eps)
-        robust[part] = deployed(found).argmax(dim=1) == labels[part]
+        found = without_gradients(scores, pool.images[part], labels[part], pgd.eps)
+        robust[part] = scores(found).argmax(dim=1) == labels[part]
     return {"clean": correct, "robust": robust, "stalled": stalled}

@@ -1,4 +1,4 @@
-"""What the device can do, and arithmetic that means the same on all of them."""
+"""What the device can do, and arithmetic that is the same on every device."""
 
 import os
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """Elsewhere bfloat16 is emulated, and slower than float32."""
+    """Whether the device computes in bfloat16 natively. Emulation is slower than float32."""
     if device.type == "cuda":
         with torch.cuda.device(device):
             return torch.cuda.is_bf16_supported(including_emulation=False)
@@ -22,6 +22,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def describe(device: torch.device) -> str:
+    """The kind and the name of a device."""
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"
     return f"cpu ({torch.cpu.get_capabilities().get('cpu_name', 'unknown')})"
@@ -29,7 +30,7 @@ def describe(device: torch.device) -> str:
 
 @contextmanager
 def cpu_threads(count: int) -> Iterator[None]:
-    """The thread count changes the order of sums, and so a run's result."""
+    """Fix torch's thread count for a while. It changes the order of sums, and so a result."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:

@@ -6,7 +6,7 @@ _LOWEST_STABLE_RATE = 5e-5
 
 
 def scheduled_rate(settings: Settings, task_number: int, epoch: int) -> float:
-    """Tasks count from 1 and epochs from 0."""
+    """An epoch's learning rate. Tasks count from 1, and epochs from 0."""
     train, rate = settings.train, settings.train.lr
     if settings.ssgd.enabled:
         rate = max(rate * settings.ssgd.lr_decay**task_number, min(rate, _LOWEST_STABLE_RATE))

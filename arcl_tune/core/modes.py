@@ -1,4 +1,4 @@
-"""Eval mode for a while."""
+"""A context in which modules are in eval mode."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from torch import nn
 
 @contextmanager
 def eval_mode(*modules: nn.Module) -> Iterator[None]:
-    """Each layer gets its own mode back, so one that was frozen stays frozen."""
+    """Put modules in eval mode, then give each layer its own mode back."""
     modes = [(layer, layer.training) for module in modules for layer in module.modules()]
     for module in modules:
         module.eval()

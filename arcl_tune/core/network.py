@@ -14,7 +14,7 @@ from arcl_tune.core.modes import eval_mode
 
 
 class Network(nn.Module):
-    """Takes pixels in [0, 1], so that ε is in pixel units.
+    """A backbone and a head, from pixels in [0, 1] to logits, so that ε is in pixel units.
 
     Only the backbone computes in `dtype`. Logits rounded to bfloat16 would often be equal for an
     image and its neighbour, which leaves the TRADES attack without a gradient.
@@ -60,7 +60,7 @@ class Network(nn.Module):
 
     @contextmanager
     def running_statistics_held(self) -> Iterator[None]:
-        """BatchNorm uses each batch's statistics, and remembers none."""
+        """Have BatchNorm use each batch's statistics for a while, and remember none."""
         norms = [m for m in self.modules() if isinstance(m, _NormBase) and m.track_running_stats]
         for norm in norms:
             norm.track_running_stats = False
@@ -72,7 +72,7 @@ class Network(nn.Module):
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Eval mode in float32, for what is measured and not trained."""
+        """Switch to eval mode and float32 for a while, to measure and not train."""
         dtype, self.compute_dtype = self.compute_dtype, torch.float32
         try:
             with eval_mode(self):
@@ -112,7 +112,7 @@ class FrozenNetwork:
 
     @torch.no_grad()
     def refresh(self) -> "FrozenNetwork":
-        """Catch up with the network's present weights."""
+        """Copy the network's present weights."""
         for source, target in self._copies:
             target.copy_(source)
         for conv, norm, folded in self._folds:

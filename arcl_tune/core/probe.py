@@ -22,7 +22,7 @@ _LEAST_SPREAD = 1e-2  # of the outputs' size
 
 
 def check_backbone(name: str, network: Network, images: Tensor) -> None:
-    """Refuses one whose robust accuracy would mean nothing. It takes a network on the CPU.
+    """Refuse a backbone whose robust accuracy would mean nothing. The network is on the CPU.
 
     Neither the network nor torch's random state changes.
     """
@@ -34,7 +34,7 @@ def check_backbone(name: str, network: Network, images: Tensor) -> None:
 
 
 def check_classifier(name: str, scores: Model, images: Tensor) -> None:
-    """A learner may deploy more than its backbone. Zero gradients are left to the evaluation."""
+    """Refuse a learner's classifier that is random, or passes no gradient to its input."""
     with torch.no_grad():
         is_random = _differ(scores(images), scores(images), _TOLERANCE_ON_ANY_DEVICE)
     if is_random:
@@ -110,7 +110,7 @@ def _is_random(model: Model, images: Tensor) -> bool:
 
 
 def _differ(first: Tensor, second: Tensor, tolerance: float = _TOLERANCE) -> bool:
-    """By more than rounding. Outputs that are not finite are another fault."""
+    """Whether outputs differ by more than rounding. Those that are not finite do not count."""
     first, second = first.double(), second.double()
     spread = (first - first.mean(dim=0)).norm().maximum(_LEAST_SPREAD * first.norm())
     return bool((first - second).norm() > tolerance * spread)
@@ -118,7 +118,7 @@ def _differ(first: Tensor, second: Tensor, tolerance: float = _TOLERANCE) -> boo
 
 @torch.enable_grad()
 def _input_gradient(model: Model, images: Tensor) -> Tensor | None:
-    """Of a random mixture of the outputs, since their sum is constant after a normalisation."""
+    """The gradient of a random mixture of the outputs, whose plain sum may be constant."""
     images = images.clone().requires_grad_()
     if not (outputs := model(images)).requires_grad:
         return None

@@ -17,7 +17,7 @@ from arcl_tune.core.attacks.pgd import Pgd
 from arcl_tune.core.data.arrays import ImageSet
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import evaluation_batch_size
-from arcl_tune.core.learners import learner_class
+from arcl_tune.core.learners.base import learner_class
 from arcl_tune.core.task import Task, task_sequence
 from arcl_tune.core.trainer import TaskResult, Trainer
 
@@ -29,6 +29,8 @@ _STEPS_SURVIVED = EVALUATION_STEPS * 0.6  # by the average image, which only tra
 
 @dataclass(frozen=True)
 class StepProfile:
+    """The measured time and size of the parts of a run."""
+
     step_seconds: list[float]  # in the first task, and in a later one if there is one
     upkeep_seconds: float  # per training example: what methods do as a task begins and ends
     attack_seconds: float  # per image and step of the evaluation
@@ -36,6 +38,7 @@ class StepProfile:
     final_bytes: int
 
     def run_seconds(self, settings: Settings, benchmark: Benchmark) -> float:
+        """The predicted time of a whole run on this benchmark."""
         learner, train = learner_class(settings.learner.name), settings.train
         tasks = task_sequence(benchmark.classes, settings.data.tasks)
         per_class, scored = (
@@ -52,7 +55,7 @@ class StepProfile:
 
 
 def steps_in(examples: int, train: TrainSettings) -> float:
-    """A partial batch still brings a whole one from the buffer."""
+    """The whole steps that an epoch is worth. A partial batch still replays a whole one."""
     whole, rest = divmod(examples, train.batch_size)
     if not rest or (train.drop_last and whole):
         return whole
@@ -60,6 +63,7 @@ def steps_in(examples: int, train: TrainSettings) -> float:
 
 
 def miniature(benchmark: Benchmark, settings: Settings, device: torch.device) -> Benchmark:
+    """A benchmark cut down to a few batches for each task."""
     width = benchmark.classes // settings.data.tasks
     examples = _BATCHES_PER_TASK[device.type] * settings.train.batch_size
 
@@ -76,6 +80,8 @@ def miniature(benchmark: Benchmark, settings: Settings, device: torch.device) ->
 
 
 class StepProfiler(Trainer):
+    """A trainer that times its steps, its upkeep and its evaluation."""
+
     def costs(self) -> StepProfile:
         steps, upkeep, examples = [], 0.0, 0
         with hardware.true_float32():
@@ -91,7 +97,7 @@ class StepProfiler(Trainer):
         self._run.task = task
         if not self.results:
             self._begin_network()  # so that what torch loads on first use is not counted
-        upkeep = self._seconds(lambda: self._begin(task))
+        upkeep = self._seconds(lambda: self._begin_task(task))
         if not self.results or self._device.type == "cuda":
             self._seconds(self._train_batches, _WARM_UP_SECONDS)
         epoch = self._seconds(self._train_batches, _TIMED_SECONDS)

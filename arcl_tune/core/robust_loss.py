@@ -1,4 +1,4 @@
-"""The supervised loss that learners call: defense × AFLC × RAER."""
+"""The robust loss that learners call as `run.supervise`: defense × AFLC × RAER."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,49 +12,56 @@ from arcl_tune.core import aflc, raer
 from arcl_tune.core.attacks.pgd import Attacked, Pgd
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.cuda_graphs import CapturedFunction
-from arcl_tune.core.defenses import DEFENSES
-from arcl_tune.core.defenses.base import Adversary
+from arcl_tune.core.defenses.base import Adversary, Defense
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.core.rng import RngStreams
 
 
 @dataclass(frozen=True)
 class Perturbed:
+    """A batch's adversarial `images`, and which of its candidates RAER `admitted`."""
+
     _images: Tensor
     admitted: Tensor | None  # RAER's verdict on the candidates; None admits them all
     _on_use: Callable[[], None] = lambda: None
 
     @property
     def images(self) -> Tensor:
-        """The clean ones, where there is no defense."""
+        """The adversarial images, or the clean ones where there is no defense."""
         self._on_use()
         return self._images
 
 
 @dataclass(frozen=True)
 class Supervised:
+    """A batch's `losses`, its `logits`, and which of its candidates RAER `admitted`."""
+
     losses: Tensor  # one per example
     logits: Tensor  # raw, of the images that the defense classifies: x̃, or x for TRADES and SCORE
     admitted: Tensor | None
 
 
 class RobustLoss:
+    """The defense's attack and loss, with AFLC's calibration and RAER's verdicts."""
+
     def __init__(
         self,
         settings: Settings,
         network: Network,
         guide: Network | None,
         classes: int,
-        streams: RngStreams,
+        rng: RngStreams,
     ) -> None:
         threat = settings.threat
         self._pgd = Pgd(threat.eps, threat.train_step_size, threat.train_steps)
-        self._defense = DEFENSES[settings.defense.name](settings.defense, network, guide)
-        self._attacks = settings.defense.name != "none"
+        self.defense: Defense = settings.defense.load_implementation()(
+            settings.defense, network, guide
+        )
+        self._attacks = settings.defense.attacks
         self._aflc, self._raer = settings.aflc, settings.raer
         self._network = network
         self._frozen = FrozenNetwork(network, network.compute_dtype)
-        self._streams = streams
+        self._rng = rng
         weights = network.state_dict(keep_vars=True).values()
         self.attack = (
             CapturedFunction(self._attack, weights) if settings.train.capture else self._attack
@@ -70,21 +77,27 @@ class RobustLoss:
     def __call__(
         self, batch: Batch, candidates: int = 0, among: Tensor | None = None
     ) -> Supervised:
-        """The first `candidates` examples of the batch are about to be offered to the buffer.
+        """Attack a batch and take the defense's loss on it.
 
-        `among` says for each class whether it takes part in the softmax. AFLC replaces that mask.
+        Args:
+            batch: The images and their labels.
+            candidates: How many of the first examples are about to be offered to the buffer.
+            among: For each class, whether it takes part in the softmax. AFLC replaces this mask.
+
+        Returns:
+            The loss of each example, the raw logits, and RAER's verdict on the candidates.
         """
         mask = None if among is None or self._aflc.enabled else aflc.MASK * ~among
         perturbed = self.perturb(batch, candidates, mask=mask)
         logits = self._logits(batch, perturbed)
         offset = self.v if mask is None else mask
-        losses = self._defense.losses(logits, batch, perturbed._images, offset)
+        losses = self.defense.losses(logits, batch, perturbed._images, offset)
         self._note_if_trained_on(losses, "losses")
         return Supervised(losses, logits, perturbed.admitted)
 
     def logits(self, batch: Batch) -> Tensor:
-        """Those that a supervised loss on this batch would report, for storing and matching."""
-        if not self._defense.classifies_adversarial:
+        """The logits that a loss on this batch would report, for storing and matching."""
+        if not self.defense.classifies_adversarial:
             return self._network(batch.images)
         return self._logits(batch, self.perturb(batch))
 
@@ -95,9 +108,17 @@ class RobustLoss:
         *,
         classes: int | None = None,
         mask: Tensor | None = None,
-        stream: str = "attack",
+        rng_name: str = "attack",
     ) -> Perturbed:
-        """The defense's attack on the first `classes` outputs. Only its verdicts read `mask`."""
+        """Run the defense's attack on a batch, without taking a loss.
+
+        Args:
+            batch: The images and their labels.
+            candidates: How many of the first examples RAER is to judge.
+            classes: Attack only this many of the first outputs.
+            mask: What RAER and FAT subtract from the logits when they judge an example.
+            rng_name: The random generator that the attack's start comes from.
+        """
         screens = self._raer.enabled and candidates > 0
         if not (self._attacks or screens):
             return Perturbed(batch.images, None)
@@ -106,7 +127,7 @@ class RobustLoss:
         offset = (v if mask is None else mask) - in_attack
         reach = len(batch) if self._attacks else candidates
         images, labels = batch.images[:reach], batch.labels[:reach]
-        noise = self._defense.noise(self._pgd, images, self._streams.device(stream))
+        noise = self.defense.noise(self._pgd, images, self._rng.device(rng_name))
         adversarial, logits = self.attack(classes, images, labels, noise, in_attack, offset)
         admitted = None
         if screens:
@@ -116,12 +137,12 @@ class RobustLoss:
             self.used.add("screening")
             self._verdicts.append((batch.rows[:candidates].copy(), admitted.clone()))
         images = adversarial if self._attacks else batch.images
-        if stream != "attack":  # LiDER's, for one
+        if rng_name != "attack":  # LiDER's, for one
             return Perturbed(images, admitted)
         return Perturbed(images, admitted, lambda: self.used.add("adversarial"))
 
     def pop_admitted_rows(self) -> np.ndarray:
-        """Those that RAER has admitted since the last call."""
+        """The rows that RAER has admitted since the last call."""
         verdicts, self._verdicts = self._verdicts, []
         if not verdicts:
             return np.zeros(0, dtype=np.int64)
@@ -129,14 +150,14 @@ class RobustLoss:
         return np.concatenate(rows)[torch.cat(admitted).cpu().numpy()]
 
     def _logits(self, batch: Batch, perturbed: Perturbed) -> Tensor:
-        if not self._defense.classifies_adversarial:
+        if not self.defense.classifies_adversarial:
             return self._network(batch.images)
         logits = self._network(perturbed._images)
         self._note_if_trained_on(logits, "adversarial")
         return logits
 
     def _note_if_trained_on(self, tensor: Tensor, name: str) -> None:
-        """A learner may ask for it and drop it, so only a backward pass through it counts."""
+        """Add `name` to `used` once a backward pass goes through the tensor."""
         if name not in self.used and tensor.requires_grad:
             tensor.register_hook(lambda gradient: self.used.add(name))
 
@@ -149,7 +170,7 @@ class RobustLoss:
         in_attack: Tensor,
         offset: Tensor,
     ) -> Attacked:
-        in_eval_mode = self._defense.attacks_in_eval_mode
+        in_eval_mode = self.defense.settings.attacks_in_eval_mode
         if in_eval_mode:
             self._frozen.refresh()
 
@@ -157,7 +178,7 @@ class RobustLoss:
             logits = self._frozen(inputs) if in_eval_mode else self._on_batch_statistics(inputs)
             return logits[:, :classes] - in_attack if classes or self._aflc.in_attack else logits
 
-        return self._defense.attack(Adversary(self._pgd, model, images, labels, noise), offset)
+        return self.defense.attack(Adversary(self._pgd, model, images, labels, noise), offset)
 
     def _on_batch_statistics(self, images: Tensor) -> Tensor:
         with self._network.running_statistics_held():

@@ -1,25 +1,33 @@
-"""One stage of training."""
+"""Tasks, and their sequence."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Task:
-    """Classes below `current` are past, and those above it future."""
+    """A group of classes that are learnt together.
+
+    Attributes:
+        current: The task's classes. Lower ones are past, and higher ones are future.
+        classes: The number of classes in all tasks.
+    """
 
     current: range
     classes: int
 
     @property
     def past(self) -> int:
+        """The number of classes in earlier tasks."""
         return self.current.start
 
     @property
     def seen(self) -> int:
+        """The number of classes in this task and earlier ones."""
         return self.current.stop
 
     @property
     def future(self) -> int:
+        """The number of classes in later tasks."""
         return self.classes - self.seen
 
 

@@ -1,4 +1,4 @@
-"""The one training loop. A caller advances it epoch by epoch, and may checkpoint in between."""
+"""The one training loop."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,25 +18,24 @@ from arcl_tune.core.buffer import Memory
 from arcl_tune.core.context import Context
 from arcl_tune.core.contract import LearnerContract
 from arcl_tune.core.data.benchmark import Benchmark
-from arcl_tune.core.defenses import DEFENSES
 from arcl_tune.core.diagnostics.head_gradients import HeadGradientRecorder
 from arcl_tune.core.evaluation import Classifier, Diverged, Verdicts, accuracies, evaluate, stalls
-from arcl_tune.core.learners import learner_class
+from arcl_tune.core.learners.base import learner_class
 from arcl_tune.core.lr_schedule import scheduled_rate
 from arcl_tune.core.modes import eval_mode
 from arcl_tune.core.network import FrozenNetwork, Network
-from arcl_tune.core.regularisers import REGULARISERS
+from arcl_tune.core.regularisers.base import Regulariser
 from arcl_tune.core.rng import RngStreams
 from arcl_tune.core.robust_loss import RobustLoss
 from arcl_tune.core.task import Task, task_sequence
 
-# A finished run does not keep these, which can be many times the network's size.
-_TRAINING_ONLY = ("optimiser", "guide", "ewc", "laplace")
-_DEPLOYED_SAMPLE = 8  # images on which a learner's classifier is checked
+_CHECKED_IMAGES = 8  # images on which a learner's classifier is checked
 
 
 @dataclass(frozen=True)
 class TaskResult:
+    """What is measured at the end of one task."""
+
     accuracies: dict[str, list[float]]  # one row of each accuracy matrix
     loss: float  # the mean over the task's last epoch
     offered: list[int]  # per class: stream examples that came up for the buffer,
@@ -47,6 +46,11 @@ class TaskResult:
 
 
 class Trainer:
+    """One run's model, learner and optimiser, trained an epoch at a time.
+
+    The caller may take a checkpoint with `state_dict` after any epoch.
+    """
+
     def __init__(
         self, settings: Settings, benchmark: Benchmark, seed: int, device: torch.device
     ) -> None:
@@ -57,7 +61,7 @@ class Trainer:
         self.results: list[TaskResult] = []
         self.epoch = 0  # within the present task
         self._seed, self._device = seed, device
-        self._streams = streams = RngStreams(seed, device)
+        self._rng = rng = RngStreams(seed, device)
         self._train = DeviceImages(benchmark.train, device, settings.data.augment)
         self.scored = DeviceImages(benchmark.scored, device, "none")
         classes = benchmark.classes
@@ -73,8 +77,8 @@ class Trainer:
         for network in self._networks.values():
             network.to(device)
         self.network, guide = self._networks["network"], self._networks.get("guide")
-        self.robust_loss = RobustLoss(settings, self.network, guide, classes, streams)
-        self.memory = Memory(settings.buffer, self._train, self.tasks[0], streams)
+        self.robust_loss = RobustLoss(settings, self.network, guide, classes, rng)
+        self.memory = Memory(settings.buffer, self._train, self.tasks[0], rng)
         self._run = Context(
             task=self._schedule[0],
             network=self.network,
@@ -82,17 +86,17 @@ class Trainer:
             supervise=self.robust_loss,
             memory=self.memory,
             images=self._train,
-            streams=streams,
+            streams=rng,
             batch_size=settings.train.batch_size,
             restart_network=self._restart_network,
         )
-        with streams.as_torch_default("learner weights"):
+        with rng.as_torch_default("learner weights"):
             self.learner = learner(settings.learner, self._run).to(device)
         self._contract = LearnerContract(settings, self.learner, self._run)
-        self.regularisers = {
-            name: regulariser(section, self._run)
-            for name, regulariser in REGULARISERS.items()
-            if (section := getattr(settings, name)).enabled
+        self.regularisers: dict[str, Regulariser] = {
+            name: component.load_implementation()(component, self._run)
+            for name, component in settings.components.items()
+            if component.implementation
         }
         self.recorders: dict[str, HeadGradientRecorder] = {}
         if settings.record.head_gradients:
@@ -110,10 +114,10 @@ class Trainer:
     def train_epoch(self) -> TaskResult | None:
         """Train one epoch. After a task's last, evaluate and return the result."""
         task = self._run.task = self._schedule[len(self.results)]
-        self._streams.move_to(len(self.results), self.epoch)
-        with hardware.true_float32(), self._streams.as_torch_default("dropout"):
+        self._rng.move_to(len(self.results), self.epoch)
+        with hardware.true_float32(), self._rng.as_torch_default("dropout"):
             if self.epoch == 0:
-                self._begin(task)
+                self._begin_task(task)
             for recorder in self.recorders.values():
                 recorder.begin_epoch()
             loss = self._train_batches()
@@ -121,11 +125,12 @@ class Trainer:
             self.epoch += 1
             if self.epoch < self.settings.train.epochs:
                 return None
-            self.results.append(self._conclude(loss))
+            self.results.append(self._end_task(loss))
         self.epoch = 0
         return self.results[-1]
 
     def step(self, stream: Batch) -> Tensor:
+        """Train on one batch, and return its loss."""
         step = self.learner.step(stream)
         if step.admitted is not None:
             self.robust_loss.used.add("admitted")
@@ -140,7 +145,7 @@ class Trainer:
         self.learner.remember(stream, step)
         return loss.detach()
 
-    def _begin(self, task: Task) -> None:
+    def _begin_task(self, task: Task) -> None:
         if not self.results:
             self._begin_network()
         self._optimiser = self._build_optimiser()
@@ -159,12 +164,10 @@ class Trainer:
         for group in self._optimiser.param_groups:
             group["lr"] = rate * self.learner.rate_factor(self.epoch)
         rows, labels = self.learner.examples()
-        parts = in_batches(
-            self._streams.host("data order").permutation(len(rows)), train.batch_size
-        )
+        parts = in_batches(self._rng.host("data order").permutation(len(rows)), train.batch_size)
         if train.drop_last and len(parts[-1]) < len(parts[0]):
             parts.pop()
-        augmentation = self._streams.device("augmentation")
+        augmentation = self._rng.device("augmentation")
         losses = [self.step(self._train.batch(rows[p], augmentation, labels[p])) for p in parts]
         loss = torch.stack(losses).mean()
         if not all(tensor.isfinite().all() for tensor in (loss, *self.network.parameters())):
@@ -172,7 +175,7 @@ class Trainer:
             raise Diverged(f"the loss or the weights are not finite in {position}")
         return float(loss)
 
-    def _conclude(self, loss: float) -> TaskResult:
+    def _end_task(self, loss: float) -> TaskResult:
         for method in (self.learner, *self.regularisers.values()):
             method.end_task()
         self._contract.check()
@@ -188,29 +191,33 @@ class Trainer:
         )
 
     def evaluate(self) -> Verdicts:
-        """On the tasks seen so far, with random starts that no training draw affects."""
-        streams = RngStreams(self._seed, self._device)
-        streams.move_to(self._run.task.seen, epoch=0)
-        threat, generator = self.settings.threat, streams.device("evaluation")
+        """Score the tasks seen so far, clean and under PGD-20.
+
+        The random starts come from a generator of their own, which no training draw affects.
+        """
+        rng = RngStreams(self._seed, self._device)
+        rng.move_to(self._run.task.seen, epoch=0)
+        threat, generator = self.settings.threat, rng.device("evaluation")
         with self.eval_classifier() as classifier:
             return evaluate(classifier, self.scored, self._seen_tasks, threat, generator)
 
     @contextmanager
     def eval_classifier(self) -> Iterator[Classifier]:
+        """The learner's classifier in eval mode, checked to be one that PGD can measure."""
         with self.network.evaluating(), eval_mode(self.learner):
-            classifier, images = self.learner.classifier(), _sample(self._train, _DEPLOYED_SAMPLE)
+            classifier, images = self.learner.classifier(), _sample(self._train, _CHECKED_IMAGES)
             probe.check_classifier(self.settings.learner.name, classifier.scores, images)
             yield classifier.on_log_scale(images)
 
     @contextmanager
     def differentiable_classifier(self) -> Iterator[Classifier]:
-        """Slower, but differentiable in the weights. Class means and the like are constants."""
+        """A slower `eval_classifier` with gradients in the weights. Class means are constants."""
         frozen, self._run.frozen = self._run.frozen, lambda: cast(FrozenNetwork, self.network)
         try:
             with self.network.evaluating(), eval_mode(self.learner):
                 with torch.no_grad():
                     classifier = self.learner.classifier()
-                yield classifier.on_log_scale(_sample(self._train, _DEPLOYED_SAMPLE))
+                yield classifier.on_log_scale(_sample(self._train, _CHECKED_IMAGES))
         finally:
             self._run.frozen = frozen
 
@@ -219,8 +226,9 @@ class Trainer:
         return [task.current for task in self.tasks if task.seen <= self._run.task.seen]
 
     def _build_networks(self) -> dict[str, Network]:
-        """On the CPU. The guide starts from the same weights, so LBGAT draws on no other stream."""
-        names = ["network"] + ["guide"] * DEFENSES[self.settings.defense.name].needs_guide
+        """The network and any guide, on the CPU and with the same initial weights."""
+        needs_guide = self.settings.defense.load_implementation().needs_guide
+        names = ["network", "guide"] if needs_guide else ["network"]
         statistics = self.benchmark.channel_statistics()
         return {name: self._build_network(statistics) for name in names}
 
@@ -257,7 +265,7 @@ class Trainer:
         return {**self._networks, **parts, **self.regularisers, **self.recorders}
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors and plain values only, so that it loads with `weights_only=True`."""
+        """A checkpoint of tensors and plain values, which loads with `weights_only=True`."""
         return {name: part.state_dict() for name, part in self._stateful_parts().items()} | {
             "calibration": self.robust_loss.v,
             "results": [asdict(result) for result in self.results],
@@ -266,12 +274,13 @@ class Trainer:
         }
 
     def final_state(self) -> dict[str, Any]:
-        return {
-            name: part for name, part in self.state_dict().items() if name not in _TRAINING_ONLY
-        }
+        """What a finished run keeps: the checkpoint, without what only training needs."""
+        dropped = {name for name, each in self.regularisers.items() if not each.is_in_final_state}
+        dropped |= {"optimiser", "guide"}
+        return {name: part for name, part in self.state_dict().items() if name not in dropped}
 
     def load_final_state(self, state: dict[str, Any]) -> None:
-        """Takes a `final_state` from the end of any task."""
+        """Load a `final_state` from the end of any task."""
         self.load_state_dict(self.state_dict() | state)
         self._run.task = self._schedule[len(self.results) - 1]
 
@@ -285,7 +294,7 @@ class Trainer:
 
 
 def _sample(images: DeviceImages, count: int) -> Tensor:
-    """The same for every seed."""
+    """A few images, the same for every seed."""
     return images.batch(
         np.random.RandomState(0).permutation(len(images.host_labels))[:count]
     ).images

@@ -11,8 +11,8 @@ from arcl_tune.config.keys import KEYS, format_value
 from arcl_tune.config.learners import LEARNERS
 from arcl_tune.config.presets import PRESETS
 from arcl_tune.config.resolve import resolve
-from arcl_tune.config.rules import COMPONENTS
 from arcl_tune.config.section import Text
+from arcl_tune.config.settings import COMPONENTS
 from arcl_tune.config.study_file import TOP_LEVEL_KEYS, Options, load_search, load_sweep, load_train
 from arcl_tune.errors import InputError
 

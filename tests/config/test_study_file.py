@@ -74,7 +74,11 @@ def test_a_file_as_people_save_it_is_the_clean_file(content):
         ),
         ("train.lr: 0.001", "threat.eps: 8", "did you mean 8/255?"),
         ("train.lr: 0.001", "train.epochs: 2.5", "5: fixed.train.epochs: '2.5' is not a whole"),
-        ("train.lr: 0.001", "aflc.alpha: 1", "5: fixed.aflc.alpha: is searched at s.yaml:7"),
+        (
+            "train.lr: 0.001",
+            "aflc.alpha: 1",
+            "5: fixed.aflc.alpha: this setting is searched at s.yaml:7",
+        ),
         ("train.lr: 0.001", "data.tasks: 3", "5: fixed.data.tasks: 10 classes do not divide"),
         ("train.lr: 0.001", "data.name: npz", "5: fixed.data.name: data.name: npz needs data.path"),
         ("train.lr: 0.001", "data.path: nowhere", "nowhere does not exist"),
@@ -83,8 +87,12 @@ def test_a_file_as_people_save_it_is_the_clean_file(content):
             "raer.rho: 3",
             "5: fixed.raer.rho: no run would read this setting; set r",
         ),
-        ("train.lr: 0.001", "learner: er", "5: fixed.learner: is a group of settings; set one of"),
-        ("  train.lr", "\ttrain.lr", "5: not valid YAML"),
+        (
+            "train.lr: 0.001",
+            "learner: er",
+            "5: fixed.learner: this is a group of settings; set one of",
+        ),
+        ("  train.lr", "\ttrain.lr", "5: this is not valid YAML"),
         ("  train.lr", "train.lr", "5: train.lr: settings belong under fixed or space"),
         ("  train.lr", "\xa0\xa0train.lr", "no-break space"),
         ("0.001", "0,001", "'0,001' is not a number"),
@@ -92,8 +100,8 @@ def test_a_file_as_people_save_it_is_the_clean_file(content):
         ("0.001", ".nan", "is not a number"),
         ("0.001", "1/0", "not a finite number"),
         ("0.001", "-1", "it must be greater than 0"),
-        ("0.001", "", "5: fixed.train.lr: has no value"),
-        ("0.001", "[1, 2]", "expected a single value"),
+        ("0.001", "", "5: fixed.train.lr: this key has no value"),
+        ("0.001", "[1, 2]", "takes a single value"),
         (
             "true",
             "false",
@@ -110,14 +118,20 @@ def test_a_file_as_people_save_it_is_the_clean_file(content):
         ("low: 0", "step: 2, low: 0", "do not land on high"),
         ("[0, 1]", "3", "list the seeds themselves"),
         ("[0, 1]", "[1, 1]", "1 is listed twice"),
-        ("seeds: [0, 1]", "trials: 1e9", "between 1 and 100,000"),
+        ("seeds: [0, 1]", "trials: 1e9", "less than or equal to 100000"),
         ("seeds: [0, 1]", "split: test", "never reads the test split"),
         ("seeds: [0, 1]", "objective: test/class_il/clean_faa", "never reads the test split"),
         ("seeds: [0, 1]", "objective: clean_faa", "did you mean val/class_il/clean_faa or val/t"),
         ("seeds: [0, 1]", "start: [{aflc.alpha: 8}]", "8.0 is outside the space"),
         ("seeds: [0, 1]", "start: [{train.lr: 1}]", "is not searched"),
         ("seeds: [0, 1]", "name: ../up", "cannot name a folder"),
-        ("seeds: [0, 1]", "resources: {gpus: 2}", "at most 1"),
+        ("seeds: [0, 1]", "resources: {gpus: 2}", "less than or equal to 1"),
+        ("seeds: [0, 1]", "resources: {cpus: 1.5}", "a share of at least 0.01, or a whole number"),
+        ("seeds: [0, 1]", "resources: {gpus: 0.001}", "resources.gpus: 0.001 is out of range"),
+        ("seeds: [0, 1]", "sampler: {startup_trials: 1}", "greater than or equal to 2"),
+        ("seeds: [0, 1]", "stopping: {factor: 11}", "stopping.factor: 11 is out of range"),
+        ("seeds: [0, 1]", "checkpoint_minutes: -1", "greater than or equal to 0"),
+        ("[0, 1]", "[0, -1]", "seeds: -1 is out of range"),
         ("seeds: [0, 1]", "---\ntrials: 3", "a second document"),
         ("seeds: [0, 1]", "seeds: " + "[" * 20 + "]" * 20, "nested more than 16"),
         ("seeds: [0, 1]", "#" * 300_000, "at most 256 KiB"),
@@ -212,7 +226,7 @@ def test_the_name_follows_the_file_and_the_preset():
 
 
 def test_set_on_a_searched_key_is_refused():
-    with pytest.raises(InputError, match=r"^--set: aflc\.alpha: is searched"):
+    with pytest.raises(InputError, match=r"^--set: aflc\.alpha: this setting is searched"):
         load(CLEAN, overrides={"aflc.alpha": 1})
 
 

@@ -8,7 +8,8 @@ import torch
 
 from arcl_tune.config.defenses import DEFENSES
 from arcl_tune.config.learners import LEARNERS
-from arcl_tune.config.rules import ACROSS_TASKS, ON_THE_BUFFER, refusal
+from arcl_tune.config.rules import refusal
+from arcl_tune.config.settings import COMPONENTS
 from arcl_tune.config.study_file import Options, load_train
 from arcl_tune.core import evaluation
 from arcl_tune.errors import InputError
@@ -22,6 +23,8 @@ SHORT = {
     "train.epochs": 1,
     "train.batch_size": 10,
 }
+ON_THE_BUFFER = tuple(name for name, model in COMPONENTS.items() if "buffer" in model.needs)
+ACROSS_TASKS = tuple(name for name in COMPONENTS if name not in ON_THE_BUFFER)
 WITH_MEMORY = [name for name, model in LEARNERS.items() if model.has_memory]
 
 

@@ -1,9 +1,9 @@
-"""x"""
+"""Adversarial training (Madry et al.)."""
 
 from arcl_tune.core.defenses.base import Defense
 
 
 class AdversarialTraining(Defense):
-    """Madry et al.: CE(h(x̃), y)."""
+    """The loss CE(h(x̃), y)."""
 
     classifies_adversarial = True

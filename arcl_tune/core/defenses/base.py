@@ -1,4 +1,8 @@
-"""x"""
+"""The contract between a defense and the robust loss.
+
+`offset` is what a softmax subtracts from the logits: AFLC's v, or a learner's mask. `labels` are
+class numbers, or rows of probabilities for mixed images.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -30,7 +34,7 @@ _SMALL_NOISE = 0.001
 
 @dataclass(frozen=True)
 class Adversary:
-    """One batch's attack. Its noise is drawn beforehand, so that it can be captured."""
+    """The attack on one batch. Its noise is drawn beforehand, so that a CUDA graph can hold it."""
 
     pgd: Pgd
     model: LogitsOf
@@ -49,28 +53,28 @@ class Adversary:
 
 
 def small_noise(images: Tensor, generator: torch.Generator) -> Tensor:
+    """The Gaussian start of an attack whose objective has no gradient at the clean image."""
     return torch.empty_like(images).normal_(std=_SMALL_NOISE, generator=generator)
 
 
 class Defense:
-    """None: CE(h(x), y). It attacks only for RAER."""
+    """The base class of defenses, and `none` itself: CE(h(x), y), with an attack for RAER only."""
 
     classifies_adversarial: ClassVar[bool] = False  # whether the label's loss is taken on x̃
-    attacks_in_eval_mode: ClassVar[bool] = True
-    needs_guide: ClassVar[bool] = False
+    needs_guide: ClassVar[bool] = False  # a second network, which starts from the same weights
     has_own_loss: ClassVar[bool] = False  # so that its adversarial images alone are not the method
 
     def __init__(self, settings: DefenseSettings, network: Network, guide: Network | None) -> None:
         self.settings, self.network, self.guide = settings, network, guide
 
     def noise(self, pgd: Pgd, images: Tensor, generator: torch.Generator) -> Tensor:
-        """Every random number that `attack` needs."""
+        """Draw every random number that `attack` needs."""
         return pgd.uniform_noise(images, generator)
 
     def attack(self, adversary: Adversary, offset: Tensor) -> Attacked:
-        """Here `offset` is what the loss subtracts beyond what the adversary's model does."""
+        """Make x̃. `offset` is what the loss subtracts beyond what the adversary's model does."""
         return adversary.raise_cross_entropy()
 
     def losses(self, logits: Tensor, batch: Batch, adversarial: Tensor, offset: Tensor) -> Tensor:
-        """One per example. `logits` are of x̃ if `classifies_adversarial`, and otherwise of x."""
+        """Each example's loss. `logits` are of x̃ if `classifies_adversarial`, and else of x."""
         return cross_entropies(logits - offset, batch.labels)

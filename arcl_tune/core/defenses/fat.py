@@ -1,4 +1,4 @@
-"""x"""
+"""FAT, friendly adversarial training (Zhang et al. 2020)."""
 
 import torch
 from torch import Tensor
@@ -12,12 +12,12 @@ from arcl_tune.core.defenses.base import Adversary, small_noise
 
 
 class Fat(AdversarialTraining):
-    """Zhang et al. 2020: the attack on an example stops once it is misclassified."""
+    """Adversarial training whose attack on an example stops once that is misclassified."""
 
     settings: FatSettings
 
     def noise(self, pgd: Pgd, images: Tensor, generator: torch.Generator) -> Tensor:
-        """The start's, then each step's, as one long batch."""
+        """The start's noise, then each step's, as one long batch."""
         start = pgd.uniform_noise(images, generator)
         return torch.cat([start, *(small_noise(images, generator) for _ in range(pgd.steps))])
 

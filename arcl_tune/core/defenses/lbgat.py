@@ -1,4 +1,4 @@
-"""x"""
+"""LBGAT (Cui et al.), in Mi et al.'s form."""
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from arcl_tune.core.network import Network
 
 
 class Lbgat(Defense):
-    """Cui et al., in Mi et al.'s form: CE(h(x̃), y) + γ MSE(h(x̃), h_guide(x))."""
+    """The loss CE(h(x̃), y) + γ MSE(h(x̃), h_guide(x)), with a guide trained on clean images."""
 
     settings: LbgatSettings
     guide: Network

@@ -1,4 +1,4 @@
-"""x"""
+"""SCORE (Pang et al.)."""
 
 from functools import partial
 
@@ -14,10 +14,9 @@ from arcl_tune.core.defenses.base import Adversary, Defense
 
 
 class Score(Defense):
-    """Pang et al.: ‖f(x) − y‖² + β max(0, ‖f(x̃) − f(x)‖² − g)."""
+    """The loss ‖f(x) − y‖² + β max(0, ‖f(x̃) − f(x)‖² − g)."""
 
     settings: ScoreSettings
-    attacks_in_eval_mode = False
     has_own_loss = True
 
     def attack(self, adversary: Adversary, offset: Tensor) -> Attacked:

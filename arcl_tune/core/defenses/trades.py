@@ -1,4 +1,4 @@
-"""x"""
+"""TRADES (Zhang et al. 2019)."""
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from arcl_tune.core.defenses.base import Adversary, Defense, cross_entropies, sm
 
 
 class Trades(Defense):
-    """Zhang et al. 2019: CE(h(x), y) + β KL(f(x) ‖ f(x̃))."""
+    """The loss CE(h(x), y) + β KL(f(x) ‖ f(x̃))."""
 
     settings: TradesSettings
     has_own_loss = True

@@ -12,6 +12,8 @@ from arcl_tune.core.learners.er import ExperienceReplay
 
 
 class Aser(ExperienceReplay):
+    """Experience replay that chooses exemplars by their kNN Shapley values."""
+
     settings: AserSettings
 
     def retrieve(self, stream: Batch) -> Batch | None:
@@ -50,9 +52,9 @@ class Aser(ExperienceReplay):
             slots[dropped[dropped < len(slots)]], rows[kept[kept >= len(slots)] - len(slots)]
         )
 
-    def _per_class(self, source: Buffer, stream: str) -> tuple[np.ndarray, np.ndarray]:
+    def _per_class(self, source: Buffer, rng_name: str) -> tuple[np.ndarray, np.ndarray]:
         """Two disjoint random sets of slots, each with up to ⌊n⌋ of every class."""
-        order = self.run.streams.host(stream).permutation(len(source))
+        order = self.run.streams.host(rng_name).permutation(len(source))
         order = order[np.argsort(source.labels[order], kind="stable")]
         labels = source.labels[order]
         turn = (np.arange(len(order)) - np.searchsorted(labels, labels)) // int(

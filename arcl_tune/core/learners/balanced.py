@@ -11,6 +11,8 @@ from arcl_tune.core.learners.base import Learner, Step
 
 
 class BalancedLearner(Learner):
+    """A learner that gives every class an equal share of the buffer when a task ends."""
+
     def __init__(self, settings: LearnerSettings, run: Context) -> None:
         super().__init__(settings, run)
         # RAER's latest verdict on each training example; one never attacked counts as hardest.
@@ -27,7 +29,7 @@ class BalancedLearner(Learner):
         return self.run.memory.buffer.capacity // self.run.task.seen
 
     def shrink_past_classes(self) -> None:
-        """Each keeps its first `share` exemplars."""
+        """Cut each past class down to its first `share` exemplars."""
         buffer = self.run.memory.buffer
         classes = self.run.images.host_labels[buffer.rows]
         kept = [

@@ -2,13 +2,15 @@
 
 from torch.nn import functional
 
-from arcl_tune.config.learners import DerSettings
+from arcl_tune.config.learners import DerppSettings, DerSettings
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.learners.base import Learner, Step
 
 
 class Der(Learner):
-    settings: DerSettings
+    """A learner that replays the logits that its exemplars were stored with."""
+
+    settings: DerSettings | DerppSettings
 
     def step(self, stream: Batch) -> Step:
         run = self.run

@@ -9,6 +9,8 @@ from arcl_tune.core.learners.der import Der
 
 
 class Derpp(Der):
+    """DER that also replays labels."""
+
     settings: DerppSettings
 
     def step(self, stream: Batch) -> Step:

@@ -6,6 +6,8 @@ from arcl_tune.core.learners.base import Learner, Step
 
 
 class ExperienceReplay(Learner):
+    """A learner that trains on each stream batch together with a batch from the buffer."""
+
     settings: ErSettings
 
     def step(self, stream: Batch) -> Step:

@@ -6,6 +6,8 @@ from arcl_tune.core.learners.base import Learner, Step
 
 
 class ErAce(Learner):
+    """Experience replay with a softmax over fewer classes for the stream's batch."""
+
     settings: ErAceSettings
 
     def step(self, stream: Batch) -> Step:

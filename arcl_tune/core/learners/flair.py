@@ -12,6 +12,8 @@ from arcl_tune.core.task import Task
 
 
 class Flair(HerdedLearner):
+    """A learner that distils the previous network on clean and adversarial images."""
+
     settings: FlairSettings
 
     def step(self, stream: Batch) -> Step:
@@ -35,7 +37,7 @@ def learning_loss(task: Task, adversarial: Tensor, labels: Tensor) -> Tensor:
 def distillation_loss(
     settings: FlairSettings, task: Task, new: tuple[Tensor, Tensor], old: tuple[Tensor, Tensor]
 ) -> Tensor:
-    """`new` and `old` are each network's adversarial and clean logits."""
+    """FLAIR's two terms. `new` and `old` are each network's adversarial and clean logits."""
     adversarial, clean, old_adversarial, old_clean = (h[:, : task.past] for h in (*new, *old))
     distilled = task.past / task.seen * binary_cross_entropy(adversarial, old_adversarial.sigmoid())
     flatness = kl_divergence(old_adversarial - old_clean, adversarial - clean).mean()

@@ -13,6 +13,8 @@ _WARM_UP, _LOWEST = 0.1, 0.01  # shares of train.lr
 
 
 class Gdumb(Learner):
+    """A learner that trains a new network on the buffer alone, for every task."""
+
     settings: GdumbSettings
 
     def begin_task(self) -> None:
@@ -42,7 +44,7 @@ class Gdumb(Learner):
         return Step(self.run.supervise(stream).losses.mean())
 
     def remember(self, stream: Batch, step: Step) -> None:
-        """These batches come from the buffer."""
+        """Store nothing, since these batches come from the buffer."""
 
 
 def cutmix(batch: Batch, classes: int, generator: np.random.Generator) -> Batch:

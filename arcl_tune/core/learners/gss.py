@@ -15,6 +15,8 @@ _FIRST_SCORE = 0.1
 
 
 class Gss(ExperienceReplay):
+    """Experience replay that prefers exemplars whose gradients differ."""
+
     settings: GssSettings
 
     def __init__(self, settings: GssSettings, run: Context) -> None:

@@ -16,6 +16,8 @@ from arcl_tune.core.robust_loss import Perturbed
 
 
 class HerdedLearner(BalancedLearner):
+    """A learner that herds its exemplars, and keeps the network of the previous task."""
+
     def __init__(self, settings: LearnerSettings, run: Context) -> None:
         super().__init__(settings, run)
         self.previous = copy.deepcopy(run.network).requires_grad_(False).eval()
@@ -29,7 +31,7 @@ class HerdedLearner(BalancedLearner):
         return new + min(past, capacity)
 
     def perturb(self, batch: Batch) -> Perturbed:
-        """RAER and FAT judge an example within its own task.
+        """Attack a batch, so that RAER and FAT judge each example within its own task.
 
         Distillation holds past logits high, so against those, nearly every new example looks hard.
         """
@@ -51,7 +53,7 @@ class HerdedLearner(BalancedLearner):
 
 
 def herding(features: Tensor, count: int) -> list[int]:
-    """Each pick brings the mean of those picked closest to the mean of all."""
+    """The order of picks in which each brings their mean closest to the mean of all."""
     mean, total = features.mean(dim=0), torch.zeros_like(features[0])
     order: list[int] = []
     for number in range(1, count + 1):

@@ -15,6 +15,8 @@ _NEVER = -1e8  # the score of a class without exemplars; finite, so that attacks
 
 
 class Icarl(HerdedLearner):
+    """A learner that distils the previous network, and predicts by the nearest class mean."""
+
     settings: IcarlSettings
 
     def step(self, stream: Batch) -> Step:
@@ -29,7 +31,7 @@ class Icarl(HerdedLearner):
         return Step(loss + self.settings.w_norm * norm, perturbed.admitted)
 
     def classifier(self) -> Classifier:
-        """−‖φ − μ‖², less the term ‖φ‖² that all classes share."""
+        """Score by −‖φ − μ‖², less the term ‖φ‖² that all classes share."""
         network, buffer = self.run.frozen(), self.run.memory.buffer
         width = self.run.network.backbone.feature_count
         means = self.run.network.mean.new_zeros(self.run.task.classes, width)

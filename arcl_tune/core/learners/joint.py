@@ -6,6 +6,8 @@ from arcl_tune.core.task import Task
 
 
 class Joint(Sgd):
+    """A learner with one task, which holds every class."""
+
     settings: JointSettings
 
     @staticmethod

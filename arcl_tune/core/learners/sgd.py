@@ -6,6 +6,8 @@ from arcl_tune.core.learners.base import Learner, Step
 
 
 class Sgd(Learner):
+    """A learner that trains on the stream alone."""
+
     settings: SgdSettings
 
     def step(self, stream: Batch) -> Step:

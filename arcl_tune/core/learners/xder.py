@@ -16,6 +16,8 @@ _POOLED = 64  # at most, of the stream and again of the buffer
 
 
 class Xder(XderBase):
+    """X-DER with its contrastive loss."""
+
     settings: XderSettings
 
     def step(self, stream: Batch) -> Step:

@@ -16,6 +16,8 @@ from arcl_tune.core.task import Task
 
 
 class XderBase(BalancedLearner):
+    """The losses and the upkeep of stored logits that both forms of X-DER have."""
+
     settings: XderRpcSettings
 
     def __init__(self, settings: XderRpcSettings, run: Context) -> None:
@@ -71,7 +73,7 @@ class XderBase(BalancedLearner):
                 self._refresh(slots, run.supervise.logits(run.memory.replay(slots, "upkeep")))
 
     def _sometimes_refresh(self, slots: np.ndarray, outputs: Tensor) -> None:
-        """With probability 1 / u at an exemplar's u-th replay."""
+        """Refresh an exemplar's logits with probability 1 / u at its u-th replay."""
         index = on_device_of(outputs, slots)
         self.replays[index] += 1
         draws = on_device_of(outputs, self.run.streams.host("upkeep").random((len(slots), 1)))
@@ -79,11 +81,8 @@ class XderBase(BalancedLearner):
 
     def _refresh(self, slots: np.ndarray, outputs: Tensor, where: Tensor | None = None) -> None:
         """Overwrite the stored logits of the current and future classes."""
-        buffer, past, index = (
-            self.run.memory.buffer,
-            self.run.task.past,
-            on_device_of(outputs, slots),
-        )
+        buffer, past = self.run.memory.buffer, self.run.task.past
+        index = on_device_of(outputs, slots)
         assert buffer.logits is not None
         stored = buffer.logits[index]
         own = stored.gather(1, on_device_of(outputs, buffer.labels[slots])[:, None])

@@ -10,12 +10,16 @@ from arcl_tune.core.learners.xder_base import XderBase
 
 
 class XderRpc(XderBase):
+    """X-DER with a fixed classifier."""
+
     @staticmethod
     def build_head(features: int, classes: int) -> nn.Module:
         return PolytopeHead(features, classes)
 
 
 class PolytopeHead(nn.Module):
+    """A head whose class vectors are fixed at the vertices of a simplex."""
+
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
         self.linear = nn.Linear(features, classes - 1)

@@ -11,6 +11,8 @@ from arcl_tune.core.regularisers.base import Regulariser
 
 
 class OnlineEwc(Regulariser):
+    """A penalty on moving the weights that mattered to past tasks."""
+
     settings: EwcSettings
 
     def __init__(self, settings: EwcSettings, run: Context) -> None:

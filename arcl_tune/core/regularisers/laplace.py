@@ -20,7 +20,10 @@ Layer = nn.Linear | nn.Conv2d
 
 
 class OnlineLaplace(Regulariser):
-    """Every matrix has a leading axis for a convolution's groups, which share no weights."""
+    """A penalty from the curvature of each past task's loss.
+
+    Every matrix has a leading axis for a convolution's groups, which share no weights.
+    """
 
     settings: LaplaceSettings
 

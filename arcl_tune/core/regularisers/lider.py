@@ -18,7 +18,10 @@ POWER_ITERATIONS = 10
 
 
 class Lider(Regulariser):
+    """A penalty that pulls each layer's Lipschitz estimate towards a target, and towards zero."""
+
     settings: LiderSettings
+    is_in_final_state = True  # `diagnose` shows its targets
 
     def __init__(self, settings: LiderSettings, run: Context) -> None:
         super().__init__(settings, run)
@@ -44,13 +47,13 @@ class Lider(Regulariser):
         images = batch.images
         if settings.inputs == "adversarial":
             images = run.supervise.perturb(
-                batch, classes=run.task.seen, stream="lider attack"
+                batch, classes=run.task.seen, rng_name="lider attack"
             ).images
         return lider_loss(settings, self._estimates(images, "lider estimate"), self.targets)
 
-    def _estimates(self, images: Tensor, stream: str) -> Tensor:
+    def _estimates(self, images: Tensor, rng_name: str) -> Tensor:
         maps = self.run.network.feature_maps(images)
-        return layer_estimates(maps, self.run.streams.device(stream))
+        return layer_estimates(maps, self.run.streams.device(rng_name))
 
 
 def lider_loss(settings: LiderSettings, estimates: Tensor, targets: Tensor) -> Tensor:
@@ -94,7 +97,7 @@ def _transmission(before: Tensor, after: Tensor) -> Tensor:
 
 
 def _normalised(vectors: Tensor) -> Tensor:
-    """By a product, whose gradient takes half the passes over the map that a quotient's does."""
+    """Unit vectors, by a product, whose gradient costs half of what a quotient's does."""
     return vectors * (vectors.norm(dim=-1, keepdim=True) + EPSILON).reciprocal()
 
 
