@@ -106,15 +106,15 @@ def test_a_safetensors_file():
     save_file(state, "w.safetensors")
     assert torch.equal(build("small_cnn", "w.safetensors").first.weight, state["first.weight"])
     Path("w.safetensors").write_bytes(Path("w.safetensors").read_bytes()[:-9])
-    with pytest.raises(InputError, match="not a whole"):
+    with pytest.raises(InputError, match="not a complete"):
         build("small_cnn", "w.safetensors")
 
 
 @pytest.mark.parametrize(
     ("saved", "cause"),
     [
-        (lambda s: {k: v for k, v in s.items() if k != "bn1.bias"}, "they lack bn1.bias"),
-        (lambda s: s | {"layer1.2.bn1.bias": torch.ones(64)}, "they also have layer1.2.bn1.bias"),
+        (lambda s: {k: v for k, v in s.items() if k != "bn1.bias"}, "They lack bn1.bias"),
+        (lambda s: s | {"layer1.2.bn1.bias": torch.ones(64)}, "They also have layer1.2.bn1.bias"),
         (lambda s: models.resnet18().state_dict(), r"conv1.weight \(\[64, 3, 7, 7\], not"),
         (lambda s: s | {"bn1.bias": torch.full([64], torch.nan)}, "not finite in bn1.bias"),
         (lambda s: torch.nn.Linear(1, 1), r"torch.save\(model.state_dict\(\)"),

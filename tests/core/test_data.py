@@ -3,6 +3,8 @@ import hashlib
 import os
 import pickle
 import struct
+import subprocess
+import sys
 import tarfile
 import threading
 import time
@@ -13,8 +15,10 @@ import numpy as np
 import pytest
 from PIL import Image
 from pytest import approx
+from sklearn.datasets import load_digits
 from torchvision import datasets
 
+import arcl_tune
 from arcl_tune.config.protocol import DataSettings
 from arcl_tune.core.data.benchmark import load_benchmark, read_dataset
 from arcl_tune.errors import InputError
@@ -43,6 +47,31 @@ def test_validation_is_stratified_and_carved_from_the_training_set():
     assert not pictures(test.train) & pictures(test.scored)
     share = np.bincount(val.scored.labels) / np.bincount(test.train.labels)
     assert share == approx(np.full(10, 0.25), abs=0.005)
+
+
+@pytest.mark.parametrize("is_file_found", [True, False])
+def test_digits_are_scikit_learns(is_file_found, monkeypatch):
+    theirs = load_digits()
+    if not is_file_found:
+        monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    ours = read("digits")
+    for label in range(10):
+        images = np.rint(theirs.images[theirs.target == label, ..., None] * 255 / 16)
+        assert np.array_equal(ours.test.images[ours.test.labels == label], images[::5])
+        others = np.delete(images, np.s_[::5], axis=0)
+        assert np.array_equal(ours.train.images[ours.train.labels == label], others)
+
+
+def test_reading_digits_imports_neither_scikit_learn_nor_torch():
+    script = """
+import sys
+from arcl_tune.config.protocol import DataSettings
+from arcl_tune.core.data.benchmark import load_benchmark
+load_benchmark(DataSettings(), "val")
+assert not {"sklearn", "torch"} & sys.modules.keys()
+"""
+    root = Path(arcl_tune.__file__).parents[1]
+    assert subprocess.run([sys.executable, "-c", script], cwd=root).returncode == 0
 
 
 def test_subsets_are_per_class():
@@ -192,7 +221,7 @@ def test_a_folder_with_mixed_sizes_or_a_broken_image():
     with pytest.raises(InputError, match="transparent pixels"):
         read("folder", root)
     (root / "test/7/odd.jpg").write_text("broken")
-    with pytest.raises(InputError, match=r"cannot read .*odd\.jpg"):
+    with pytest.raises(InputError, match=r"odd\.jpg is damaged"):
         read("folder", root)
 
 
@@ -223,7 +252,7 @@ def write_cifar(folder, files, label_key):
 
 def test_cifar10_files():
     write_cifar("cifar-10-batches-py", [f"data_batch_{n}" for n in range(1, 6)], b"labels")
-    with pytest.raises(InputError, match="expected cifar-10-batches-py/test_batch"):
+    with pytest.raises(InputError, match="has no cifar-10-batches-py/test_batch"):
         read("cifar10", Path())
     test_batch = Path("cifar-10-batches-py/test_batch")
     test_batch.write_bytes(pickle.dumps(os.getcwd))
@@ -259,7 +288,7 @@ def test_a_download_is_cached_only_when_whole(served_folder, monkeypatch):
 
     monkeypatch.setattr(datasets, "CIFAR100", Miniature)
     archive.write_bytes(whole[:100])
-    with pytest.raises(InputError, match=r"(?s)could not download cifar100.*data\.path"):
+    with pytest.raises(InputError, match=r"(?s)cifar100 could not be downloaded.*data\.path"):
         read("cifar100")
     assert not list(Path("cache/arcl-tune").iterdir())
     archive.write_bytes(whole)

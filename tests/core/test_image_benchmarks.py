@@ -1,3 +1,5 @@
+"""Tiny-ImageNet, miniImageNet and CUB in miniature, and the cache of decoded images."""
+
 import os
 import pickle
 import shutil
@@ -11,11 +13,8 @@ import pytest
 from PIL import Image
 
 import arcl_tune
-from arcl_tune.core.data import mini_imagenet
-from arcl_tune.core.data.cub import read_cub
-from arcl_tune.core.data.folder import read_folder
-from arcl_tune.core.data.mini_imagenet import read_mini_imagenet
-from arcl_tune.core.data.tiny_imagenet import read_tiny_imagenet
+from arcl_tune.config.protocol import DataSettings
+from arcl_tune.core.data.benchmark import read_dataset
 from arcl_tune.errors import InputError
 
 WNIDS = ["n01", "n02", "n03"]
@@ -23,6 +22,14 @@ BIRDS = ["9.Wren", "10.Auk", "11.Tern"]
 SPLITS = {"train": 2, "val": 0, "test": 1}  # miniImageNet's files, and the class in each
 TINY, MINI, CUB = Path("data/tiny-imagenet-200"), Path("data/mini"), Path("data/CUB_200_2011")
 CACHE = Path("cache/arcl-tune/decoded")
+
+
+def reader_of(name):
+    return lambda path, size: read_dataset(DataSettings(name=name, path=path, image_size=size))
+
+
+read_tiny_imagenet, read_mini_imagenet = reader_of("tiny_imagenet"), reader_of("mini_imagenet")
+read_cub, read_folder = reader_of("cub200"), reader_of("folder")
 
 
 def colour(label, number):
@@ -203,7 +210,7 @@ VAL_PICKLE = "mini-imagenet-cache-val.pkl"
         ("tiny", [cut("val/val_annotations.txt", 78)], "not listed in .*val_50.JPEG"),
         ("tiny", [cut("val/val_annotations.txt", 85)], "fewer than 2 columns"),
         ("tiny", [edit("val/val_annotations.txt", "40.JPEG\tn03", "40.JPEG\tn01")], "in val/: n02"),
-        ("tiny", [cut("train/n03/images/n03_0.JPEG", -4)], "n03_0.JPEG: .*truncated"),
+        ("tiny", [cut("train/n03/images/n03_0.JPEG", -4)], "n03_0.JPEG cannot .*truncated"),
         ("csv", [remove("val.csv")], "absent: val.csv"),
         ("csv", [remove("images/n020007.jpg")], "absent from images/: n020007.jpg"),
         ("csv", [cut("val.csv", 19)], "not listed in .*n010000.jpg"),
@@ -223,8 +230,16 @@ VAL_PICKLE = "mini-imagenet-cache-val.pkl"
         ("cub", [edit("image_class_labels.txt", "15 11", "15 9")], "one to one: 11.Tern"),
         ("cub", [edit("train_test_split.txt", "15 0", "15 2")], "other than 0 and 1"),
         ("cub", [edit("train_test_split.txt", " 0", " 1")], "no test image: 10.Auk"),
-        ("cub", [edit("classes.txt", "11.Tern", "11.Tern\n12 12.Owl")], "disagree on: 12.Owl"),
-        ("cub", [lambda root: write_image(root / "images/12.Owl/0.jpg", 0, 0)], "list: 12.Owl"),
+        (
+            "cub",
+            [edit("classes.txt", "11.Tern", "11.Tern\n12 12.Owl")],
+            "disagree on these classes: 12.Owl",
+        ),
+        (
+            "cub",
+            [lambda root: write_image(root / "images/12.Owl/0.jpg", 0, 0)],
+            "not listed in images.txt: 12.Owl",
+        ),
     ],
 )
 def test_an_incomplete_benchmark_is_refused_even_once_cached(name, damages, cause):
@@ -233,14 +248,14 @@ def test_an_incomplete_benchmark_is_refused_even_once_cached(name, damages, caus
     read(root, 8)
     for damage in damages:
         damage(root)
-    with pytest.raises(InputError, match=f"^{title} in .*{cause}.*\nExpected "):
+    with pytest.raises(InputError, match=f"^{title} in .*{cause}.*\nThe expected layout "):
         read(root, 8)
     assert not list(CACHE.glob("*.partial"))
 
 
 @pytest.mark.parametrize("read", [read_tiny_imagenet, read_mini_imagenet, read_cub])
 def test_a_missing_folder_or_a_packed_archive(read):
-    with pytest.raises(InputError, match="no such folder\nExpected "):
+    with pytest.raises(InputError, match=r"no such folder\.\nThe expected layout "):
         read(Path("data"), None)
     write_cub()
     archive = Path(shutil.make_archive("downloads/packed", "zip", root_dir="data"))
@@ -255,8 +270,8 @@ def test_a_moved_dataset_is_not_decoded_again_but_its_totals_are_still_reported(
     assert capsys.readouterr().err.startswith("Decoding 18 images")
     assert_tiny_reads(TINY.rename("moved"))
     assert capsys.readouterr().err == (
-        "Warning: moved holds 3 classes with 12 training and 6 test images; "
-        "the real Tiny-ImageNet has 200 classes with 100,000 training and 10,000 test images\n"
+        "Warning: moved holds 3 classes with 12 training and 6 test images. "
+        "The real Tiny-ImageNet has 200 classes with 100,000 training and 10,000 test images.\n"
     )
 
 
@@ -300,7 +315,7 @@ def test_images_decoded_in_threads_keep_their_order():
 def test_cached_pickles_are_not_opened_again(monkeypatch):
     write_pickles()
     read_mini_imagenet(MINI, 8)
-    monkeypatch.delattr(mini_imagenet, "load_pickled_arrays")
+    monkeypatch.delattr("arcl_tune.core.data.mini_imagenet.load_pickle")
     assert_holds(read_mini_imagenet(MINI, 8), 8, range(10), (10, 11))
 
 
@@ -316,16 +331,18 @@ def test_a_truncated_cache_file_is_rebuilt(keep):
 def test_an_unwritable_cache_folder():
     write_tiny()
     Path("cache").write_text("a file in its place")
-    with pytest.raises(InputError, match=r"(?s)^cannot keep .*XDG_CACHE_HOME"):
+    with pytest.raises(
+        InputError, match=r"(?s)^the decoded images cannot be stored .*XDG_CACHE_HOME"
+    ):
         read_tiny_imagenet(TINY, None)
 
 
 def start_reader(preparation):
     script = f"""
 import fcntl, os, pathlib, resource, signal, sys
-from arcl_tune.core.data.tiny_imagenet import read_tiny_imagenet
+from arcl_tune.core.data.tiny_imagenet import TINY_IMAGENET
 {preparation}
-print(read_tiny_imagenet(pathlib.Path("data"), None).train.images.sum())
+print(TINY_IMAGENET.read(pathlib.Path("data"), None).train.images.sum())
 """
     return subprocess.Popen(
         [sys.executable, "-c", script],

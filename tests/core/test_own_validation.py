@@ -70,7 +70,7 @@ def test_the_users_split_takes_the_limit_per_class_and_a_grey_folders_channels()
     [
         (lambda a: {"y_val": a["y_val"] + 1}, "y_train lacks: 4|not in both train and val: 0, 4"),
         (lambda a: {"y_val": a["y_val"].clip(1)}, "class 0 has no image|both train and val: 0"),
-        (lambda a: {"x_val": a["x_val"][:, :6]}, r"x_val's \(6, 8, 3\)|is 8 × 6 but"),
+        (lambda a: {"x_val": a["x_val"][:, :6]}, r"x_val's have \(6, 8, 3\)|is 8 × 6 but"),
         (lambda a: {"x_val": a["x_val"] // 64}, "span 0 to 255"),
         (lambda a: {"x_valid": a["x_val"], "y_valid": a["y_val"]}, "x_val, x_valid|val and valid"),
         (lambda a: {"x_val": a["x_test"][::-1], "y_val": a["y_test"][::-1]}, "copy of the test"),
@@ -88,7 +88,7 @@ def test_a_validation_split_that_does_not_fit_is_refused(form, change, message):
 
 
 def test_validation_images_without_labels_are_refused():
-    with pytest.raises(InputError, match="one x_val and one y_val, but it holds x_val"):
+    with pytest.raises(InputError, match="one x_val and one y_val, but the data has x_val"):
         load("npz", arrays() | {"x_val": arrays()["x_test"]})
 
 

@@ -1,1 +1,1 @@
-"""Strong attacks on a trained classifier."""
+"""Adversarial attacks: PGD for training and evaluation, and stronger attacks on trained runs."""

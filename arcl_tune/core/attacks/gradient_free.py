@@ -1,49 +1,103 @@
-"""A bounded attack for images on which PGD has no gradient."""
+"""L∞ attacks that need no gradient: RayS, and a short attack for images on which PGD stalls."""
 
 import itertools
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from arcl_tune.core.attacks.pgd import LogitsOf, margin_ascent
-from arcl_tune.core.attacks.rays import rays
 
-QUERIES = 500  # of each image, by each of the two attacks
+RAYS_QUERIES = 10_000  # per image
+FALLBACK_QUERIES = 500  # per image, for each of the two attacks in `without_gradients`
 
 
 @torch.no_grad()
 def without_gradients(model: LogitsOf, images: Tensor, labels: Tensor, eps: float) -> Tensor:
-    """A misclassified neighbour of each image, if one is found. It draws no random number.
+    """A misclassified neighbour of each image, if one is found. No random number is drawn.
 
-    Scores still guide a search through a rounded input. Where they are flat too, labels do.
+    A search on the scores comes first, since scores still change when a model rounds its input.
+    RayS follows on the images that are left, since it needs only labels.
     """
     found = _flip_signs(model, images, labels, eps)
     if (left := model(found).argmax(dim=1) == labels).any():
-        found[left] = rays(model, images[left], labels[left], eps, QUERIES)
+        found[left] = rays(model, images[left], labels[left], eps, FALLBACK_QUERIES)
     return found
+
+
+@torch.no_grad()
+def rays(
+    model: LogitsOf, images: Tensor, labels: Tensor, eps: float, budget: int = RAYS_QUERIES
+) -> Tensor:
+    """RayS (Chen and Gu), a deterministic attack that reads only predicted labels.
+
+    It returns the closest misclassified image found along a ray of signs, or the clean image if
+    none lies within ε.
+    """
+    flat = images.flatten(1)
+    count, size = flat.shape
+    signs, radii = torch.ones_like(flat), flat.new_full([count], torch.inf)
+    queries = torch.zeros_like(labels)
+    searching = torch.ones_like(labels, dtype=torch.bool)
+    tolerance = 0.001 / math.sqrt(size)
+
+    def fools(rows: Tensor, directions: Tensor, distances: Tensor) -> Tensor:
+        queries[rows] += 1
+        moved = _moved(flat[rows], distances[:, None] * directions, images.shape)
+        return model(moved).argmax(dim=1) != labels[rows]
+
+    def try_flipping(rows: Tensor, block: slice) -> None:
+        directions, high = signs[rows], radii[rows].clamp(max=1)
+        directions[:, block] *= -1
+        found = fools(rows, directions, high)
+        rows, directions, high = rows[found], directions[found], high[found]
+        low = torch.zeros_like(high)
+        while (wide := (high - low >= tolerance) & (queries[rows] < budget)).any():
+            middle = (low[wide] + high[wide]) / 2
+            fooled = fools(rows[wide], directions[wide], middle)
+            high[wide] = middle.where(fooled, high[wide])
+            low[wide] = low[wide].where(fooled, middle)
+        closer = high < radii[rows]
+        signs[rows[closer]], radii[rows[closer]] = directions[closer], high[closer]
+
+    level = 0
+    while searching.any():
+        blocks, before, level = _blocks(size, level), radii.clone(), level + 1
+        for block in blocks:
+            searching &= (radii > eps) & (queries < budget)
+            if not searching.any():
+                break
+            try_flipping(searching.nonzero()[:, 0], block)
+        if len(blocks) == size:  # a pass over single values that gained nothing would only repeat
+            searching &= radii < before
+    return _moved(flat, radii.where(radii <= eps, 0)[:, None] * signs, images.shape)
 
 
 def _flip_signs(model: LogitsOf, images: Tensor, labels: Tensor, eps: float) -> Tensor:
     """From a corner of the ε-box, flip ever smaller blocks of pixels if that cuts the margin."""
-    flat = images.flatten(1)
+    flat, size = images.flatten(1), images.shape[1:].numel()
     steps, best = torch.full_like(flat, eps), flat.new_full([len(flat)], -torch.inf)
-    for block in itertools.islice(_blocks(flat.shape[1]), QUERIES):
+    levels = itertools.cycle(range((size - 1).bit_length() + 1))
+    blocks = (block for level in levels for block in _blocks(size, level))
+    # The empty block comes first, to score the starting corner.
+    for block in (slice(0), *itertools.islice(blocks, FALLBACK_QUERIES - 1)):
         if not len(rows := (best <= 0).nonzero()[:, 0]):
             break
         tried = steps[rows]
         tried[:, block] *= -1
-        scores = model((flat[rows] + tried).clamp(0, 1).view(-1, *images.shape[1:]))
+        scores = model(_moved(flat[rows], tried, images.shape))
         leads = margin_ascent(labels[rows])(scores).to(best.dtype)
         gains = leads > best[rows]
         steps[rows[gains]], best[rows[gains]] = tried[gains], leads[gains]
-    return (flat + steps).clamp(0, 1).view(images.shape)
+    return _moved(flat, steps, images.shape)
 
 
-def _blocks(size: int) -> Iterator[slice]:
-    """None, the whole, its halves, and so on down to single values; then all that again."""
-    yield slice(0)
-    for level in itertools.cycle(range((size - 1).bit_length() + 1)):
-        width = math.ceil(size / 2**level)
-        yield from (slice(start, start + width) for start in range(0, size, width))
+def _blocks(size: int, level: int) -> list[slice]:
+    """Cut `size` values into blocks: the whole at level 0, halves at level 1, and so on."""
+    width = math.ceil(size / 2 ** min(level, 62))
+    return [slice(start, start + width) for start in range(0, size, width)]
+
+
+def _moved(flat: Tensor, steps: Tensor, shape: torch.Size) -> Tensor:
+    """Add the steps to flattened images, and return valid images of the shape `shape[1:]`."""
+    return (flat + steps).clamp(0, 1).view(-1, *shape[1:])

@@ -1,4 +1,4 @@
-"""L∞ PGD. Training and evaluation share its one step."""
+"""L∞ PGD and the objectives that it raises. Training and evaluation share one PGD step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,21 +10,26 @@ from torch import Tensor
 from torch.nn import functional
 
 LogitsOf = Callable[[Tensor], Tensor]
+"""A model: it maps images to logits."""
 Objective = Callable[[Tensor], Tensor]
-"""Logits to one value per example, which the attack raises."""
+"""Maps logits to one value per example, which the attack raises."""
 Box = tuple[Tensor, Tensor]
 """The least and the greatest value of each pixel."""
 StepRule = Callable[[Tensor, Tensor], Tensor]
-"""The usual step and the logits before it, to the step that is taken."""
+"""Maps the usual step and the logits before it to the step that is taken."""
 
 
 class Attacked(NamedTuple):
+    """The adversarial images that PGD ends with, and the logits along its way."""
+
     images: Tensor
     logits: Tensor  # steps × N × classes: what the model said before each step
 
 
 @dataclass(frozen=True)
 class Pgd:
+    """Projected gradient descent (Madry et al.) within an L∞ ball of radius `eps`."""
+
     eps: float
     step_size: float
     steps: int
@@ -36,13 +41,20 @@ class Pgd:
         noise: Tensor,
         objective: Objective,
         rule: StepRule | None = None,
+        stalled: Tensor | None = None,
     ) -> Attacked:
-        """Every step on every image: fixed in shape, and without a read on the host."""
+        """Take every step on every image, starting from `images + noise`.
+
+        The shapes are fixed and the host reads no value, so a CUDA graph can record the call.
+        An image whose gradient gives no direction at some step is marked in `stalled`.
+        """
         box = self._box(images)
         iterate, history = (images + noise).clamp_(*box), []
         for _ in range(self.steps):
-            iterate, logits, _ = self._step(model, iterate, box, objective, rule)
+            iterate, logits, gradient = self._step(model, iterate, box, objective, rule)
             history.append(logits)
+            if stalled is not None:
+                stalled |= ~has_direction(gradient)
         return Attacked(iterate, torch.stack(history))
 
     def survivors(
@@ -57,8 +69,8 @@ class Pgd:
     ) -> Tensor:
         """The positions of the images that are classified correctly at every iterate.
 
-        One that falls is dropped at once, and the rest close ranks into fewer batches. One whose
-        gradient gives no direction at some step is marked in `stalled`.
+        A misclassified image is dropped at once, and the others are regrouped into fewer batches.
+        An image whose gradient gives no direction at some step is marked in `stalled`.
         """
         iterates = (images + noise).clamp_(*self._box(images))
         left = torch.arange(len(images), device=images.device)
@@ -69,11 +81,10 @@ class Pgd:
             for part in left.split(batch_size):
                 if steps_taken < self.steps:
                     box, objective = self._box(images[part]), objective_for(labels[part])
-                    iterates[part], logits, slope = self._step(
-                        model, iterates[part], box, objective
-                    )
+                    iterate = iterates[part]
+                    iterates[part], logits, gradient = self._step(model, iterate, box, objective)
                     if stalled is not None:
-                        stalled[part] |= ~has_direction(slope)
+                        stalled[part] |= ~has_direction(gradient)
                 else:
                     logits = model(iterates[part])
                 verdicts.append(logits.argmax(dim=1) == labels[part])
@@ -110,10 +121,10 @@ def has_direction(gradients: Tensor) -> Tensor:
 
 
 def cross_entropy_ascent(labels: Tensor) -> Objective:
-    """The log-odds against the true class, of which cross-entropy is the softplus.
+    """The objective that raises cross-entropy: the log-odds against the true class.
 
-    Both have the same gradient signs, but on a confident model cross-entropy's gradient rounds to
-    zero, and the model would pass for robust.
+    Cross-entropy is the softplus of the log-odds, so both have the same gradient signs. On a
+    confident model, cross-entropy's own gradient rounds to zero and the model would look robust.
     """
     if labels.ndim == 2:  # a mixed image has no one true class
         return lambda logits: functional.cross_entropy(logits, labels, reduction="none")
@@ -121,7 +132,7 @@ def cross_entropy_ascent(labels: Tensor) -> Objective:
 
 
 def margin_ascent(labels: Tensor) -> Objective:
-    """The best wrong score less the true one."""
+    """The objective that is the highest wrong class's score minus the true class's score."""
     return partial(_lead_of_rivals, torch.amax, labels[:, None])
 
 

@@ -1,4 +1,4 @@
-"""From the examples that attacks broke to scores, and to signs that a score misleads."""
+"""Robust accuracy from the images that attacks broke, and warnings of masked gradients."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 Broken = Mapping[str, Sequence[int]]
-"""By stage: the rows that it was the first to break. The first stage is `clean`."""
+"""For each stage of an attack, the rows that it broke first. The first stage is `clean`."""
 
 _FEWEST_TO_FLAG = 2  # examples
 _BLACK_BOX_LEAD, _LARGE_GAP = 0.5, 5.0  # points of FAA
@@ -15,7 +15,10 @@ _SQUARES_SHARE = 0.002  # AutoAttack's own threshold
 
 
 def stratified_rows(labels: np.ndarray, count: int) -> np.ndarray:
-    """The same for every seed and class order, and a subset of those for any larger count."""
+    """Choose `count` rows, with the classes in proportion.
+
+    The choice is the same for every seed and class order, and a larger count only adds rows.
+    """
     order = np.random.RandomState(0).permutation(len(labels))
     position = np.empty(len(labels))
     for label in np.unique(labels):
@@ -26,15 +29,18 @@ def stratified_rows(labels: np.ndarray, count: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Sample:
+    """The rows of the scored images that an attack is run on."""
+
     rows: np.ndarray
-    tasks: np.ndarray  # of each row
+    tasks: np.ndarray  # the task of each row
 
     def survives(self, *attacks: Broken) -> np.ndarray:
+        """For each row, whether none of the attacks broke it."""
         fallen = [row for broken in attacks for rows in broken.values() for row in rows]
         return ~np.isin(self.rows, fallen)
 
     def faa(self, *attacks: Broken) -> float:
-        """Under all of the attacks at once, which is each example's worst case."""
+        """The final average accuracy in percent, counting an image only if it survives them all."""
         survives = self.survives(*attacks)
         by_task = (survives[self.tasks == task] for task in np.unique(self.tasks))
         return fmean(100 * int(alive.sum()) / len(alive) for alive in by_task)
@@ -42,6 +48,7 @@ class Sample:
     def warnings(
         self, attack: str, broken: Broken, pgd: Broken, stalled: Sequence[int] = ()
     ) -> Iterable[str]:
+        """The signs that PGD-20 overstates the robust accuracy, compared with `attack`."""
         if count := np.isin(self.rows, stalled).sum():
             yield f"PGD-20 has no gradient on {count} of {attack}'s {len(self.rows)} images"
         gap = self.faa(pgd) - self.faa(broken)

@@ -1,4 +1,4 @@
-"""Backbones: normalised images in, pooled features and LiDER's feature maps out."""
+"""The backbones, and the function that builds one from the `backbone` settings."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,10 +11,9 @@ from torch.nn import functional
 from arcl_tune.config.protocol import BackboneSettings
 from arcl_tune.core.backbones import pretrained
 from arcl_tune.core.backbones.base import Backbone, ImageShape
-from arcl_tune.core.backbones.efficientnet import EfficientNetB2
-from arcl_tune.core.backbones.plugged import PluggedBackbone
+from arcl_tune.core.backbones.imagenet import EfficientNetB2, ResNet50
+from arcl_tune.core.backbones.plugin import PluginBackbone
 from arcl_tune.core.backbones.resnet18 import ResNet18
-from arcl_tune.core.backbones.resnet50 import ResNet50
 from arcl_tune.core.backbones.small_cnn import SmallCnn
 
 BACKBONES: dict[str, Callable[[ImageShape], Backbone]] = {
@@ -26,11 +25,11 @@ BACKBONES: dict[str, Callable[[ImageShape], Backbone]] = {
 
 
 def build_backbone(settings: BackboneSettings, shape: ImageShape, dropout: float = 0) -> Backbone:
+    """Build the backbone, load any pretrained weights, and add stable SGD's dropout."""
     if settings.name in BACKBONES:
-        backbone = BACKBONES[settings.name](shape)
-        backbone.to(memory_format=torch.channels_last)
+        backbone = BACKBONES[settings.name](shape).to(memory_format=torch.channels_last)
     else:
-        backbone = PluggedBackbone(settings.name, shape)
+        backbone = PluginBackbone(settings.name, shape)
     if settings.weights != "none":
         pretrained.load_into(backbone.layers, settings)
     if dropout:

@@ -1,6 +1,6 @@
-"""What every backbone offers."""
+"""The interface of a backbone, and the parts that the built-in backbones share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,12 +9,32 @@ from torch.nn import functional
 
 
 class ImageShape(NamedTuple):
+    """The size of one input image.
+
+    The function or class that `backbone.name: module:callable` names is called with an
+    `ImageShape`, and returns the backbone. The fields are in NumPy's order, with the channels
+    last, but the backbone receives batches of N × channels × height × width.
+
+    Attributes:
+        height: The number of rows of pixels.
+        width: The number of columns of pixels.
+        channels: 1 for grey images, and 3 for RGB images.
+
+    Example:
+        >>> from torch import nn
+        >>> def mlp(shape: ImageShape) -> nn.Module:
+        ...     pixels = shape.channels * shape.height * shape.width
+        ...     return nn.Sequential(nn.Flatten(), nn.Linear(pixels, 128), nn.ReLU())
+    """
+
     height: int
     width: int
     channels: int
 
 
 class Backbone(nn.Module):
+    """A network without its head. It maps normalised images to features and feature maps."""
+
     feature_count: int
 
     def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -23,14 +43,14 @@ class Backbone(nn.Module):
 
     @property
     def layers(self) -> nn.Module:
-        """The module whose names a file of weights uses."""
+        """The module that pretrained weights are loaded into."""
         return self
 
     def dropout_sites(self) -> list[nn.Module]:
         """The layers that stable SGD follows with dropout."""
         return []
 
-    def foldable_pairs(self) -> Iterator[tuple[str, str]]:
+    def foldable_pairs(self) -> Iterable[tuple[str, str]]:
         """The names of each convolution and the BatchNorm that alone reads its output."""
         for (first, conv), (second, norm) in pairwise(self.named_modules()):
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
@@ -38,14 +58,11 @@ class Backbone(nn.Module):
 
 
 class BatchNorm(nn.BatchNorm2d):
+    """BatchNorm that uses its running statistics when a batch has one value per channel."""
+
     def forward(self, maps: Tensor) -> Tensor:
         if maps.numel() == self.num_features:  # one 1 × 1 map has no batch variance
             return functional.batch_norm(
                 maps, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
             )
         return super().forward(maps)
-
-
-def as_rgb(images: Tensor) -> Tensor:
-    """ImageNet's networks, and so their weights, take three channels."""
-    return images.expand(-1, 3, -1, -1)

@@ -1,4 +1,4 @@
-"""ResNet-18 as used on CIFAR: a 3 × 3 stem and no max-pool, under the customary layer names."""
+"""ResNet-18 in the form that is usual on CIFAR."""
 
 from torch import Tensor, nn
 
@@ -10,7 +10,7 @@ def _conv_and_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> l
 
 
 class BasicBlock(nn.Module):
-    """Takes and returns maps before their ReLU, which is where LiDER looks."""
+    """A residual block. It takes and returns maps before their ReLU, where LiDER reads them."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -27,6 +27,8 @@ class BasicBlock(nn.Module):
 
 
 class ResNet18(Backbone):
+    """ResNet-18 with a 3 × 3 stem and no max-pool, under torchvision's layer names."""
+
     feature_count = 512
 
     def __init__(self, shape: ImageShape) -> None:

@@ -1,4 +1,4 @@
-"""Two convolutions and a hidden layer, for rehearsals on a CPU."""
+"""The backbone of the quick preset, which is small enough to train on a CPU."""
 
 from math import ceil
 
@@ -8,6 +8,8 @@ from arcl_tune.core.backbones.base import Backbone, ImageShape
 
 
 class SmallCnn(Backbone):
+    """Two convolutions and a hidden layer, without BatchNorm."""
+
     feature_count = 64
 
     def __init__(self, shape: ImageShape) -> None:

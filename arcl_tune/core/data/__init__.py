@@ -1,1 +1,1 @@
-"""Dataset readers and splits. NumPy only, so bad data is refused before torch loads."""
+"""Dataset readers and splits. They need no torch, so bad data is refused before torch loads."""

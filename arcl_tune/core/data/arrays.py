@@ -1,6 +1,7 @@
-"""The form that every reader returns."""
+"""The arrays that every reader returns, and the rules for class names that the readers share."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -14,15 +15,23 @@ VALIDATION_NAMES = ("val", "valid", "validation")
 
 @dataclass(frozen=True)
 class ImageSet:
+    """Images and their labels."""
+
     images: np.ndarray  # uint8, count × height × width × channels
     labels: np.ndarray  # int64, from 0
 
-    def take(self, indices: np.ndarray) -> "ImageSet":
-        return ImageSet(self.images[indices], self.labels[indices])
+    def take(self, rows: np.ndarray | slice) -> "ImageSet":
+        return ImageSet(self.images[rows], self.labels[rows])
+
+    def split_at(self, row: int) -> tuple["ImageSet", "ImageSet"]:
+        """The images before `row`, and the rest. Memory-mapped images stay mapped."""
+        return self.take(slice(row)), self.take(slice(row, None))
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """The splits of a dataset as they were read, before any subset is taken."""
+
     train: ImageSet
     test: ImageSet
     class_names: list[str]
@@ -37,16 +46,27 @@ def refuse_negative(place: object, labels: Iterable[str]) -> None:
     if negative := {label for label in labels if re.fullmatch(r"-0*[1-9]\d*(\.0*)?", label)}:
         raise InputError(
             f"{place} has the label {min(negative)}, and a negative label usually means "
-            "unlabelled; remove those images, or number the classes from 0"
+            "unlabelled. Remove those images, or number the classes from 0."
         )
 
 
 def in_class_order(names: set[str]) -> list[str]:
-    """Whole numbers by value, so that 10 follows 9; any other names by character code."""
+    """Sort whole numbers by value, so that 10 follows 9, and other names by character code."""
     if not all(re.fullmatch(r"-?\d+(\.0*)?", name) for name in names):
         return sorted(names)
     by_value: dict[int, str] = {}
     for name in sorted(names):
         if (other := by_value.setdefault(int(name.partition(".")[0]), name)) != name:
-            raise InputError(f"the classes {other} and {name} are one number; spell it one way")
+            raise InputError(f"the classes {other} and {name} are one number. Spell it one way.")
     return [by_value[value] for value in sorted(by_value)]
+
+
+def repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def first_few(names: Iterable[str], most: int = 5) -> str:
+    """The names for an error message: the first `most` in sorted order, and a count of the rest."""
+    ordered = sorted(names)
+    more = len(ordered) - most
+    return ", ".join(ordered[:most]) + (f" and {more:,} more" if more > 0 else "")

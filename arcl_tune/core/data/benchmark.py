@@ -1,4 +1,4 @@
-"""The images that a run may see: one set to train on and one to be scored on."""
+"""From the `data` settings to the images that a run trains on and is scored on."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -9,27 +9,22 @@ import numpy as np
 from arcl_tune.config.plugins import is_plugin
 from arcl_tune.config.protocol import DataSettings, Split
 from arcl_tune.config.rules import uneven_tasks
-from arcl_tune.core.data import public
-from arcl_tune.core.data.arrays import Dataset, ImageSet
-from arcl_tune.core.data.class_order import class_sequence
-from arcl_tune.core.data.cub import read_cub
-from arcl_tune.core.data.download import cached_folder
-from arcl_tune.core.data.folder import read_folder
-from arcl_tune.core.data.mini_imagenet import read_mini_imagenet
-from arcl_tune.core.data.npz import read_npz
-from arcl_tune.core.data.plugged import read_plugin
-from arcl_tune.core.data.tiny_imagenet import read_tiny_imagenet
+from arcl_tune.core.data import cub, folder, mini_imagenet, own_arrays, public, tiny_imagenet
+from arcl_tune.core.data.arrays import Dataset, ImageSet, first_few, numbered_classes, repeated
 from arcl_tune.errors import InputError
 
-_IMAGE_FILE_READERS = {
-    "tiny_imagenet": read_tiny_imagenet,
-    "mini_imagenet": read_mini_imagenet,
-    "cub200": read_cub,
+_LAYOUTS = {
+    "tiny_imagenet": tiny_imagenet.TINY_IMAGENET,
+    "mini_imagenet": mini_imagenet.MINI_IMAGENET,
+    "cub200": cub.CUB,
 }
+_CLASS_ORDER_SALT = 0xC1A55  # keeps this draw apart from others that start at the run's seed
 
 
 @dataclass(frozen=True)
 class Benchmark:
+    """The images that a run may see: one set to train on, and one to be scored on."""
+
     train: ImageSet
     scored: ImageSet
     class_names: list[str]
@@ -46,6 +41,7 @@ class Benchmark:
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the images and labels, which is part of a run's identity."""
         digest = hashlib.sha256()
         for part in (self.train, self.scored):
             for array in (np.array(part.images.shape), part.images, part.labels):
@@ -61,7 +57,7 @@ class Benchmark:
         return replace(self, train=train, scored=scored, class_names=names, tasks=data.tasks)
 
     def channel_statistics(self) -> tuple[list[float], list[float]]:
-        """Mean and standard deviation of the training pixels, on the scale of [0, 1]."""
+        """Each channel's mean and standard deviation over the training pixels, in [0, 1]."""
         levels = np.arange(256) / 255
         means, deviations = [], []
         for channel in np.moveaxis(self.train.images, -1, 0):
@@ -75,81 +71,92 @@ class Benchmark:
 
 
 def load_benchmark(data: DataSettings, split: Split) -> Benchmark:
+    """Read the dataset, choose the split to score on, and apply the limits per class."""
     dataset = read_dataset(data, with_validation=split == "val" and data.validation == "auto")
-    classes = len(dataset.class_names)
+    source, classes = data.path or data.name, len(dataset.class_names)
     if classes < 2:
-        raise InputError(
-            f"{data.path or data.name}: a classifier needs at least 2 classes, not {classes}"
-        )
+        raise InputError(f"{source}: a classifier needs at least 2 classes, not {classes}.")
     if problem := uneven_tasks(classes, data.tasks):
         raise InputError(f"data.tasks: {problem}")
 
-    train, scored = dataset.train, dataset.test
-    train_rows = _shuffled_classes(train, classes)
+    train, scored = dataset.train, dataset.validation or dataset.test
+    train_rows, scored_rows = _shuffled_rows(train, classes), _shuffled_rows(scored, classes)
     if dataset.validation:
-        scored = dataset.validation
-        _refuse_a_copy(data, scored, {"test": dataset.test, "training": train})
-        scored_rows = _shuffled_classes(scored, classes)
+        _refuse_a_copy(source, scored, {"test": dataset.test, "training": train})
     elif split == "val":
         held_out = [max(1, round(len(rows) * data.val_fraction)) for rows in train_rows]
         scored = train
         scored_rows = [rows[:count] for rows, count in zip(train_rows, held_out, strict=True)]
         train_rows = [rows[count:] for rows, count in zip(train_rows, held_out, strict=True)]
-    else:
-        scored_rows = _shuffled_classes(scored, classes)
 
     def select(part: ImageSet, by_class: list[np.ndarray], most: int | None, use: str) -> ImageSet:
         for name, rows in zip(dataset.class_names, by_class, strict=True):
             if len(rows) == 0:
-                raise InputError(f"{data.name}: class {name} has no image left {use}")
+                raise InputError(f"{data.name}: class {name} has no image left {use}.")
         return part.take(np.sort(np.concatenate([rows[:most] for rows in by_class])))
 
-    return Benchmark(
-        select(train, train_rows, data.train_per_class, "to train on"),
-        select(scored, scored_rows, data.eval_per_class, f"for the {split} split"),
-        dataset.class_names,
-        data.tasks,
-        has_own_validation=dataset.validation is not None,
-    )
+    train = select(train, train_rows, data.train_per_class, "to train on")
+    scored = select(scored, scored_rows, data.eval_per_class, f"for the {split} split")
+    return Benchmark(train, scored, dataset.class_names, data.tasks, bool(dataset.validation))
 
 
 def read_dataset(data: DataSettings, with_validation: bool = False) -> Dataset:
+    """Call the reader for `data.name`. A user's validation split is read only on request."""
     if data.name == "digits":
         return public.read_digits()
     if is_plugin(data.name):
-        return read_plugin(data.name, data.path, with_validation)
-    path = data.path or cached_folder(data.name)
+        return own_arrays.read_plugin(data.name, data.path, with_validation)
+    path = data.path or public.download(data.name)
     if data.name == "npz":
-        return read_npz(path, with_validation)
+        return own_arrays.read_npz(path, with_validation)
     if data.name == "folder":
-        return read_folder(path, data.image_size, with_validation)
-    if data.name in _IMAGE_FILE_READERS:
-        return _IMAGE_FILE_READERS[data.name](path, data.image_size)
-    if data.name in public.IDX_FOLDERS:
-        return public.read_idx_dataset(data.name, path)
-    return public.read_cifar(data.name, path)
+        return folder.read_folder(path, data.image_size, with_validation)
+    if data.name in _LAYOUTS:
+        return _LAYOUTS[data.name].read(path, data.image_size)
+    if data.name in ("cifar10", "cifar100"):
+        return public.read_cifar(data.name, path)
+    return public.read_mnist(data.name, path)
 
 
-def _refuse_a_copy(data: DataSettings, validation: ImageSet, others: dict[str, ImageSet]) -> None:
-    """Data with only two splits is often given a third by copying one."""
+def class_sequence(order: str, names: list[str], seed: int) -> list[int]:
+    """The labels in the order in which the tasks take them, for a value of `data.class_order`."""
+    if order == "label":
+        return list(range(len(names)))
+    if order == "seed":
+        return np.random.RandomState([seed, _CLASS_ORDER_SALT]).permutation(len(names)).tolist()
+    given = order.split(",")
+    # If some class names are numbers, a number in the list can only be a name.
+    by_number = all(map(str.isdecimal, given)) and not any(map(str.isdecimal, names))
+    valid = numbered_classes(len(names)) if by_number else names
+    unknown, missing = set(given) - set(valid), set(valid) - set(given)
+    faults = {"unknown": unknown, "listed twice": set(repeated(given)), "missing": missing}
+    for fault, culprits in faults.items():
+        if culprits:
+            raise InputError(
+                f"data.class_order must list each class once, from {valid[0]} to {valid[-1]}. "
+                f"These classes are {fault}: {first_few(culprits)}."
+            )
+    return [valid.index(name) for name in given]
 
-    def digests(part: ImageSet) -> list[bytes]:
-        return [hashlib.sha256(image.tobytes()).digest() for image in part.images]
 
-    ours = digests(validation)
+def _refuse_a_copy(source: object, validation: ImageSet, others: dict[str, ImageSet]) -> None:
+    """Refuse a validation split that was made by copying images from another split."""
+    ours = _image_hashes(validation)
     for name, part in others.items():
         # Real datasets have a few duplicates across their splits.
-        if (shared := sum(map(set(digests(part)).__contains__, ours))) > len(ours) / 10:
+        if (shared := sum(map(set(_image_hashes(part)).__contains__, ours))) > len(ours) / 10:
             raise InputError(
-                f"{data.path or data.name}: {shared:,} of the {len(ours):,} validation images are "
-                f"a copy of the {name} split's, so "
-                "they must choose nothing; remove them, or set data.validation: carved"
+                f"{source}: {shared:,} of the {len(ours):,} validation images are a copy of the "
+                f"{name} split's images, so they cannot be used to choose settings. Remove them, "
+                "or set data.validation: carved."
             )
 
 
-def _shuffled_classes(part: ImageSet, classes: int) -> list[np.ndarray]:
-    """Each class's rows in an order that no run seed, and no NumPy release, changes."""
-    return [
-        np.random.RandomState(label).permutation(np.flatnonzero(part.labels == label))
-        for label in range(classes)
-    ]
+def _image_hashes(part: ImageSet) -> list[bytes]:
+    return [hashlib.sha256(image.tobytes()).digest() for image in part.images]
+
+
+def _shuffled_rows(part: ImageSet, classes: int) -> list[np.ndarray]:
+    """Each class's rows, in a random order that is the same for every seed and NumPy release."""
+    by_class = (np.flatnonzero(part.labels == label) for label in range(classes))
+    return [np.random.RandomState(label).permutation(rows) for label, rows in enumerate(by_class)]

@@ -1,17 +1,29 @@
-"""Readers for the public datasets, in the files that their authors distribute."""
+"""Digits, MNIST, Fashion-MNIST and CIFAR: the public datasets that need no `data.path`."""
 
+import contextlib
 import gzip
+import http.client
+import importlib.util
+import sys
+import tempfile
 import zlib
 from pathlib import Path
 
 import numpy as np
 
 from arcl_tune.core.data.arrays import Dataset, ImageSet, numbered_classes
-from arcl_tune.core.data.pickles import PICKLE_FAULTS, load_pickled_arrays
+from arcl_tune.core.data.cache import cache_root
+from arcl_tune.core.data.files import PICKLE_ERRORS, load_pickle
 from arcl_tune.errors import InputError
 
-IDX_FOLDERS = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST"}
-_CIFAR_LAYOUTS = {
+_DIGITS_FILE = "datasets/data/digits.csv.gz"  # within scikit-learn
+_TORCHVISION_NAMES = {
+    "mnist": "MNIST",
+    "fashion_mnist": "FashionMNIST",
+    "cifar10": "CIFAR10",
+    "cifar100": "CIFAR100",
+}
+_CIFAR_FILES = {
     "cifar10": ("cifar-10-batches-py", [f"data_batch_{n}" for n in range(1, 6)], "test_batch"),
     "cifar100": ("cifar-100-python", ["train"], "test"),
 }
@@ -19,45 +31,56 @@ _CIFAR_LAYOUTS = {
 
 def read_digits() -> Dataset:
     """scikit-learn's 8 × 8 digits. Every fifth image of each class is the test split."""
-    from sklearn.datasets import load_digits
-
-    bundle = load_digits()
-    pixels = np.rint(bundle.images * (255 / 16)).astype(np.uint8)
-    whole = ImageSet(pixels[..., None], bundle.target.astype(np.int64))
+    table = _digits_table()
+    pixels = np.rint(table[:, :-1] * (255 / 16)).astype(np.uint8)
+    whole = ImageSet(pixels.reshape(-1, 8, 8, 1), table[:, -1].astype(np.int64))
     is_test = np.zeros(len(pixels), dtype=bool)
     for label in range(10):
         is_test[np.flatnonzero(whole.labels == label)[::5]] = True
     return Dataset(whole.take(~is_test), whole.take(is_test), numbered_classes(10))
 
 
-def read_idx_dataset(name: str, root: Path) -> Dataset:
+def _digits_table() -> np.ndarray:
+    """A row of 64 pixels and a label for each image.
+
+    Importing scikit-learn is slow, so its data file is read directly unless the file has moved.
+    """
+    if (package := importlib.util.find_spec("sklearn")) and package.origin:
+        with contextlib.suppress(OSError):
+            return np.loadtxt(Path(package.origin).parent / _DIGITS_FILE, delimiter=",")
+    from sklearn.datasets import load_digits
+
+    return np.column_stack(load_digits(return_X_y=True))
+
+
+def read_mnist(name: str, root: Path) -> Dataset:
+    """MNIST or Fashion-MNIST, from the four IDX files."""
+
     def read(stem: str, dimensions: int) -> np.ndarray:
-        folders = (root / IDX_FOLDERS[name] / "raw", root / "raw", root)
+        folders = (root / _TORCHVISION_NAMES[name] / "raw", root / "raw", root)
         paths = [folder / f"{stem}{suffix}" for folder in folders for suffix in ("", ".gz")]
-        return _read_idx(_first_file(paths, name, root, f"{stem} or {stem}.gz"), dimensions)
+        path = _first_file(paths, name, root, f"{stem} or {stem}.gz")
+        try:
+            raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+            shape = np.frombuffer(raw, ">u4", count=dimensions, offset=4)
+            return np.frombuffer(raw, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
+        except (OSError, EOFError, ValueError, zlib.error) as error:
+            raise InputError(f"{path} is damaged or incomplete: {error}") from None
 
     def image_set(prefix: str) -> ImageSet:
         images = read(f"{prefix}-images-idx3-ubyte", 3)
         labels = read(f"{prefix}-labels-idx1-ubyte", 1)
         if len(images) != len(labels):
-            raise InputError(f"{root}: {prefix} has {len(images)} images but {len(labels)} labels")
+            raise InputError(f"{root}: {prefix} has {len(images)} images but {len(labels)} labels.")
         _check_labels(f"{root}: {prefix}", labels, 10)
         return ImageSet(images[..., None], labels.astype(np.int64))
 
     return Dataset(image_set("train"), image_set("t10k"), numbered_classes(10))
 
 
-def _read_idx(path: Path, dimensions: int) -> np.ndarray:
-    try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        shape = np.frombuffer(content, ">u4", count=dimensions, offset=4)
-        return np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise InputError(f"{path} is damaged or incomplete: {error}") from None
-
-
 def read_cifar(name: str, root: Path) -> Dataset:
-    folder, train_files, test_file = _CIFAR_LAYOUTS[name]
+    """CIFAR-10 or CIFAR-100, from the pickled batches."""
+    folder, train_files, test_file = _CIFAR_FILES[name]
     label_key, classes = (b"labels", 10) if name == "cifar10" else (b"fine_labels", 100)
 
     def image_set(files: list[str]) -> ImageSet:
@@ -65,11 +88,11 @@ def read_cifar(name: str, root: Path) -> Dataset:
         for file in files:
             path = _first_file([root / folder / file, root / file], name, root, f"{folder}/{file}")
             try:
-                batch = load_pickled_arrays(path)
+                batch = load_pickle(path)
                 labels.append(np.asarray(batch[label_key], dtype=np.int64))
                 images.append(batch[b"data"].reshape(len(labels[-1]), 3, 32, 32))
-            except PICKLE_FAULTS as error:
-                raise InputError(f"{path} is not a whole {name} batch: {error}") from None
+            except PICKLE_ERRORS as error:
+                raise InputError(f"{path} is not a complete {name} batch: {error}") from None
             _check_labels(path, labels[-1], classes)
         channels_last = np.concatenate(images).transpose(0, 2, 3, 1)
         return ImageSet(np.ascontiguousarray(channels_last), np.concatenate(labels))
@@ -77,11 +100,35 @@ def read_cifar(name: str, root: Path) -> Dataset:
     return Dataset(image_set(train_files), image_set([test_file]), numbered_classes(classes))
 
 
+def download(name: str) -> Path:
+    """The dataset's folder in the cache. It appears only when torchvision has fetched all of it."""
+    folder = cache_root() / name
+    if folder.is_dir():
+        return folder
+    from torchvision import datasets
+
+    print(f"Downloading {name} to {folder}", file=sys.stderr)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            staged = Path(scratch) / name
+            with contextlib.redirect_stdout(sys.stderr):
+                getattr(datasets, _TORCHVISION_NAMES[name])(str(staged), download=True)
+            if not folder.is_dir():  # another study may have been quicker
+                staged.rename(folder)
+    except (OSError, RuntimeError, http.client.HTTPException) as error:
+        raise InputError(
+            f"{name} could not be downloaded: {error}\n"
+            "If there is no network, set data.path to a folder that holds the dataset's files."
+        ) from None
+    return folder
+
+
 def _check_labels(place: object, labels: np.ndarray, classes: int) -> None:
     if len(strays := labels[(labels < 0) | (labels >= classes)]):
         raise InputError(
-            f"{place} has the label {strays[0]}, but the classes are 0 to {classes - 1}; "
-            "remove any unlabelled images"
+            f"{place} has the label {strays[0]}, but the classes are 0 to {classes - 1}. "
+            "Remove any unlabelled images."
         )
 
 
@@ -90,6 +137,6 @@ def _first_file(paths: list[Path], name: str, root: Path, expected: str) -> Path
         if path.is_file():
             return path
     raise InputError(
-        f"{name} is missing or incomplete: expected {expected} in the folder {root}. "
-        "Unpack the dataset there, or leave data.path out to download it."
+        f"{name} is missing or incomplete: the folder {root} has no {expected}. "
+        "Unpack the dataset there, or leave data.path out to download the dataset."
     )

@@ -1,7 +1,5 @@
 """A user's own network as a backbone."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -12,7 +10,9 @@ from arcl_tune.core.modes import eval_mode
 from arcl_tune.errors import InputError
 
 
-class PluggedBackbone(Backbone):
+class PluginBackbone(Backbone):
+    """Wraps the module that `module:callable` returns, and checks the shape of its output."""
+
     def __init__(self, reference: str, shape: ImageShape) -> None:
         super().__init__()
         with plugins.calling(f"building the backbone {reference}({shape})"):
@@ -20,7 +20,7 @@ class PluggedBackbone(Backbone):
         if not isinstance(self.module, nn.Module):
             raise InputError(f"{reference} must return a torch.nn.Module, not {self.module!r:.60}")
         probe = torch.zeros(2, shape.channels, shape.height, shape.width)
-        if not self.module.training:  # as model hubs return them; single layers may stay frozen
+        if not self.module.training:  # model hubs return networks in eval mode
             self.module.train()
         with (
             plugins.calling(f"running {reference} on {tuple(probe.shape)}"),
@@ -30,8 +30,8 @@ class PluggedBackbone(Backbone):
             features, maps = self(probe)
         if not _is_batch(features, dimensions=2) or not all(_is_batch(m, 4) for m in maps):
             raise InputError(
-                f"the forward of {reference} must return N × D features, or a pair of these and "
-                "a list of N × C × H × W feature maps"
+                f"the forward method of {reference} must return N × D features, or a pair of "
+                "those features and a list of N × C × H × W feature maps."
             )
         self.feature_count = features.shape[1]
 
@@ -48,9 +48,9 @@ class PluggedBackbone(Backbone):
     def layers(self) -> nn.Module:
         return self.module
 
-    def foldable_pairs(self) -> Iterator[tuple[str, str]]:
-        """None: the order of its layers says nothing of how they are wired."""
-        return iter(())
+    def foldable_pairs(self) -> list[tuple[str, str]]:
+        """No pairs, because the order of a user's layers does not show how they are wired."""
+        return []
 
 
 def _is_batch(output: object, dimensions: int) -> bool:
