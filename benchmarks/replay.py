@@ -106,11 +106,12 @@ def replay(
             params, ["finished"] * SEEDS, full.loc[cell].to_numpy(copy=True)[:, None]
         )
         if signal:
-            trial.gains[0] = cheap.loc[cell].iloc[: signal.seeds].mean()
-        goes_on = not signal or halving.goes_on(trial, trials, 1, factor=3)
+            trial.by_seed[0] = cheap.loc[cell].iloc[: signal.seeds].mean()
+        first = TrialScores(params, ["finished"] + ["unfinished"] * (SEEDS - 1), trial.by_seed)
+        goes_on = not signal or halving.verdict(spec, first, trials) == "train"
         spent += signal.cost + goes_on * signal.cost_to_finish if signal else 1
         if not goes_on:
-            trial.statuses[1:], trial.gains[1:] = ["pruned"] * (SEEDS - 1), np.nan
+            trial.statuses[1:], trial.by_seed[1:] = ["pruned"] * (SEEDS - 1), np.nan
         trials.append(trial)
         if goes_on:
             yield spent / len(full), full.loc[cell].mean()

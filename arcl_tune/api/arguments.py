@@ -1,10 +1,11 @@
-"""Arguments of the Python interface, checked as the command line's are."""
+"""Checks of the arguments that several commands take. Errors name the command line's option."""
 
 import os
-from collections.abc import Collection
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
 
 from arcl_tune.config import scalars
+from arcl_tune.config.keys import KEYS, Values
 from arcl_tune.config.nodes import from_python
 from arcl_tune.errors import InputError
 
@@ -22,11 +23,20 @@ def to_count(value: int, option: str) -> int:
     return from_python(value, option).scalar(lambda text: scalars.to_int_between(text, 1, 10**9))
 
 
+def read_data_path(overrides: Mapping[str, Any] | None) -> Values:
+    """Parse --set for a command on trained runs, where only data.path may be given."""
+    given = from_python(overrides, "--set").dotted(KEYS)
+    for key in given.keys() - {"data.path"}:
+        raise given[key].error("a trained run keeps its settings; only data.path may change")
+    return {key: KEYS[key].read(node) for key, node in given.items()}
+
+
 def choose_device(name: str | None) -> "torch.device":
+    """The named device, or else a GPU if there is one."""
     import torch
 
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     available = ["cuda", *gpus, "cpu"] if torch.cuda.is_available() else ["cpu"]
     if name is not None and name.lower() not in available:
-        raise InputError(f"--device: {name!r} is not here; choose from {', '.join(available)}")
+        raise InputError(f"--device: {name!r} was not found; choose from {', '.join(available)}")
     return torch.device((name or available[0]).lower())

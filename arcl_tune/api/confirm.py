@@ -2,25 +2,19 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from arcl_tune.analysis import confirmation
-from arcl_tune.analysis.confirmation import (
-    variant_name,
-)
+from arcl_tune.analysis import ranking
 from arcl_tune.analysis.results import Results
 from arcl_tune.api.arguments import PathLike, to_choice, to_count
-from arcl_tune.api.launch import run_study
-from arcl_tune.api.observing import publish_report
+from arcl_tune.api.launch import publish_report, run_study
 from arcl_tune.config.presets import PRESETS
-from arcl_tune.config.spec import StudySpec
-from arcl_tune.config.stored import changed_defaults
+from arcl_tune.config.study_file import Options
 from arcl_tune.errors import InputError
-from arcl_tune.study.setup.inputs import load_inputs
+from arcl_tune.study.confirm import sweep
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.identity import sources_of
-from arcl_tune.study.store.snapshot import Trial
+from arcl_tune.study.store.locks import is_running
+from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 WINNER_FILE = "best.yaml"
 
@@ -41,54 +35,79 @@ def confirm(
     progress: bool = True,
     report: bool = True,
 ) -> Results:
-    """Retrain the best trials on fresh seeds, and score them on the test split.
+    """Retrain a study's best trials on fresh seeds, and score them on the test split.
 
-    This is a sweep beside the study, whose folder also gets the winner's settings as best.yaml.
-    `baseline` adds the winner with these settings changed. With `from_defaults`, or if it is {},
-    the baseline starts from the study's fixed settings instead.
+    The best validation score of a search is optimistic, and a confirmation gives the score to
+    publish. It is a sweep in a folder beside the study, with a variant for each trial. That folder
+    also gets `best.yaml`, the settings of the trial that won on validation. The same call resumes
+    the confirmation.
+
+    Args:
+        study: The folder of a search, or of a sweep that was scored on the validation split.
+        top: How many trials to confirm. With several objectives they come from the Pareto front.
+        baseline: Also train the winner with these settings changed, such as
+            `{"aflc.enabled": False}`. An empty dict means the same as `from_defaults=True`.
+        from_defaults: Also train a baseline that starts from the study's fixed settings, with
+            every searched key at its default. `baseline` then changes these settings.
+        preset: Confirm on this preset. Default: the study's.
+        overrides: Fixed settings to change for the trials and the baseline alike. A key that the
+            study varies is refused.
+        seeds: The seeds, as a list or as "7,8,9". The study's own are refused. Default: those of
+            an earlier confirmation of this name, or else the three after the study's highest.
+        name: The confirmation's name. Default: STUDY-confirm, and on another preset
+            STUDY-confirm-PRESET.
+        address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
+        progress: Whether to show progress on standard error.
+        report: Whether to write the reports of the confirmation and the study at the end.
+
+    Returns:
+        The confirmation's results. A failed run raises nothing; check `is_complete` and `counts`.
+
+    Raises:
+        InputError: An argument is invalid; the study is still running, has no finished trial or
+            was scored on the test split; or its data, weights or plug-ins have changed.
+        StudyError: Ray stopped unexpectedly. The confirmation's records are intact.
+
+    Example:
+        >>> results = arcl_tune.confirm("studies/aflc_alpha", baseline={"aflc.enabled": False})
+        >>> results.trials
     """
-    source = StudyFolder(Path(study))
-    is_in_use, snapshot = source.is_running, source.snapshot()
-    if is_in_use and (progress_so_far := confirmation.progress_if_unfinished(snapshot)):
-        done, planned = progress_so_far
+    source = StudyFolder(study)
+    is_in_use, snapshot = is_running(source), source.snapshot()
+    if is_in_use and (so_far := sweep.progress_if_unfinished(snapshot)):
         raise InputError(
-            f"{source.path} is still running, with {done} of {planned} trials done, so it has no "
-            "winner yet; wait for it to end, or stop it to confirm the best so far"
+            f"{source.path} is still running, with {so_far[0]} of {so_far[1]} trials done, so it "
+            "has no winner yet; wait for it to end, or stop it to confirm the best trials so far"
         )
-    tuned, trials = snapshot.study.spec, confirmation.contenders(snapshot, to_count(top, "--top"))
+    tuned, trials = snapshot.study.spec, trials_to_confirm(snapshot, to_count(top, "--top"))
     preset = to_choice(preset or tuned.preset, "--preset", PRESETS)
     name = name or f"{source.path.name}-confirm" + (f"-{preset}" if preset != tuned.preset else "")
     target = StudyFolder(source.path.parent / name)
     earlier = target.read_study().spec if target.read_trials() else None
     if earlier and earlier.confirms != snapshot.study.id:
         raise InputError(f"{target.path} holds another study; choose another --name")
-    request = confirmation.Request(name, preset, baseline, from_defaults, overrides, seeds)
-    spec = confirmation.confirming_study(snapshot, trials, request, earlier)
-    refuse_changed_inputs(tuned, spec, trials)
+    options = Options(preset, overrides, seeds=seeds, name=name)
+    spec = sweep.confirming_study(snapshot, trials, earlier, options, baseline, from_defaults)
+    sweep.refuse_changed_inputs(tuned, spec, trials)
     if spec.chosen_early:
-        logger.warning(
-            "%s is unfinished: these are the best of %d of its %d trials.",
-            tuned.name,
-            *spec.chosen_early,
-        )
-    files = {WINNER_FILE: confirmation.winner_file(spec, snapshot, trials[0])}
+        warning = "%s is unfinished: these are the best of %d of its %d trials."
+        logger.warning(warning, tuned.name, *spec.chosen_early)
+    files = {WINNER_FILE: sweep.winner_file(spec, snapshot, trials[0])}
     results = run_study(spec, source.path.parent, address, progress, report, files)
     if report:
         publish_report(source)
     return results
 
 
-def refuse_changed_inputs(tuned: StudySpec, confirming: StudySpec, trials: list[Trial]) -> None:
-    """What both studies name alike must still hold what the trials were chosen on."""
-    on_val = confirming.model_copy(update={"split": "val"})
-    inputs = load_inputs(on_val)
-    for trial in trials:
-        own = trial.record.params | tuned.variants.get(trial.record.variant or "", {})
-        then = sources_of(tuned.resolve(own | changed_defaults(tuned, own, trial.record.settings)))
-        now = sources_of(on_val.resolve(on_val.variants[variant_name(trial)]))
-        for part, digest in trial.record.digests.items():
-            if now.get(part) == then[part] and inputs.digests[now[part]] != digest:
-                raise InputError(
-                    f"{part} ({now[part]}) has changed since trial {trial.record.number} was "
-                    "trained; restore it, or give the original's place with --set"
-                )
+def trials_to_confirm(snapshot: Snapshot, top: int) -> list[Trial]:
+    """The best trials, the winner first. With several objectives, those of the Pareto front."""
+    spec = snapshot.study.spec
+    if spec.split != "val":
+        raise InputError(
+            f"{spec.name} was scored on the test split, and test scores must choose nothing; "
+            "confirm a study that was scored on the validation split"
+        )
+    choose = ranking.pareto_front if len(spec.objectives) > 1 else ranking.ranked
+    if not (trials := choose(snapshot.trials, spec.objectives)[:top]):
+        raise InputError(f"no trial of {spec.name} has finished on every seed yet")
+    return trials

@@ -1,91 +1,25 @@
 """The `evaluate` command: attack the final models of finished runs."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from arcl_tune.analysis import ranking
-from arcl_tune.analysis.confirmation import BASELINE
 from arcl_tune.analysis.results import Results
-from arcl_tune.api.arguments import PathLike, to_choice, to_count
-from arcl_tune.api.observing import observed
+from arcl_tune.api.arguments import PathLike, read_data_path, to_choice, to_count
+from arcl_tune.api.launch import observed
 from arcl_tune.api.status import status
-from arcl_tune.config.keys import KEYS
-from arcl_tune.config.nodes import from_python
-from arcl_tune.config.stored import as_trained
-from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.errors import InputError
 from arcl_tune.metrics import ATTACKS
 from arcl_tune.progress.work import AttackWork
 from arcl_tune.study.ray.address import cluster_address
-from arcl_tune.study.ray.launch import AttackPlan, Launch
+from arcl_tune.study.ray.launch import Launch
 from arcl_tune.study.ray.parent import run_on_ray
-from arcl_tune.study.setup.inputs import Inputs
+from arcl_tune.study.runs.load import reload_data
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
-from arcl_tune.study.store.records import RunRecord, TrialRecord
-from arcl_tune.study.store.snapshot import Snapshot
-
-Runs = list[tuple[TrialRecord, RunRecord]]
-
-
-def runs_to_attack(snapshot: Snapshot, top: int | None) -> Runs:
-    pruned = {trial.record.number for trial in snapshot.trials if trial.status == "pruned"}
-    runs = [
-        (trial, run)
-        for trial, run in snapshot.distinct_runs
-        if run.status == "finished" and trial.number not in pruned
-    ]
-    if top:
-        spec = snapshot.study.spec
-        if spec.confirms:  # in the search's order, since these test scores must choose nothing
-            cells = ranking.in_file_order(snapshot)
-            best = [cell for cell in cells if cell.record.variant != BASELINE][:top]
-        else:
-            best = ranking.ranked(snapshot.trials, spec.objectives)[:top]
-        wanted = {trial.record.fingerprint for trial in best}
-        runs = [(trial, run) for trial, run in runs if trial.fingerprint in wanted]
-    if not runs:
-        raise InputError(
-            f"{snapshot.study.spec.name} has no finished {'trial' if top else 'run'} yet"
-        )
-    return runs
-
-
-def reload_data(
-    snapshot: Snapshot, runs: Runs, overrides: Mapping[str, Any] | None
-) -> dict[str, Benchmark]:
-    """The very images that the runs were scored on, by digest."""
-    given = from_python(overrides, "--set").dotted(KEYS)
-    for key in given.keys() - {"data.path"}:
-        raise given[key].error("a trained run keeps its settings; only data.path may change")
-    moved = {key: KEYS[key].read(node) for key, node in given.items()}
-    spec, inputs = snapshot.study.spec, Inputs()
-    for trial, _ in runs:
-        # The study's record has the latest path, and the trial's the one that it began with.
-        stated = spec.fixed | spec.variants.get(trial.variant or "", {})
-        latest = {key: stated[key] for key in stated.keys() & {"data.path"}}
-        values = as_trained(trial.settings, spec.split) | latest | moved
-        try:
-            benchmark = inputs.load_data(values, spec.split)
-        except InputError as error:
-            raise InputError(f"{error}\nIf the data has moved, add --set data.path=PATH.") from None
-        if benchmark.digest != trial.digests.get(DATA):
-            raise InputError(f"the data is not what trial {trial.number} was trained and scored on")
-    return inputs.benchmarks
-
-
-def remaining(
-    attack: str, images: int | None, runs: Runs, benchmarks: Mapping[str, Benchmark]
-) -> AttackPlan:
-    classes = max(benchmark.classes for benchmark in benchmarks.values())
-    if images is not None and images < classes:
-        raise InputError(f"--images: FAA needs an image of each class, so give at least {classes}")
-    plan = AttackPlan(attack, images, runs=[])
-    for trial, run in runs:
-        if not plan.is_met_by(run, benchmarks[trial.digests[DATA]]):
-            plan.runs.append((trial.number, run.seed))
-    return plan
+from arcl_tune.study.store.locks import claimed
+from arcl_tune.study.store.outcomes import AttackPlan
+from arcl_tune.study.store.snapshot import BASELINE, Runs, Snapshot
 
 
 def evaluate(
@@ -99,25 +33,74 @@ def evaluate(
     progress: bool = True,
     report: bool = True,
 ) -> Results:
-    """Run or resume an attack on the final models of every finished run, or of the top trials.
+    """Attack the final models of a study's finished runs, without training them again.
 
-    Failed attacks do not raise; see `attack_errors` in `Results.rows`.
+    Each run is attacked class-IL and task-IL, at its own ε and on the study's own split. The
+    scores join its metrics as `SPLIT/SCENARIO/ATTACK_faa`. Pruned trials are left out. The same
+    call resumes an interrupted attack.
+
+    Args:
+        study: The study's folder.
+        attack: "autoattack", "rays", "pgd", "adaptive" or "adaptive_autoattack".
+        top: Attack only this many of the best trials. In a confirmation, these are the best
+            trials of the search, and the baseline is left out.
+        images: Attack only this many images, in the classes' proportions. Default: all.
+        overrides: `{"data.path": PATH}` if the data has moved. No other setting may change.
+        address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
+        progress: Whether to show progress on standard error.
+        report: Whether to write the study's report at the end.
+
+    Returns:
+        The study's results. A failed attack raises nothing; see `attack_errors` in its `rows`.
+
+    Raises:
+        InputError: An argument is invalid, the study is in use or has no finished run, or the
+            data is not what the runs were scored on.
+        StudyError: Ray stopped unexpectedly. The attack's progress is kept.
+
+    Example:
+        >>> results = arcl_tune.evaluate("studies/aflc_alpha", "autoattack", top=1, images=100)
+        >>> results.best["metrics"]["val/class_il/autoattack_faa"]
     """
     attack = to_choice(attack, "--attack", ATTACKS)
-    top, images = (
-        None if n is None else to_count(n, option)
-        for n, option in ((top, "--top"), (images, "--images"))
-    )
-    folder = StudyFolder(Path(study))
-    folder.read_study()
+    top = None if top is None else to_count(top, "--top")
+    images = None if images is None else to_count(images, "--images")
+    folder = StudyFolder(study)
+    folder.read_study()  # claiming a mistyped folder would create it
     address = cluster_address(address, folder.path)
-    with folder.claimed():
+    with claimed(folder):
         snapshot = folder.snapshot()
         runs = runs_to_attack(snapshot, top)
-        benchmarks = reload_data(snapshot, runs, overrides)
-        plan = remaining(attack, images, runs, benchmarks)
+        benchmarks = reload_data(snapshot.study.spec, runs, read_data_path(overrides))
+        classes = max(benchmark.classes for benchmark in benchmarks.values())
+        if images and images < classes:
+            raise InputError(f"--images: FAA needs an image of each class; give at least {classes}")
+        plan = AttackPlan(attack, images, runs=[])
+        for trial, run in runs:
+            if not plan.is_met_by(run, benchmarks[trial.digests[DATA]]):
+                plan.runs.append((trial.number, run.seed))
         work = AttackWork(folder.path, plan) if progress and plan.runs else None
         with observed(folder, work, report):
             if plan.runs:
                 run_on_ray(Launch(folder.path, benchmarks, plan, address))
     return status(folder.path)
+
+
+def runs_to_attack(snapshot: Snapshot, top: int | None) -> Runs:
+    """The finished runs of the `top` best trials, or else of every trial that was not pruned."""
+    spec = snapshot.study.spec
+    if not top:
+        trials = [trial for trial in snapshot.trials if trial.status != "pruned"]
+    elif spec.confirms:  # in the search's order, since these test scores must choose nothing
+        trials = [t for t in ranking.in_file_order(snapshot) if t.record.variant != BASELINE]
+    else:
+        trials = ranking.ranked(snapshot.trials, spec.objectives)
+    wanted = {trial.record.fingerprint for trial in trials[:top]}
+    runs = [
+        (trial, run)
+        for trial, run in snapshot.distinct_runs
+        if run.status == "finished" and trial.fingerprint in wanted
+    ]
+    if not runs:
+        raise InputError(f"{spec.name} has no finished {'trial' if top else 'run'} yet")
+    return runs

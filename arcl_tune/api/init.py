@@ -1,4 +1,4 @@
-"""The files that a new user starts from."""
+"""The `init` command: copy the files that a new user starts from."""
 
 from pathlib import Path
 
@@ -10,9 +10,20 @@ SHIPPED_STUDY_FILES = Path(__file__).parents[2] / "search_spaces"
 
 
 def init(directory: PathLike = ".") -> dict[Path, bool]:
-    """Copy the shipped study files to DIRECTORY/search_spaces, and the Slurm script to DIRECTORY.
+    """Copy the shipped study files and the Slurm script into a folder. No file is overwritten.
 
-    A file that is there is kept. Returns each path, and whether it was written.
+    Args:
+        directory: The folder, which is created if necessary. It gets `slurm.sbatch`, and the
+            study files in `search_spaces`.
+
+    Returns:
+        Each file's path, with True if it was written and False if it was there already.
+
+    Raises:
+        InputError: The folder cannot be written to.
+
+    Example:
+        >>> arcl_tune.init("my_project")
     """
     target = Path(directory).expanduser() / "search_spaces"
     written = {}

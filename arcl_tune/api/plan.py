@@ -1,4 +1,4 @@
-"""What a study will cost, before it is run."""
+"""The `plan` command: predict what a study will cost."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -26,9 +26,34 @@ def plan(
     root: PathLike = "studies",
     slots: int | None = None,
 ) -> "Plan":
-    """Check a study file, time a few real steps on this machine, and predict the study's cost.
+    """Check a study file, and predict the study's time, memory and disk space.
 
-    `slots` is how many runs a cluster of such machines holds. No study is written.
+    The prediction rests on a few real training steps of each kind of run, so call this on the
+    kind of machine that will train. No study is written.
+
+    Args:
+        file: The path of a study file, or a dict of the same shape.
+        preset: A preset in place of the file's. The study's default name gains `-PRESET`.
+        overrides: Settings to fix, such as `{"train.lr": 0.03}`. They replace the file's `fixed`
+            values, and may not be keys of its `space` or `grid`.
+        trials: The number of a search's trials, in place of the file's.
+        seeds: The seeds in place of the file's, as a list or as "0,1,2".
+        split: "val" or "test", in place of the file's. A search accepts only "val".
+        name: The study's name. What a stored study of this name has trained is left out.
+        root: The folder that holds the studies.
+        slots: How many runs a cluster of such machines trains at once. Default: as many as fit
+            on this machine.
+
+    Returns:
+        The predicted figures, as the attributes of a `Plan`.
+
+    Raises:
+        InputError: The file, an argument or the data cannot be used, a run does not fit on this
+            machine's CPUs and GPUs, or the study's folder holds a different experiment.
+
+    Example:
+        >>> plan = arcl_tune.plan("search_spaces/aflc_alpha.yaml", slots=8)
+        >>> plan.runs, plan.device_hours, plan.wall_seconds
     """
     slots = None if slots is None else to_count(slots, "--slots")
     spec = load_any(file, Options(preset, overrides, trials, seeds, name, split))

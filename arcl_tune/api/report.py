@@ -8,10 +8,25 @@ from arcl_tune.study.store.folder import StudyFolder
 
 
 def report(study: PathLike, *, out: PathLike | None = None) -> Path:
-    """Write the study's report, finished or not, to STUDY/report or to `out`. Returns its page."""
+    """Write a study's report: an HTML page, its figures and tables, and `answer.json`.
+
+    Args:
+        study: The study's folder. The study may be unfinished or still running.
+        out: The folder to write to. Default: STUDY/report. An earlier report there is replaced,
+            and other files stay.
+
+    Returns:
+        The path of the report's page, `index.html`.
+
+    Raises:
+        InputError: The folder holds no readable study, or the report cannot be written to `out`.
+
+    Example:
+        >>> page = arcl_tune.report("studies/aflc_alpha", out="paper/alpha")
+    """
     from arcl_tune.analysis.report.page import write_report
 
-    folder = StudyFolder(Path(study))
+    folder = StudyFolder(study)
     target = Path(out).expanduser().absolute() if out else folder.report
     try:
         return write_report(folder, target)

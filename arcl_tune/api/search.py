@@ -1,7 +1,6 @@
 """The `search` command: Optuna proposes trials, and Ray Tune trains them."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from arcl_tune.analysis.results import Results
@@ -23,9 +22,36 @@ def search(
     progress: bool = True,
     report: bool = True,
 ) -> Results:
-    """Run or resume the search in a study file, or in a dict of the same shape.
+    """Search a space of settings for the best values, and train each trial on every seed.
 
-    Failed runs do not raise; see `Results.is_complete` and `Results.counts`.
+    Optuna proposes the trials, and Ray Tune trains their runs. The study is kept in ROOT/NAME.
+    The same call resumes it, and trains no finished run again.
+
+    Args:
+        file: The path of a study file that has a `space`, or a dict of the same shape.
+        preset: A preset in place of the file's. The study's default name gains `-PRESET`.
+        overrides: Settings to fix, such as `{"train.lr": 0.03}`. They replace the file's `fixed`
+            values, and may not be keys of its `space`.
+        trials: The number of trials in place of the file's. Raise it to extend a study.
+        seeds: The seeds in place of the file's, as a list or as "0,1,2".
+        name: The study's name. Default: the file's `name`, or else the file's own name.
+        root: The folder that holds the studies and MLflow's store.
+        address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
+        progress: Whether to show progress on standard error.
+        report: Whether to write the study's report at the end.
+
+    Returns:
+        The study's results. A failed run raises nothing; check `is_complete` and `counts`.
+
+    Raises:
+        InputError: The file, an argument or the data cannot be used, or the study's folder is in
+            use or holds a different experiment.
+        StudyError: Ray stopped unexpectedly. The study's records are intact.
+
+    Example:
+        >>> study = {"space": {"train.lr": {"low": 0.01, "high": 0.3, "log": True}}}
+        >>> results = arcl_tune.search(study, trials=6, name="lr")
+        >>> results.best["params"]
     """
     spec = load_search(file, Options(preset, overrides, trials, seeds, name))
-    return run_study(spec, Path(root), address, progress, report)
+    return run_study(spec, root, address, progress, report)

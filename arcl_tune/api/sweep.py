@@ -1,7 +1,6 @@
 """The `sweep` command: train every cell of a table."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from arcl_tune.analysis.results import Results
@@ -23,6 +22,36 @@ def sweep(
     progress: bool = True,
     report: bool = True,
 ) -> Results:
-    """Run or resume every variant × grid point × seed of a study file, or of such a dict."""
+    """Train every variant at every point of a grid, on every seed.
+
+    Each combination of a variant and a grid point is one trial, called a cell. The study is kept
+    in ROOT/NAME. The same call resumes it, and trains no finished run again.
+
+    Args:
+        file: The path of a study file that has `variants` or a `grid`, or a dict of that shape.
+        preset: A preset in place of the file's. The study's default name gains `-PRESET`.
+        overrides: Settings to fix, such as `{"train.lr": 0.03}`. They replace the file's `fixed`
+            values, and may not be keys of its `grid`.
+        seeds: The seeds in place of the file's, as a list or as "0,1,2".
+        split: "val" or "test", in place of the file's. A run that is scored on "test" trains on
+            the whole training set.
+        name: The study's name. Default: the file's `name`, or else the file's own name.
+        root: The folder that holds the studies and MLflow's store.
+        address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
+        progress: Whether to show progress on standard error.
+        report: Whether to write the study's report at the end.
+
+    Returns:
+        The study's results. A failed run raises nothing; check `is_complete` and `counts`.
+
+    Raises:
+        InputError: The file, an argument or the data cannot be used, or the study's folder is in
+            use or holds a different experiment.
+        StudyError: Ray stopped unexpectedly. The study's records are intact.
+
+    Example:
+        >>> study = {"variants": {"er": {}, "aflc": {"aflc.enabled": True}}}
+        >>> arcl_tune.sweep(study, seeds=[0, 1], name="aflc").trials
+    """
     spec = load_sweep(file, Options(preset, overrides, seeds=seeds, name=name, split=split))
-    return run_study(spec, Path(root), address, progress, report)
+    return run_study(spec, root, address, progress, report)

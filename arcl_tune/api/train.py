@@ -6,7 +6,7 @@ from typing import Any
 
 from arcl_tune.analysis.results import Results
 from arcl_tune.api.arguments import PathLike, choose_device
-from arcl_tune.api.observing import observed
+from arcl_tune.api.launch import observed
 from arcl_tune.api.status import status
 from arcl_tune.config.study_file import Options, StudySource, load_train
 from arcl_tune.progress.work import TrainingWork
@@ -15,6 +15,7 @@ from arcl_tune.study.setup.precision import settle_auto_precision
 from arcl_tune.study.setup.resume import open_study
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import digests_of, fingerprint
+from arcl_tune.study.store.locks import claimed
 from arcl_tune.study.store.provenance import code_versions
 
 
@@ -31,11 +32,40 @@ def train(
     root: PathLike = "studies",
     progress: bool = True,
 ) -> Results:
-    """Run or resume one run in this process, without Ray. It is kept as a study of one run."""
+    """Train one run in this process, without Ray.
+
+    The run is kept in ROOT/NAME as a study of one run. The same call resumes it, or returns the
+    stored result. No report is written.
+
+    Args:
+        file: The path of a study file, or a dict of the same shape. Its space, variants and grid
+            are ignored. Default: the preset's settings alone.
+        preset: A preset in place of the file's. Without a file, the default is "quick".
+        overrides: Settings such as `{"train.lr": 0.03}`. They replace the file's `fixed` values.
+        seed: The run's seed. Default: the file's first seed, or 0.
+        split: "val" or "test", in place of the file's. A run that is scored on "test" trains on
+            the whole training set.
+        device: "cpu", "cuda" or "cuda:N". Default: a GPU if there is one.
+        cpus: The number of CPU threads. Default: the file's `resources.cpus`, or 1.
+        name: The study's name. Default: one made from the run's settings, data and seed.
+        root: The folder that holds the studies and MLflow's store.
+        progress: Whether to show progress on standard error.
+
+    Returns:
+        The results, with one row. A run that fails or diverges raises nothing; see the row's
+        `status` and `error`.
+
+    Raises:
+        InputError: The file, an argument or the data cannot be used, or the study's folder is in
+            use or holds a different experiment.
+
+    Example:
+        >>> results = arcl_tune.train(overrides={"aflc.enabled": True, "aflc.alpha": 3.5})
+        >>> results.rows[0]["metrics"]["val/class_il/robust_faa"]
+    """
     seeds = None if seed is None else [seed]
-    spec = load_train(
-        file, Options(preset, overrides, seeds=seeds, name=name, split=split, cpus=cpus)
-    )
+    options = Options(preset, overrides, seeds=seeds, name=name, split=split, cpus=cpus)
+    spec = load_train(file, options)
     inputs = load_inputs(spec)
     (seed,) = spec.seeds
     if not spec.name:
@@ -48,7 +78,7 @@ def train(
 
     target = choose_device(device)
     folder = StudyFolder(Path(root) / spec.name)
-    with folder.claimed():
+    with claimed(folder):
         study = open_study(folder, spec, inputs)
         settle_auto_precision(folder, lambda: has_fast_bfloat16(target))
         with observed(folder, TrainingWork(folder.path) if progress else None, report=False):

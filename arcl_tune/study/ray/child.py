@@ -16,8 +16,8 @@ import psutil
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.ray.launch import Launch
 from arcl_tune.study.ray.parent import CAUSE_FILE, NO_PROBE_FILE, REFUSED
-from arcl_tune.study.store.files import locked
 from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.locks import locked
 
 _SPARE_OBJECT_STORE_BYTES = 256 * 2**20
 _JOIN_SECONDS = 20

@@ -1,35 +1,20 @@
-"""What a command hands to Ray's driver, and that to every worker."""
+"""What a command hands to Ray's driver, and the driver hands to every worker."""
 
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.study.store.outcomes import AttackPlan
 from arcl_tune.study.store.provenance import code_versions
-from arcl_tune.study.store.records import RunRecord
 
 TURNS_PER_TUNER = 100  # runs for each slot; the last turn before a fresh Tuner is partly idle
 
 
 @dataclass(frozen=True)
-class AttackPlan:
-    name: str
-    images: int | None  # at most; None for all
-    runs: list[tuple[int, int]]  # trials' numbers, and seeds
-
-    def images_of(self, run: RunRecord, benchmark: Benchmark) -> int:
-        """Never fewer than this attack has had before."""
-        done = run.attacks.get(self.name)
-        return max(len(benchmark.scored.labels[: self.images]), done.images if done else 0)
-
-    def is_met_by(self, run: RunRecord, benchmark: Benchmark) -> bool:
-        """A result without a worst case must be scored again."""
-        done = run.attacks.get(self.name)
-        return bool(done and done.worst_faa and done.images >= self.images_of(run, benchmark))
-
-
-@dataclass(frozen=True)
 class Launch:
+    """One command's work on a study: the data, what to do, and where to do it."""
+
     study_path: Path
     benchmarks: dict[str, Benchmark]  # by digest
     attack: AttackPlan | None = None  # without one, the study's runs are trained
@@ -40,7 +25,7 @@ class Launch:
     directory: Path = field(default_factory=Path.cwd)
 
     def enter_callers_folders(self) -> None:
-        """On a worker, so that a plug-in finds the files and caches that it finds under `train`."""
+        """Give a worker the caller's HOME and directory, where a plug-in may keep its files."""
         if os.access(self.home, os.X_OK):
             os.environ["HOME"] = str(self.home)
         if os.access(self.directory, os.X_OK):

@@ -24,11 +24,11 @@ HESSIAN_PROBES = 32
 
 
 class NotApplicable(Exception):
-    """Says why."""
+    """An analysis has no meaning for this run. The message gives the reason."""
 
 
 class Analyses:
-    """A method for each name in `ANALYSES`."""
+    """The analyses of one run, with a method for each name in `ANALYSES`."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Analyses:
     ) -> None:
         self._subject, self._reference = subject, reference
         self._benchmark, self._device = benchmark, device
-        self._final = final = subject.rebuild(benchmark, device)
+        self._final = final = subject.load(benchmark, device)
         self._images = images = final.learner.run.images
         self._weights = list(trained_weights(final.network).values())
         self._radius = final.settings.threat.eps or 8 / 255
@@ -55,7 +55,7 @@ class Analyses:
         final = self._final
         if not (recorder := final.recorders.get("head_gradients")):
             raise NotApplicable(
-                "they are measured during training; run a new study with "
+                "head gradients are measured during training; run a new study with "
                 "record.head_gradients: true"
             )
         tasks = np.linspace(0, len(final.tasks), len(recorder.epochs), endpoint=False)
@@ -66,7 +66,7 @@ class Analyses:
         assert stored
         if stored.identity == self._subject.identity:
             raise NotApplicable("the run is the reference itself")
-        joint, by_task = stored.rebuild(self._benchmark, self._device), []
+        joint, by_task = stored.load(self._benchmark, self._device), []
         with final.eval_classifier() as ours, joint.eval_classifier() as theirs:
             for task in final.tasks:
                 rows = sample(final.scored, final.scored.rows_of(task.current), COSINE_IMAGES)
@@ -113,7 +113,7 @@ class Analyses:
         offsets = SURFACE_REACH * self._radius * torch.linspace(-1, 1, SURFACE_STEPS)
         earlier = range(1, len(final.results)) if final.settings.record.task_weights else ()
         stages = [
-            self._surface(self._subject.rebuild(self._benchmark, self._device, task), rows, offsets)
+            self._surface(self._subject.load(self._benchmark, self._device, task), rows, offsets)
             for task in earlier
             if final.tasks[task - 1].seen > 1  # one class has no rival
         ]

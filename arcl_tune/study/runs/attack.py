@@ -1,4 +1,4 @@
-"""Carry one attack on one trained run from where it stopped to the run's record."""
+"""Attack one trained run, from where the attack stopped, and add the scores to its record."""
 
 import time
 import traceback
@@ -18,13 +18,12 @@ from arcl_tune.core.evaluation import FEWEST_PER_BATCH, Classifier
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.errors import StudyError
 from arcl_tune.metrics import SCENARIOS
-from arcl_tune.study.ray.launch import AttackPlan
-from arcl_tune.study.store.files import load_model
+from arcl_tune.study.runs.load import StoredRun
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
-from arcl_tune.study.store.lease import RunLease, describe_error
-from arcl_tune.study.store.outcomes import Outcomes, outcomes_name
-from arcl_tune.study.store.records import AttackRecord, RunRecord, TrialRecord, now
+from arcl_tune.study.store.lease import RunLease
+from arcl_tune.study.store.outcomes import AttackPlan, Outcomes, outcomes_name
+from arcl_tune.study.store.records import AttackRecord, RunRecord, TrialRecord, describe_error, now
 
 # The same on every device, since an attack's random draws follow its batches.
 _PIXELS_PER_BATCH = 500 * 32 * 32
@@ -32,6 +31,8 @@ _OWN_PGD = "attacks/training.json"
 
 
 class AttackRunner:
+    """Runs one attack on a run's final model, and saves the outcomes after every step."""
+
     def __init__(
         self, folder: StudyFolder, trial: TrialRecord, seed: int, plan: AttackPlan
     ) -> None:
@@ -42,14 +43,13 @@ class AttackRunner:
     def execute(
         self, benchmarks: Mapping[str, Benchmark], device: torch.device, versions: Mapping[str, str]
     ) -> RunRecord:
-        """Errors end up in the record, beside the run's own result."""
+        """Attack the run and return its record, which holds any error in `attack_errors`."""
         run, name, benchmark = self._run, self._plan.name, benchmarks[self._trial.digests[DATA]]
         if self._plan.is_met_by(run, benchmark):
             return run
-        with self._lease.taken(device, versions) as environment, hardware.true_float32():
+        with self._lease.held(device, versions) as environment, hardware.true_float32():
             try:
-                trainer = Trainer(self._lease.settings("none"), benchmark, run.seed, device)
-                trainer.load_final_state(load_model(self._lease.path / "final.pt"))
+                trainer = StoredRun(self._folder, self._trial, run).load(benchmark, device)
                 pgd, images = self._own_pgd(trainer), self._plan.images_of(run, benchmark)
                 with trainer.eval_classifier() as classifier:
                     outcomes = self._attack(trainer, classifier, images, pgd)
@@ -62,7 +62,7 @@ class AttackRunner:
         return run
 
     def _own_pgd(self, trainer: Trainer) -> Outcomes:
-        """The run's last evaluation again, example by example. It also proves the model rebuilt."""
+        """Repeat the run's last evaluation by example, which also checks the loaded model."""
         if (self._lease.path / _OWN_PGD).exists():
             return self._read(_OWN_PGD)
         verdicts, everything = trainer.evaluate(), _sample(trainer, None)
@@ -72,10 +72,8 @@ class AttackRunner:
             wrong = {"clean": np.flatnonzero(~clean).tolist()}
             outcomes.broken[scenario] = wrong | {"pgd": np.flatnonzero(clean & ~robust).tolist()}
             outcomes.stalled[scenario] = np.flatnonzero(verdicts[f"{scenario}/stalled"]).tolist()
-            was, now_is = (
-                fmean(self._run.tasks[-1].accuracies[f"{scenario}/clean"]),
-                everything.faa(wrong),
-            )
+            was = fmean(self._run.tasks[-1].accuracies[f"{scenario}/clean"])
+            now_is = everything.faa(wrong)
             if abs(was - now_is) > 0.1 + 100 / len(clean):  # another device may tip a near tie
                 raise StudyError(f"the stored model has a clean FAA of {now_is:.2f}, not {was:.2f}")
         self._lease.write(_OWN_PGD, outcomes)
@@ -144,14 +142,12 @@ class AttackRunner:
             ],
             environment=environment,
         )
-        for scenario in SCENARIOS:
-            run.metrics[f"{run.split}/{scenario}/{name}_faa"] = sample.faa(
-                outcomes.broken[scenario]
-            )
+        for scenario, broken in outcomes.broken.items():
+            run.metrics[f"{run.split}/{scenario}/{name}_faa"] = sample.faa(broken)
         self._score_worst_cases(trainer, pgd)
 
     def _score_worst_cases(self, trainer: Trainer, pgd: Outcomes) -> None:
-        """On each attack's images, under all that had them. Only the full set's is a metric."""
+        """Score each attack's images under every attack that has covered all of them."""
         run = self._run
         found = {n: self._read(outcomes_name(n, done.images)) for n, done in run.attacks.items()}
         for done in run.attacks.values():
@@ -168,6 +164,7 @@ class AttackRunner:
 
 
 def _sample(trainer: Trainer, images: int | None) -> Sample:
+    """That many of the scored images, in the classes' proportions; all of them for None."""
     labels = trainer.benchmark.scored.labels
     rows = stratified_rows(labels, images or len(labels))
     return Sample(rows, labels[rows] // trainer.benchmark.classes_per_task)
@@ -176,6 +173,7 @@ def _sample(trainer: Trainer, images: int | None) -> Sample:
 def _batches(
     trainer: Trainer, classifier: Classifier, sample: Sample
 ) -> Iterator[tuple[str, Target, np.ndarray]]:
+    """The scenario, the model under attack and the rows of each batch."""
     threat = trainer.settings.threat
     groups = [("class_il", range(trainer.benchmark.classes), sample.rows)]
     for number, task in enumerate(trainer.tasks):

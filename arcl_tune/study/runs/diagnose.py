@@ -1,4 +1,4 @@
-"""Carry one run's diagnosis from where it stopped to its record."""
+"""Diagnose one trained run, and store each finding as it is made."""
 
 import torch
 
@@ -8,13 +8,15 @@ from arcl_tune.errors import InputError
 from arcl_tune.study.runs.analyses import Analyses, NotApplicable
 from arcl_tune.study.runs.load import StoredRun
 from arcl_tune.study.store.diagnosis import DIAGNOSIS_FILE, Diagnosis, read_diagnosis
-from arcl_tune.study.store.lease import describe_error
 from arcl_tune.study.store.provenance import code_versions
+from arcl_tune.study.store.records import describe_error
 
 
 class DiagnosisRunner:
+    """Runs the analyses that a run's stored diagnosis still lacks."""
+
     def __init__(self, subject: StoredRun, reference: StoredRun | None) -> None:
-        self.subject, self._reference = subject, reference
+        self.subject, self.reference = subject, reference
         stored = read_diagnosis(subject.folder, subject.trial, subject.run)
         fresh = Diagnosis(run_finished_at=subject.run.finished_at)
         self.record = record = (stored or fresh).model_copy(deep=True)
@@ -24,15 +26,15 @@ class DiagnosisRunner:
 
     @property
     def pending(self) -> list[str]:
-        return [name for name in self.record.pending if name != "cosine" or self._reference]
+        return [name for name in self.record.pending if name != "cosine" or self.reference]
 
     def execute(self, benchmark: Benchmark, device: torch.device) -> dict[str, str]:
-        """Returns the errors by analysis. One that fails does not cost the others."""
+        """Run the pending analyses, even if some fail, and return the errors by analysis."""
         subject, record, names = self.subject, self.record, self.pending
         environment = {"device": hardware.describe(device), **code_versions()}
         if environment not in record.environments:
             record.environments.append(environment)
-        analyses = Analyses(subject, self._reference, benchmark, device)
+        analyses = Analyses(subject, self.reference, benchmark, device)
         for name in names:
             record.errors.pop(name, None)
             try:

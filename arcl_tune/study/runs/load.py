@@ -1,22 +1,36 @@
-"""A finished run's stored models, rebuilt."""
+"""Load a stored run: its settings, its trained models, and the images that it was scored on.
+
+torch is imported late, since `evaluate` loads the images in a process that never needs it.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
-
+from arcl_tune.config.keys import Values, to_settings
+from arcl_tune.config.plugins import code_digest
+from arcl_tune.config.settings import Settings
+from arcl_tune.config.spec import StudySpec
+from arcl_tune.config.stored import as_trained
 from arcl_tune.core.data.benchmark import Benchmark
-from arcl_tune.core.trainer import Trainer
-from arcl_tune.errors import InputError, StudyError
-from arcl_tune.study.store.diagnosis import task_weights_name
-from arcl_tune.study.store.files import load_model
-from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.lease import RunLease
+from arcl_tune.errors import InputError
+from arcl_tune.study.setup.inputs import Inputs
+from arcl_tune.study.store.folder import StudyFolder, weights_name
+from arcl_tune.study.store.identity import DATA, WEIGHTS, plugins_of
 from arcl_tune.study.store.records import RunRecord, TrialRecord
+from arcl_tune.study.store.snapshot import Runs
+from arcl_tune.study.store.tensors import load_trained_state
+
+if TYPE_CHECKING:
+    import torch
+
+    from arcl_tune.core.trainer import Trainer
 
 
 @dataclass(frozen=True)
 class StoredRun:
+    """One run in a study's folder. Loading it takes no lock and writes nothing."""
+
     folder: StudyFolder
     trial: TrialRecord
     run: RunRecord
@@ -27,17 +41,44 @@ class StoredRun:
 
     @property
     def identity(self) -> str:
-        """The same wherever the study is moved."""
+        """A name for this very training, which stays the same when the study is moved."""
         return f"{self.folder.read_study().id} {self.path.name} {self.run.finished_at}"
 
-    def rebuild(
-        self, benchmark: Benchmark, device: torch.device, after_task: int | None = None
-    ) -> Trainer:
-        try:
-            settings = RunLease(self.folder, self.trial, self.run.seed).settings("none")
-        except StudyError as error:
-            raise InputError(f"{self.path}: {error}") from None
-        trainer = Trainer(settings, benchmark, self.run.seed, device)
-        file = self.path / (task_weights_name(after_task) if after_task else "final.pt")
-        trainer.load_final_state(load_model(file))
+    def settings(self, pretrained: bool) -> Settings:
+        """The run's settings, with the study's copy of its pretrained weights or with none."""
+        for name in plugins_of(self.run.settings).values():
+            if code_digest(name) != self.folder.read_study().digests[name]:
+                raise InputError(
+                    f"the code of {name} has changed since the study in {self.folder.path} was "
+                    "launched; restore that code to use the study's runs"
+                )
+        digest = self.trial.digests.get(WEIGHTS) if pretrained else None
+        weights = str(self.folder.weights_file(digest)) if digest else "none"
+        return to_settings(self.run.settings | {WEIGHTS: weights})
+
+    def load(
+        self, benchmark: Benchmark, device: "torch.device", after_task: int | None = None
+    ) -> "Trainer":
+        """The trainer with the run's final model, or with the model kept after an earlier task."""
+        from arcl_tune.core.trainer import Trainer
+
+        trainer = Trainer(self.settings(pretrained=False), benchmark, self.run.seed, device)
+        trainer.load_final_state(load_trained_state(self.path / weights_name(after_task)))
         return trainer
+
+
+def reload_data(spec: StudySpec, runs: Runs, moved: Values) -> dict[str, Benchmark]:
+    """The very images that the runs were trained on, by digest. `moved` may have a data.path."""
+    inputs = Inputs()
+    for trial, _ in runs:
+        values = as_trained(trial.settings, spec.split) | trial.restated(spec) | moved
+        try:
+            benchmark = inputs.load_data(values, spec.split)
+        except InputError as error:
+            raise InputError(f"{error}\nIf the data has moved, add --set data.path=PATH.") from None
+        if benchmark.digest != trial.digests.get(DATA):
+            raise InputError(
+                f"the data is not what trial {trial.number} was trained and scored on; restore "
+                "the original data, or give its place with --set data.path=PATH"
+            )
+    return inputs.benchmarks

@@ -1,4 +1,4 @@
-"""Carry one run from its last checkpoint to its final record."""
+"""Train one run from its last checkpoint, and save its record, checkpoints and final model."""
 
 import logging
 import shutil
@@ -13,12 +13,12 @@ from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.metrics import summarise
-from arcl_tune.study.store.diagnosis import task_weights_name
-from arcl_tune.study.store.files import load_tensors
-from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.identity import DATA, WEIGHTS
-from arcl_tune.study.store.lease import RunLease, describe_error
-from arcl_tune.study.store.records import RunRecord, TaskRecord, TrialRecord, now
+from arcl_tune.study.runs.load import StoredRun
+from arcl_tune.study.store.folder import StudyFolder, weights_name
+from arcl_tune.study.store.identity import DATA
+from arcl_tune.study.store.lease import RunLease
+from arcl_tune.study.store.records import RunRecord, TaskRecord, TrialRecord, describe_error, now
+from arcl_tune.study.store.tensors import load_tensors
 
 PROGRESS_SECONDS = 5
 
@@ -26,11 +26,12 @@ logger = logging.getLogger(__name__)
 
 
 class TrainRunner:
+    """Trains one run, and keeps its folder up to date so that it can be resumed."""
+
     def __init__(self, folder: StudyFolder, trial: TrialRecord, seed: int) -> None:
         self._lease = RunLease(folder, trial, seed)
         self._study, self._run = self._lease.study, self._lease.run
-        self._digests = digests = trial.digests
-        self._weights = folder.weights_file(digests[WEIGHTS]) if WEIGHTS in digests else "none"
+        self._stored = StoredRun(folder, trial, self._run)
         self._checkpoint = self._lease.path / "checkpoint.pt"
         self._recorded_at = time.monotonic()
 
@@ -41,20 +42,20 @@ class TrainRunner:
         versions: Mapping[str, str],
         on_task_end: Callable[[RunRecord], None] = lambda run: None,
     ) -> RunRecord:
-        """Divergence and errors end up in the record; only an interruption is raised."""
-        run = self._run
+        """Train the run and return its record, which also holds any divergence or error."""
+        run, data = self._run, self._stored.trial.digests[DATA]
         if run.is_settled:
             return run
-        with self._lease.taken(device, versions) as environment:
+        with self._lease.held(device, versions) as environment:
             try:
                 self._begin(environment)
-                settings = self._lease.settings(str(self._weights))
-                trainer = Trainer(settings, benchmarks[self._digests[DATA]], run.seed, device)
+                settings = self._stored.settings(pretrained=True)
+                trainer = Trainer(settings, benchmarks[data], run.seed, device)
                 run.class_order = trainer.benchmark.class_names
                 run.task_images = [len(trainer.scored.rows_of(t.current)) for t in trainer.tasks]
                 self._restore(trainer)
                 self._train(trainer, on_task_end)
-                self._lease.save("final.pt", trainer.final_state())
+                self._lease.save(weights_name(), trainer.final_state())
                 run.metrics = summarise(run.matrices, run.split)
                 run.end("finished")
             except Diverged as divergence:
@@ -93,7 +94,7 @@ class TrainRunner:
             task_ended = trainer.train_epoch() is not None
             if task_ended and trainer.settings.record.task_weights and not trainer.finished:
                 # Before the checkpoint, which would resume past this task.
-                self._lease.save(task_weights_name(len(trainer.results)), trainer.final_state())
+                self._lease.save(weights_name(len(trainer.results)), trainer.final_state())
             if task_ended or time.monotonic() - saved_at >= interval:
                 # The checkpoint goes first, so the record never shows a task that could be lost.
                 self._lease.save(self._checkpoint.name, trainer.state_dict())

@@ -1,16 +1,19 @@
-"""Successive halving over seeds: a trial gets more of them only while it is among the best."""
+"""Successive halving over seeds: a trial gets more seeds only while it is among the best."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.search.trial_scores import TrialScores
+from arcl_tune.study.store.records import SETTLED
 
 
 def rungs(spec: StudySpec) -> list[int]:
-    """The numbers of seeds at which a trial is judged, and last all of them."""
+    """The numbers of seeds after which a trial is judged, followed by the number of all seeds."""
     counts, count = [], 1
     while spec.stopping and count < len(spec.seeds):
         counts.append(count)
@@ -18,15 +21,38 @@ def rungs(spec: StudySpec) -> list[int]:
     return [*counts, len(spec.seeds)]
 
 
-def goes_on(trial: TrialScores, earlier: Sequence[TrialScores], seeds: int, factor: int) -> bool:
-    """Judged on the same seeds as its rivals. Later trials never count, so a verdict is final."""
-    if not trial.finished_first(seeds):
-        return False
-    rivals = [rival.mean_of_first(seeds) for rival in earlier if rival.finished_first(seeds)]
-    return is_among_best(trial.mean_of_first(seeds), rivals, factor)
+def next_rung(spec: StudySpec, trial: TrialScores) -> range:
+    """The positions in `spec.seeds` of the first rung that the trial has not completed, if any."""
+    every = (range(*ends) for ends in pairwise([0, *rungs(spec)]))
+    return next((r for r in every if any(trial.statuses[i] not in SETTLED for i in r)), range(0))
+
+
+def verdict(
+    spec: StudySpec,
+    trial: TrialScores,
+    earlier: Sequence[TrialScores],
+    busy: Iterable[TrialScores] = (),
+) -> Literal["train", "wait", "prune"]:
+    """Whether the trial trains its next rung. `busy` are the earlier trials that are under way.
+
+    A trial is compared with the earlier trials only, on the same seeds, and waits for the busy
+    ones. So timing cannot change a verdict, and a verdict is final.
+    """
+    done = next_rung(spec, trial).start
+    if "pruned" in trial.statuses:
+        return "prune"
+    if not spec.stopping or not done or trial.seeds_started > done:
+        return "train"
+    if not all(rival.finished_first(done) for rival in busy):
+        return "wait"
+    if not trial.finished_first(done):
+        return "prune"
+    rivals = [rival.mean_of_first(done) for rival in earlier if rival.finished_first(done)]
+    goes_on = is_among_best(trial.mean_of_first(done), rivals, spec.stopping.factor)
+    return "train" if goes_on else "prune"
 
 
 def is_among_best(own: np.ndarray, rivals: Sequence[np.ndarray], factor: int) -> bool:
-    """Within the best 1 / factor. A rival is ahead if it is at least as good on every objective."""
+    """Whether scores are in the best 1 / factor. A rival that is nowhere worse counts as ahead."""
     ahead = sum(bool((rival >= own).all()) for rival in rivals)
     return ahead < math.ceil((len(rivals) + 1) / factor)

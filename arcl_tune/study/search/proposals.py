@@ -79,15 +79,15 @@ def propose(spec: StudySpec, trials: Sequence[TrialScores], known: int) -> Value
 
 def _scores(trials: Sequence[TrialScores]) -> dict[int, list[float]]:
     """A diverged trial scores as the worst so far, since samplers learn nothing from a failure."""
-    finished = {n: t.gains for n, t in enumerate(trials) if set(t.statuses) == {"finished"}}
+    finished = {n: t.by_seed for n, t in enumerate(trials) if set(t.statuses) == {"finished"}}
     if not finished:
         return {}
-    scores = {number: gains.mean(axis=0) for number, gains in finished.items()}
+    scores = {number: values.mean(axis=0) for number, values in finished.items()}
     # A pruned trial has had other seeds than the rest, so what each seed adds is taken out.
-    by_seed = np.mean(list(finished.values()), axis=0)
+    seed_means = np.mean(list(finished.values()), axis=0)
     for number, trial in enumerate(trials):
         if set(trial.statuses) == {"finished", "pruned"}:
-            scores[number] = np.nanmean(trial.gains - by_seed, axis=0) + by_seed.mean(axis=0)
+            scores[number] = np.nanmean(trial.by_seed - seed_means, axis=0) + seed_means.mean(0)
     worst = np.min(list(scores.values()), axis=0) - 1
     scores |= {n: worst for n, trial in enumerate(trials) if "diverged" in trial.statuses}
     return {number: score.tolist() for number, score in scores.items()}

@@ -1,42 +1,40 @@
 """Which run to train next: unfinished ones first, then new trials up to the budget."""
 
 from collections import deque
-from itertools import pairwise
 
 from arcl_tune.study.search import halving
+from arcl_tune.study.search.failure_limit import FailureLimit
 from arcl_tune.study.search.proposals import propose, results_awaited
 from arcl_tune.study.search.trial_scores import TrialScores
-from arcl_tune.study.search.work_queue import KEPT_DYING, RunId, WorkQueue
+from arcl_tune.study.search.work_queue import KEPT_DYING, WorkQueue
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.records import SETTLED, RunRecord, TrialRecord
+from arcl_tune.study.store.records import SETTLED, RunId, RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Trial
-
-FAILED_TRIALS_TO_GIVE_UP = 3
 
 
 class TrialQueue(WorkQueue):
+    """Hands out the runs of a search or a sweep, and proposes a new trial when no run waits."""
+
     def __init__(self, folder: StudyFolder, slots: int) -> None:
-        _add_new_cells(folder)
         super().__init__(folder, [])
         self._spec, self._slots = self._study.spec, slots
-        self._standings: list[TrialScores] = []
-        self._untouched: deque[int] = deque()
-        self._unjudged: set[int] = set()  # trials that wait to hear whether they get more seeds
-        self._failed_in_a_row: set[int] = set()
-        begun: list[int] = []
+        if self._spec.kind == "sweep":
+            self._add_new_cells()
+        self._scores: list[TrialScores] = []  # by trial
+        self._unstarted: deque[int] = deque()  # stored trials, none of whose runs has started
+        self._unjudged: set[int] = set()  # trials that wait for the verdict of halving
+        resumed: list[int] = []
         fingerprints = set()
         for record in folder.read_trials():
             trial = folder.read_with_runs(self._study, record)
-            self._standings.append(TrialScores.of(trial, self._spec.objectives))
+            self._scores.append(TrialScores.of(trial, self._spec.objectives))
             if record.fingerprint not in fingerprints:  # cells may share their runs
-                is_begun = any(run.started_at or run.error for run in trial.runs)
-                (begun if is_begun else self._untouched).append(record.number)
+                has_started = any(run.started_at or run.error for run in trial.runs)
+                (resumed if has_started else self._unstarted).append(record.number)
             fingerprints.add(record.fingerprint)
-        self._has_results = any(set(s.statuses) & SETTLED for s in self._standings)
-        # In a study that works, a trial that fails again must not stop every later launch.
-        self._is_sweep = self._spec.kind == "sweep"
-        self._not_counted = set(begun if self._has_results or self._is_sweep else ())
-        for number in begun:
+        has_results = any(set(scores.statuses) & SETTLED for scores in self._scores)
+        self._failures = FailureLimit(self._spec.kind == "sweep", has_results, resumed)
+        for number in resumed:
             self._advance(number)
 
     @property
@@ -45,40 +43,54 @@ class TrialQueue(WorkQueue):
 
     @property
     def _wants_more_trials(self) -> bool:
-        has_more = bool(self._untouched) or len(self._standings) < self._study.trial_count
-        return has_more and len(self._failed_in_a_row) < FAILED_TRIALS_TO_GIVE_UP
+        has_more = bool(self._unstarted) or len(self._scores) < self._study.trial_count
+        return has_more and not self._failures.is_reached
 
     def start_next(self) -> RunId | None:
         if not self._waiting and self._wants_more_trials:
-            number = self._untouched.popleft() if self._untouched else self._propose()
+            number = self._unstarted.popleft() if self._unstarted else self._propose()
             if number is not None:
                 self._advance(number)
         return super().start_next()
 
-    def _advance(self, number: int) -> None:
-        """Queue the runs of the trial's next rung, unless it is stopped or must wait to know."""
-        self._unjudged.discard(number)
-        own, earlier = self._standings[number], self._standings[:number]
-        for done, goal in pairwise([0, *halving.rungs(self._spec)]):
-            if not (left := [i for i in range(done, goal) if own.statuses[i] not in SETTLED]):
-                continue
-            if "pruned" in own.statuses:
-                return self._prune(number)
-            if self._spec.stopping and done and not self._has_begun(number, done):
-                # Waiting for every rival means that timing cannot change the verdict.
-                rivals = (earlier[busy] for busy in self._busy_trials() if busy < number)
-                if not all(rival.finished_first(done) for rival in rivals):
-                    return self._unjudged.add(number)
-                if not halving.goes_on(own, earlier, done, self._spec.stopping.factor):
-                    return self._prune(number)
-            return self._waiting.extend((number, self._spec.seeds[index]) for index in left)
+    def _add_new_cells(self) -> None:
+        """Write a trial for each cell of the sweep that has none yet."""
+        spec, trials = self._spec, self._folder.read_trials()
+        known = {spec.cell_key(trial.variant, trial.params) for trial in trials}
+        new = [cell for cell in spec.cells() if spec.cell_key(*cell) not in known]
+        for number, (variant, params) in enumerate(new, start=len(trials)):
+            self._folder.write_trial(self._study.new_trial(number, params, variant))
 
-    def _has_begun(self, number: int, first_seed: int) -> bool:
-        return any(run.started_at for run in self._read(number).runs[first_seed:])
+    def _propose(self) -> int | None:
+        """Write a new trial and return its number, or None while the sampler awaits results."""
+        number = len(self._scores)
+        known = results_awaited(self._spec, number, self._slots)
+        if any(busy < known for busy, _ in self._running):
+            return None
+        params = propose(self._spec, self._scores, known)
+        self._folder.write_trial(self._study.new_trial(number, params))
+        self._scores.append(TrialScores.of(self._read(number), self._spec.objectives))
+        return number
+
+    def _advance(self, number: int) -> None:
+        """Queue the trial's next rung, prune the trial or let it wait, as halving decides."""
+        self._unjudged.discard(number)
+        spec, own, earlier = self._spec, self._scores[number], self._scores[:number]
+        if not (rung := halving.next_rung(spec, own)):
+            return
+        busy = [earlier[n] for n in self._busy_trials() if n < number] if spec.stopping else []
+        match halving.verdict(spec, own, earlier, busy):
+            case "train":
+                left = [spec.seeds[i] for i in rung if own.statuses[i] not in SETTLED]
+                self._waiting.extend((number, seed) for seed in left)
+            case "wait":
+                self._unjudged.add(number)
+            case "prune":
+                self._prune(number)
 
     def _busy_trials(self) -> set[int]:
         queued = {number for number, _ in (*self._waiting, *self._running)}
-        return queued | self._unjudged | set(self._untouched)
+        return queued | self._unjudged | set(self._unstarted)
 
     def _prune(self, number: int) -> None:
         trial = self._read(number)
@@ -86,7 +98,7 @@ class TrialQueue(WorkQueue):
             if not run.is_settled:
                 run.end("pruned")
                 self._folder.write_run(trial.record, run)
-        self._standings[number] = TrialScores.of(trial, self._spec.objectives)
+        self._scores[number] = TrialScores.of(trial, self._spec.objectives)
 
     def _read(self, number: int) -> Trial:
         return self._folder.read_with_runs(self._study, self._folder.read_trial(number))
@@ -102,35 +114,10 @@ class TrialQueue(WorkQueue):
         run.end("failed", KEPT_DYING)
 
     def _ended(self, number: int, run: RunRecord) -> None:
-        if run.is_settled:
-            self._has_results = True
-            self._failed_in_a_row.clear()
-        # A sweep's cells are all wanted, so once one has worked, no failure holds the others up.
-        elif number not in self._not_counted and not (self._is_sweep and self._has_results):
-            self._failed_in_a_row.add(number)
-        self._standings[number] = own = TrialScores.of(self._read(number), self._spec.objectives)
+        self._failures.count(number, run.is_settled)
+        self._scores[number] = own = TrialScores.of(self._read(number), self._spec.objectives)
         if self._spec.stopping:
             if number not in self._busy_trials() and "failed" not in own.statuses:
                 self._unjudged.add(number)
             for waiting in sorted(self._unjudged):
                 self._advance(waiting)
-
-    def _propose(self) -> int | None:
-        number = len(self._standings)
-        known = results_awaited(self._spec, number, self._slots)
-        if any(busy < known for busy, _ in self._running):
-            return None
-        params = propose(self._spec, self._standings, known)
-        self._folder.write_trial(self._study.new_trial(number, params))
-        self._standings.append(TrialScores.of(self._read(number), self._spec.objectives))
-        return number
-
-
-def _add_new_cells(folder: StudyFolder) -> None:
-    study = folder.read_study()
-    if study.spec.kind == "sweep":
-        trials = folder.read_trials()
-        known = {study.spec.cell_key(trial.variant, trial.params) for trial in trials}
-        new = [cell for cell in study.spec.cells() if study.spec.cell_key(*cell) not in known]
-        for number, (variant, params) in enumerate(new, start=len(trials)):
-            folder.write_trial(study.new_trial(number, params, variant))

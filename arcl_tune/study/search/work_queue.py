@@ -1,22 +1,20 @@
-"""Runs that wait for a worker, and what happens when one is lost."""
+"""Queues of runs that wait for a worker. A run whose worker is lost is handed out again."""
 
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Iterable
 
-from arcl_tune.study.ray.launch import AttackPlan
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.outcomes import attack_progress
-from arcl_tune.study.store.records import RunRecord, TrialRecord
+from arcl_tune.study.store.outcomes import AttackPlan, attack_progress
+from arcl_tune.study.store.records import RunId, RunRecord, TrialRecord
 
 RETRIES_AFTER_LOST_WORKER = 3
 KEPT_DYING = "the worker process kept dying, perhaps out of memory; see ray.log"
 
-RunId = tuple[int, int]
-"""A trial's number and a seed."""
-
 
 class WorkQueue(ABC):
+    """The runs that wait or are running. A subclass says what work is done on them."""
+
     def __init__(self, folder: StudyFolder, waiting: Iterable[RunId]) -> None:
         self._folder, self._study = folder, folder.read_study()
         self._waiting = deque(waiting)
@@ -28,7 +26,7 @@ class WorkQueue(ABC):
         return not (self._waiting or self._running)
 
     def start_next(self) -> RunId | None:
-        """None while nothing can start before another run ends."""
+        """Hand out a run, or None if no run can start before another one ends."""
         if not self._waiting:
             return None
         run = self._waiting.popleft()
@@ -36,7 +34,7 @@ class WorkQueue(ABC):
         return run
 
     def end(self, number: int, seed: int, reported: RunRecord | None = None) -> None:
-        """`reported` is the record that the worker returned, if it lived to."""
+        """Take a run back. `reported` is the record that its worker returned, unless it died."""
         self._running.remove((number, seed))
         trial = self._folder.read_trial(number)
         run = self._folder.read_run(self._study, trial, seed)
@@ -55,19 +53,24 @@ class WorkQueue(ABC):
         self._ended(number, run)
 
     @abstractmethod
-    def _is_done(self, run: RunRecord) -> bool: ...
+    def _is_done(self, run: RunRecord) -> bool:
+        """Whether a lost worker had completed its work on the run."""
 
     @abstractmethod
-    def _point_reached(self, trial: TrialRecord, run: RunRecord) -> object: ...
+    def _point_reached(self, trial: TrialRecord, run: RunRecord) -> object:
+        """A value that changes whenever the work on the run makes progress."""
 
     @abstractmethod
-    def _give_up(self, run: RunRecord) -> None: ...
+    def _give_up(self, run: RunRecord) -> None:
+        """Note in the record that the run has lost too many workers."""
 
     def _ended(self, number: int, run: RunRecord) -> None:  # noqa: B027 (optional)
-        pass
+        """React to a run that has ended and will not be handed out again."""
 
 
 class AttackQueue(WorkQueue):
+    """Hands out the trained runs that `evaluate` attacks."""
+
     def __init__(self, folder: StudyFolder, plan: AttackPlan) -> None:
         super().__init__(folder, plan.runs)
         self._plan = plan

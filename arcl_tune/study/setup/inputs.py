@@ -15,9 +15,9 @@ from arcl_tune.config.spec import StudySpec
 from arcl_tune.core.data.benchmark import Benchmark, load_benchmark
 from arcl_tune.core.data.class_order import class_sequence
 from arcl_tune.errors import InputError
-from arcl_tune.study.store.files import save_tensors
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA, WEIGHTS, plugins_of, sources_of
+from arcl_tune.study.store.tensors import save_tensors
 
 _MUST_FIT = ("backbone.name", "data.tasks", "lider.enabled", "laplace.enabled")
 

@@ -21,21 +21,22 @@ ANALYSES = {
 }
 
 
-def task_weights_name(task: int) -> str:
-    """Tasks count from 1. The last one's weights are final.pt."""
-    return f"task{task}.pt"
-
-
 class Finding(BaseModel):
+    """The result of one analysis."""
+
     model_config = ConfigDict(ser_json_inf_nan="constants")  # null would not be read back
 
 
 class HeadGradients(Finding):
+    """The norms of the head's gradient during training."""
+
     tasks: list[float]  # trained when each measurement was made
     norms: list[dict[str, float]]  # by SOURCE/INPUTS/ROWS; what does not exist yet is left out
 
 
 class Cosine(Finding):
+    """The cosine between the input gradients of the run and of a jointly trained reference."""
+
     reference: str  # for readers
     reference_seed: int
     reference_settings: Values = {}
@@ -44,18 +45,24 @@ class Cosine(Finding):
 
 
 class Guessing(Finding):
+    """How well an attacker can tell the buffer's images from the others of task 1."""
+
     auc: float
     members: int
     others: int
 
 
 class Surface(Finding):
+    """The margin on a plane around some images, after one task."""
+
     after_task: int
     correct: float  # percent of the grid, over all images
     margins: list[list[float]]  # the median image's: along the gradient's sign × a random one
 
 
 class Surfaces(Finding):
+    """The decision surfaces of a run, by task."""
+
     around_exemplars: bool  # or else around training images
     lacks_earlier_tasks: bool  # since their weights were not kept
     images: int
@@ -64,23 +71,31 @@ class Surfaces(Finding):
 
 
 class WeightNoise(Finding):
+    """The training loss and accuracy under Gaussian noise on the weights."""
+
     sigmas: list[float]
     loss: list[float]
     accuracy: list[float]
 
 
 class Hessian(Finding):
+    """An estimate of the trace of the training loss's Hessian."""
+
     trace: float
     standard_error: float
 
 
 class Lipschitz(Finding):
+    """An estimate of each layer's Lipschitz constant."""
+
     training_images: list[float]  # by layer
     exemplars: list[float] | None
     targets: list[float] | None
 
 
 class Diagnosis(Record):
+    """The findings on one run, as its diagnosis.json holds them."""
+
     run_finished_at: datetime | None  # tells a run from one that was trained again
     reference: str | None = None  # the joint run's study id, folder name and time
     environments: list[dict[str, str]] = Field(default_factory=list)
@@ -106,6 +121,7 @@ class Diagnosis(Record):
 
 
 def read_diagnosis(folder: StudyFolder, trial: TrialRecord, run: RunRecord) -> Diagnosis | None:
+    """The run's diagnosis, or None if it has none or has been trained again since."""
     try:
         stored = folder.read(folder.run_folder(trial, run.seed) / DIAGNOSIS_FILE, Diagnosis)
     except FileNotFoundError:

@@ -1,26 +1,21 @@
-"""Writes that a crash cannot tear, and locks that die with their process."""
+"""Atomic writes: a crash leaves the old file or the whole new one."""
 
 import fcntl
-import io
 import os
-import pickle
 import uuid
-import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
-
-from arcl_tune.errors import InputError
+from typing import BinaryIO, TextIO
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Readers see the old file or the whole new one."""
+    """Open a temporary file that replaces `path` once it is completely written."""
     path.parent.mkdir(parents=True, exist_ok=True)
     for leftover in path.parent.glob(f".{path.name}.*.partial"):
         leftover.unlink(missing_ok=True)
-    # Its own name, since a worker that was cut off from the cluster may still be writing.
+    # The name is unique, since a worker that was cut off from the cluster may still be writing.
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with partial.open("wb") as file:
@@ -35,41 +30,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def save_tensors(path: Path, state: dict[str, Any]) -> None:
-    """Through memory, since torch reports a full disk as an error of its own that hides it."""
-    import torch
-
-    torch.save(state, content := io.BytesIO())
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
     with replacing(path) as file:
-        file.write(content.getbuffer())
-
-
-def load_tensors(path: Path) -> dict[str, Any] | None:
-    """None if the file is damaged. A failing disk or a lack of memory is no damage, and raises."""
-    import torch
-
-    content = path.read_bytes()
-    try:
-        if zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch ignores the checksums
-            return None
-        return torch.load(io.BytesIO(content), "cpu", weights_only=True)
-    except (MemoryError, pickle.UnpicklingError):
-        raise
-    except Exception as error:  # a broken archive can raise nearly anything
-        if "can't allocate memory" in str(error):
-            raise
-        return None
-
-
-def load_model(path: Path) -> dict[str, Any]:
-    """What a finished run kept, which only training it again could replace."""
-    with suppress(FileNotFoundError, pickle.UnpicklingError):
-        if (state := load_tensors(path)) is not None:
-            return state
-    raise InputError(
-        f"{path} is {'damaged' if path.exists() else 'missing'}; restore it from a copy, or "
-        "delete the run.json beside it and run the study again"
-    )
+        file.write(content)
 
 
 @contextmanager

@@ -1,15 +1,13 @@
-"""The study folder, which is the only truth about a study."""
+"""The study folder: where each record and run is saved. It is the only truth about a study."""
 
 import json
 import logging
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import os
 from pathlib import Path
 from typing import Any, TypeVar
 
 from arcl_tune.errors import InputError
-from arcl_tune.study.store.files import is_locked, locked, replacing
+from arcl_tune.study.store.files import is_locked, write_atomically
 from arcl_tune.study.store.records import FORMAT, Record, RunRecord, StudyRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
@@ -19,15 +17,17 @@ logger = logging.getLogger(__name__)
 
 
 class StudyFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().resolve()
+    """The paths in a study's folder, and the reading and writing of its records."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
         self.study_file = self.path / "study.json"
         self.report = self.path / "report"
         self.ray_log = self.path / "ray.log"
+        self.lock = self.path / ".lock"
         self.ray_lock = self.path / ".ray.lock"
         self.mirror_lock = self.path / ".mirror.lock"
         self.shared_scratch = self.path / ".scratch"  # Tune's, when every node must see it
-        self._lock = self.path / ".lock"
 
     def trial_file(self, number: int) -> Path:
         return self.path / "trials" / f"{number:04}.json"
@@ -82,42 +82,20 @@ class StudyFolder:
         self.write(self.run_file(trial, run.seed), run)
 
     def write(self, path: Path, record: Record) -> None:
-        """The spare goes first, so that it is never the older of the two."""
+        """Write a record and a spare copy. The spare goes first, so it is never the older one."""
         content = record.model_dump_json(indent=1).encode() + b"\n"
         for target in (_spare_of(path), path):
-            with replacing(target) as file:
-                file.write(content)
+            write_atomically(target, content)
 
     @property
     def is_running(self) -> bool:
-        return self.path.is_dir() and is_locked(self._lock)
+        return self.path.is_dir() and is_locked(self.lock)
 
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Hold the folder against a second driver."""
-        with ExitStack() as stack:
-            try:
-                self.path.mkdir(parents=True, exist_ok=True)
-                try:
-                    stack.enter_context(locked(self._lock, wait=False))
-                except BlockingIOError:
-                    time.sleep(1)  # the holder may be `status`, or a killed driver still exiting
-                    stack.enter_context(locked(self._lock, wait=False))
-            except BlockingIOError:
-                raise InputError(f"{self.path} is in use by another arcl-tune command") from None
-            except OSError as error:
-                raise InputError(f"cannot use {self.path} for the study: {error}") from None
-            with locked(self.ray_lock):
-                pass  # a killed driver's Ray process holds this until its workers are gone
-            self._mend()
-            yield
-
-    def _mend(self) -> None:
+    def restore_damaged_records(self) -> None:
         for path in self.path.rglob("*.json"):
             if (spare := _spare_of(path)).exists() and not _is_json(path) and _is_json(spare):
-                with replacing(path) as file:
-                    file.write(spare.read_bytes())
-                logger.warning("%s was damaged, and has been restored from its spare", path)
+                write_atomically(path, spare.read_bytes())
+                logger.warning("%s was damaged, and has been restored from its spare copy", path)
 
     def read(self, path: Path, model: type[R]) -> R:
         try:
@@ -128,8 +106,14 @@ class StudyFolder:
             remedy = "; delete it to train that run again" if model is RunRecord else ""
             raise InputError(f"{path} is damaged ({str(error).splitlines()[0]}){remedy}") from None
         raise InputError(
-            f"{path} has format {content['format']}; this arcl-tune reads {FORMAT}, so upgrade it"
+            f"{path} has format {content['format']}, but this arcl-tune reads format {FORMAT}; "
+            "upgrade arcl-tune"
         )
+
+
+def weights_name(after_task: int | None = None) -> str:
+    """The file of a run's final model, or of its model after an earlier task, counted from 1."""
+    return f"task{after_task}.pt" if after_task else "final.pt"
 
 
 def _spare_of(path: Path) -> Path:
@@ -137,7 +121,7 @@ def _spare_of(path: Path) -> Path:
 
 
 def _content_or_spare(path: Path) -> Any:
-    """A missing record has no stand-in, since deleting one is how a run is trained again."""
+    """Parse a record, or its spare if it is damaged. A deleted record asks for a new run."""
     try:
         return json.loads(path.read_bytes())
     except ValueError:
@@ -155,4 +139,5 @@ def _is_json(path: Path) -> bool:
 
 
 def studies_in(root: Path) -> list[Path]:
+    """The study.json of each study directly under a folder."""
     return sorted(root.glob("*/study.json"))

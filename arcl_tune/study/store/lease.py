@@ -1,6 +1,5 @@
-"""One worker's hold on a run's folder."""
+"""The lease that lets one worker at a time write to a run's folder."""
 
-import traceback
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,23 +7,22 @@ from typing import Any
 
 import torch
 
-from arcl_tune.config.keys import to_settings
-from arcl_tune.config.plugins import code_digest
-from arcl_tune.config.settings import Settings
 from arcl_tune.core import hardware
-from arcl_tune.errors import StudyError
-from arcl_tune.study.store.files import replacing, save_tensors
+from arcl_tune.study.store.files import write_atomically
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.identity import plugins_of
 from arcl_tune.study.store.records import Record, TrialRecord
+from arcl_tune.study.store.tensors import save_tensors
 
 
 class Superseded(BaseException):
-    """Another worker has taken the run over. Not an Exception, which would be recorded."""
+    """Another worker has taken the run over. An Exception would be recorded as a failure."""
 
 
 class RunLease:
-    """A node that is given up for lost may still be running. Only the latest worker may write."""
+    """A worker's right to write to a run's folder.
+
+    A node that is given up for lost may still be running, so only the latest holder may write.
+    """
 
     def __init__(self, folder: StudyFolder, trial: TrialRecord, seed: int) -> None:
         self.path = folder.run_folder(trial, seed)
@@ -34,19 +32,12 @@ class RunLease:
         self._token = uuid.uuid4().hex.encode()
 
     @contextmanager
-    def taken(self, device: torch.device, versions: Mapping[str, str]) -> Iterator[dict[str, str]]:
-        """Yields a description of the environment."""
-        with replacing(self.path / ".worker") as file:
-            file.write(self._token)
+    def held(self, device: torch.device, versions: Mapping[str, str]) -> Iterator[dict[str, str]]:
+        """Take the lease, limit the CPU threads, and yield a description of the environment."""
+        write_atomically(self.path / ".worker", self._token)
         threads = max(1, int(self.study.spec.resources.cpus))
         with hardware.cpu_threads(threads):
             yield {"device": hardware.describe(device), "threads": str(threads), **versions}
-
-    def settings(self, weights: str) -> Settings:
-        for name in plugins_of(self.run.settings).values():
-            if code_digest(name) != self.study.digests[name]:
-                raise StudyError(f"the code of {name} has changed since the study was launched")
-        return to_settings(self.run.settings | {"backbone.weights": weights})
 
     def write(self, name: str, record: Record) -> None:
         self._require_hold()
@@ -59,7 +50,3 @@ class RunLease:
     def _require_hold(self) -> None:
         if (self.path / ".worker").read_bytes() != self._token:
             raise Superseded
-
-
-def describe_error(error: BaseException) -> str:
-    return "".join(traceback.format_exception_only(error)).strip()

@@ -1,5 +1,6 @@
 """The JSON records that a study folder holds."""
 
+import traceback
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, Field, model_validator
 from arcl_tune.config.keys import Values, format_point
 from arcl_tune.config.protocol import Precision, Split
 from arcl_tune.config.spec import StudySpec
+from arcl_tune.config.stored import as_trained, restated
 from arcl_tune.metrics import metric_of
 from arcl_tune.study.store.identity import digests_of, fingerprint
 from arcl_tune.study.store.resolution import (
@@ -21,24 +23,32 @@ FORMAT = 1
 Status = Literal["finished", "pruned", "diverged", "failed", "unfinished"]
 SETTLED = {"finished", "pruned", "diverged"}  # divergence is a result; a failure is tried again
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]*$")]  # it becomes part of a path
+RunId = tuple[int, int]  # a trial's number and a seed
 
 
 def now() -> datetime:
     return datetime.now(UTC)
 
 
+def describe_error(error: BaseException) -> str:
+    """An error's type and message, as a record keeps them."""
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
 class Record(BaseModel):
+    """A JSON file in a study's folder, with the version of its format."""
+
     format: int = FORMAT
 
 
 class StudyRecord(Record):
+    """study.json: what the user asked for at the latest launch, and the digests of the inputs."""
+
     id: str = Field(pattern=r"^[0-9a-f]+$")
     created_at: datetime
     spec: StudySpec
     trial_count: int  # what the spec asks for, or as many as its space holds
-    branch_settings: list[
-        Values
-    ]  # a search's; resolved, so that a changed default cannot go unnoticed
+    branch_settings: list[Values]  # a search's, resolved, so that a changed default is noticed
     digests: dict[str, Digest] = {}  # by source: of data, weights and plug-ins
     auto_precision: Precision | None = None
 
@@ -56,6 +66,8 @@ class StudyRecord(Record):
 
 
 class TrialRecord(Record):
+    """trials/NNNN.json: one point of a search or one cell of a sweep, with its settings."""
+
     number: int
     variant: str | None = None
     params: Values
@@ -71,6 +83,16 @@ class TrialRecord(Record):
     def run_key(self, seed: int) -> str:
         return f"{self.fingerprint}-seed{seed}"
 
+    def latest_params(self, spec: StudySpec) -> Values:
+        """The trial's own values as the study now states them, since its files may have moved."""
+        read = as_trained(self.settings, spec.split)
+        in_variant = spec.variants.get(self.variant or "", {})
+        return self.params | {key: value for key, value in in_variant.items() if key in read}
+
+    def restated(self, spec: StudySpec) -> Values:
+        """The settings to lay over the study's preset to repeat this trial today."""
+        return restated(spec, self.latest_params(spec), self.settings)
+
 
 class Stalls(BaseModel):
     """Images that survived PGD-20 without a gradient, so that a gradient-free attack followed."""
@@ -80,6 +102,8 @@ class Stalls(BaseModel):
 
 
 class TaskRecord(BaseModel):
+    """The scores and the buffer's counts at the end of one task."""
+
     ended_at: datetime
     accuracies: dict[str, list[float]]
     loss: float
@@ -100,14 +124,14 @@ class AttackRecord(BaseModel):
     is_on_every_image: bool = False
     pgd_faa: dict[str, float]  # by scenario: the run's own PGD-20, on these images
     worst_faa: dict[str, float] = {}  # by scenario: under that and every attack that had them all
-    broken: dict[
-        str, dict[str, int]
-    ]  # by scenario and stage: the examples that it was first to break
+    broken: dict[str, dict[str, int]]  # by scenario and stage: the examples that it broke first
     warnings: list[str]
     environment: dict[str, str]
 
 
 class RunRecord(Record):
+    """run.json: the progress and the results of one trial on one seed."""
+
     seed: int
     split: Split
     settings: Values  # with the precision that `auto` stood for
@@ -128,7 +152,7 @@ class RunRecord(Record):
 
     @model_validator(mode="after")
     def _keep_worst_cases_to_their_images(self) -> "RunRecord":
-        """An older record has one worst case for its run: the lowest over its sets of images."""
+        """Convert an older record, which has one worst case over all of its sets of images."""
         attacks = list(self.attacks.values())
         if not attacks or any(attack.worst_faa for attack in attacks):
             return self
@@ -142,6 +166,7 @@ class RunRecord(Record):
 
     @property
     def is_settled(self) -> bool:
+        """Whether the run has its final result, so that no launch trains it again."""
         return self.status in SETTLED
 
     @property

@@ -5,11 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, stdev
 
+from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.store.records import RunRecord, Status, StudyRecord, TrialRecord
+
+BASELINE = "baseline"  # the variant of a confirmation that the winner is compared with
+
+Runs = list[tuple[TrialRecord, RunRecord]]
 
 
 @dataclass(frozen=True)
 class Trial:
+    """A trial's record, together with its runs."""
+
     record: TrialRecord
     runs: list[RunRecord]  # one per seed of the study, started or not
 
@@ -21,7 +28,7 @@ class Trial:
 
     @cached_property
     def means(self) -> dict[str, float]:
-        """Empty unless every seed finished: a mean over the survivors would flatter the trial."""
+        """Each metric's mean over the seeds. It is empty unless every seed has finished."""
         return {name: fmean(values) for name, values in self._by_metric().items()}
 
     @cached_property
@@ -46,7 +53,7 @@ class Trial:
         return fmean(found) if len(bases) == 1 else None
 
     def _by_metric(self) -> dict[str, list[float]]:
-        """An attack's scores count once every seed has had the same attacks on the same images."""
+        """The values of each metric that every seed has, from the same attacks and images."""
         names = self.runs[0].metrics if self.status == "finished" else ()
         return {
             name: [run.metrics[name] for run in self.runs]
@@ -58,16 +65,18 @@ class Trial:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A study's record and all of its trials, as they were read at one moment."""
+
     study: StudyRecord
     trials: list[Trial]
 
     @property
-    def runs(self) -> list[tuple[TrialRecord, RunRecord]]:
+    def runs(self) -> Runs:
         return [(trial.record, run) for trial in self.trials for run in trial.runs]
 
     @property
-    def distinct_runs(self) -> list[tuple[TrialRecord, RunRecord]]:
-        """A run that several cells of a sweep share appears under the first."""
+    def distinct_runs(self) -> Runs:
+        """Each run once. A run that several cells of a sweep share is listed under the first."""
         first: dict[str, tuple[TrialRecord, RunRecord]] = {}
         for trial, run in self.runs:
             first.setdefault(trial.run_key(run.seed), (trial, run))
@@ -90,9 +99,19 @@ class Snapshot:
 
     @property
     def runs_done(self) -> float:
-        """Counts a run that is under way by its progress."""
+        """How many runs are done, with a fraction for each run that is under way."""
         return sum(1 if run.is_settled else run.progress for _, run in self.runs)
 
     @property
     def is_complete(self) -> bool:
         return self.settled_runs == self.planned_runs
+
+
+def variant_name(trial: Trial) -> str:
+    """The name of a trial's variant in a confirmation."""
+    return f"trial_{trial.record.number}"
+
+
+def winner_name(confirming: StudySpec) -> str:
+    """The variant of a confirmation that holds the trial which won on validation."""
+    return next(name for name in confirming.variants if name != BASELINE)

@@ -1,4 +1,4 @@
-"""Follow a running study at a cost, and in memory, that hardly grows with it."""
+"""Follow a running study, with time and memory that hardly grow with its size."""
 
 import os
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ Version = tuple[int, int, int] | None
 
 
 class Watcher:
+    """Reads only the records of a study that have changed since it last looked."""
+
     def __init__(self, folder: StudyFolder) -> None:
         self._folder = folder
         self.study = folder.read_study()
@@ -29,6 +31,7 @@ class Watcher:
                 self._seen[number] = versions
 
     def forget(self, number: int) -> None:
+        """Make `changed` yield this trial again."""
         self._seen.pop(number, None)
 
 

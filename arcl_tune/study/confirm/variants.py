@@ -15,7 +15,7 @@ from arcl_tune.study.store.snapshot import Trial
 
 
 def read_settings(given: Mapping[str, Any] | None, option: str, learners: Iterable[str]) -> Values:
-    """An option's values, which may be settings of these learners or of one that it names."""
+    """Parse an option's settings, which may belong to these learners or to one that it names."""
     node = from_python(given, option)
     named = [item.scalar(KEYS["learner.name"].parse) for item in node.find("learner.name")]
     keys = collect_keys([*learners, *named])
@@ -24,7 +24,7 @@ def read_settings(given: Mapping[str, Any] | None, option: str, learners: Iterab
 
 @dataclass(frozen=True)
 class Variants:
-    """Carries values from the tuned study to a confirmation on this preset, with this --set."""
+    """Builds the variants of a confirmation on this preset, with these values from --set."""
 
     tuned: StudySpec
     preset: str
@@ -51,7 +51,7 @@ class Variants:
         return self.as_trained(own, trial)
 
     def of_baseline(self, winner: Trial, change: Values, from_defaults: bool) -> Values:
-        """The winner's values that the change leaves unread are dropped."""
+        """The winner's values or the defaults with a change, less what is then left unread."""
         own = change if from_defaults else self._params(winner) | change
         for key in change:
             if need := self._missing_switch(key, own):
@@ -62,7 +62,7 @@ class Variants:
         return self.as_trained(read, winner)
 
     def as_trained(self, own: Values, trial: Trial) -> Values:
-        """With the values that the trial took from defaults which have changed since.
+        """Add to `own` the values that the trial took from defaults which have changed since.
 
         A default that follows something which this variant changes is left to follow it.
         """
@@ -76,13 +76,10 @@ class Variants:
         return self.tuned.model_copy(update=elsewhere).resolve(own)
 
     def _params(self, trial: Trial) -> Values:
-        # The study's record has the latest paths, and the trial's those that it began with.
-        latest = self.tuned.variants.get(trial.record.variant or "", {})
-        params = {key: latest.get(key, value) for key, value in trial.record.params.items()}
-        return self._carried(params, kept=["data.augment"])
+        return self._carried(trial.record.latest_params(self.tuned), kept=["data.augment"])
 
     def _carried(self, values: Values, kept: Collection[str] = ()) -> Values:
-        """On another preset, the tuned-on data would otherwise stay in place of the preset's."""
+        """The values that carry over. Another preset brings its own data settings."""
         if self.preset == self.tuned.preset:
             return values
         return {k: v for k, v in values.items() if k in kept or not k.startswith("data.")}

@@ -1,0 +1,35 @@
+"""File locks, which end with their process, and the claim of one command on a study."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from arcl_tune.errors import InputError
+from arcl_tune.study.store.files import is_locked, locked
+from arcl_tune.study.store.folder import StudyFolder
+
+
+def is_running(folder: StudyFolder) -> bool:
+    """Whether some command has claimed the study."""
+    return folder.path.is_dir() and is_locked(folder.lock)
+
+
+@contextmanager
+def claimed(folder: StudyFolder) -> Iterator[None]:
+    """Hold a study's folder, so that no other command trains, attacks or diagnoses in it."""
+    with ExitStack() as stack:
+        try:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(locked(folder.lock, wait=False))
+            except BlockingIOError:
+                time.sleep(1)  # the holder may be `status`, or a killed driver still exiting
+                stack.enter_context(locked(folder.lock, wait=False))
+        except BlockingIOError:
+            raise InputError(f"{folder.path} is in use by another arcl-tune command") from None
+        except OSError as error:
+            raise InputError(f"cannot use {folder.path} for the study: {error}") from None
+        with locked(folder.ray_lock):
+            pass  # a killed driver's Ray process holds this until its workers are gone
+        folder.restore_damaged_records()
+        yield
