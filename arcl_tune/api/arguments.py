@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
 
 from arcl_tune.config import scalars
-from arcl_tune.config.keys import KEYS, Values
+from arcl_tune.config.keys import KEYS, Key, Values
 from arcl_tune.config.nodes import from_python
 from arcl_tune.errors import InputError
 
@@ -20,7 +22,7 @@ def to_choice(value: str, option: str, choices: Collection[str]) -> str:
 
 
 def to_count(value: int, option: str) -> int:
-    return from_python(value, option).scalar(lambda text: scalars.to_int_between(text, 1, 10**9))
+    return Key.of(Annotated[int, Field(ge=1, le=10**9)]).read(from_python(value, option))
 
 
 def read_data_path(overrides: Mapping[str, Any] | None) -> Values:

@@ -30,13 +30,6 @@ def to_int(text: str) -> int:
     return int(number)
 
 
-def to_int_between(text: str, low: int, high: int) -> int:
-    number = to_int(text)
-    if not low <= number <= high:
-        raise ValueError(f"must be between {low} and {high:,}, not {text}")
-    return number
-
-
 def to_bool(text: str) -> bool:
     if text.lower() not in _BOOLEANS:
         raise ValueError(f"{text!r} is neither true nor false")

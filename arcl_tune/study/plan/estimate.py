@@ -1,6 +1,7 @@
 """A study's time, memory and disk, predicted from a few real steps of each kind of run."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -34,24 +35,44 @@ _STORE_AND_REPORT_BYTES = 5e6
 
 @dataclass(frozen=True)
 class Plan:
-    """Times and disk are for the runs that are left."""
+    """The predicted cost of a study, as `arcl_tune.plan` returns it.
+
+    Total times and disk space cover only the runs that are left to train.
+
+    Attributes:
+        trials: The number of trials, which for a sweep is its number of cells.
+        runs: The number of distinct runs, if no trial is stopped early.
+        runs_left: The expected number of runs to train, after early stopping and after what a
+            stored study has done. A partly trained run counts as a fraction.
+        device: The kind and the name of the device that was timed.
+        precision: The precision that the runs train in, with "auto" resolved.
+        slots: How many runs train at once.
+        run_seconds: The mean time of one run.
+        device_hours: The total hours of one GPU, or of one CPU core if no GPU is used.
+        wall_seconds: The time from launch to end, with the start of Ray and the report.
+        memory_bytes: The peak resident memory of all the study's processes on this machine.
+        run_memory_bytes: The peak resident memory of the largest run, with the data.
+        run_gpu_bytes: The peak GPU memory of the largest run, with the data; 0 without a GPU.
+        disk_bytes: The space for models, records, checkpoints, MLflow's store and the report.
+    """
 
     trials: int
-    runs: int  # distinct ones, if none is stopped
-    runs_left: float  # expected, after stopping and what a stored study has done
+    runs: int
+    runs_left: float
     device: str
     precision: str
-    slots: int  # runs at once
+    slots: int
     run_seconds: float
-    device_hours: float  # of one GPU, or of one CPU core
+    device_hours: float
     wall_seconds: float
-    memory_bytes: float  # of all processes on this machine
+    memory_bytes: float
     run_memory_bytes: float
     run_gpu_bytes: float
     disk_bytes: float
 
 
 def make_plan(spec: StudySpec, inputs: Inputs, stored: Snapshot | None, slots: int | None) -> Plan:
+    """Time the study's typical runs on this machine, and scale the measurements to the study."""
     cards = torch.cuda.device_count()
     request, slots_here = place(spec.resources, [{"CPU": joblib.cpu_count(), "GPU": cards}])
     device = torch.device("cuda" if request["GPU"] else "cpu")
@@ -77,6 +98,7 @@ def make_plan(spec: StudySpec, inputs: Inputs, stored: Snapshot | None, slots: i
     turns = max(math.ceil(left / slots), _longest_chain(spec, points, slots) * left / runs)
     longest = max(each * min(1, share) for each, share in zip(seconds, shares, strict=True))
     on_ray = spec.kind != "train"
+    wall_seconds = max(turns * run_seconds, longest) + (_START_AND_REPORT_SECONDS if on_ray else 0)
 
     parts = [part for data in inputs.benchmarks.values() for part in (data.train, data.scored)]
     data_bytes = sum(part.images.nbytes for part in parts)
@@ -84,9 +106,9 @@ def make_plan(spec: StudySpec, inputs: Inputs, stored: Snapshot | None, slots: i
     shared_bytes = _COMMAND_AND_RAY_BYTES + 3 * data_bytes if on_ray else data_bytes
     if spec.kind == "search" and spec.sampler.name == "gp":
         shared_bytes += _GP_SAMPLER_BYTES
-    run_bytes = max(timing.host_bytes for timing in timings) + on_ray * _RAY_BYTES_PER_WORKER
+    run_bytes = max(t.host_bytes for t in timings) + (_RAY_BYTES_PER_WORKER if on_ray else 0)
     checkpoints = slots * max(timing.costs.checkpoint_bytes for timing in timings)
-    other_bytes = checkpoints + _STORE_AND_REPORT_BYTES
+    disk_bytes = float(np.dot(shares, kept_bytes)) + checkpoints + _STORE_AND_REPORT_BYTES
     return Plan(
         trials=trials,
         runs=runs,
@@ -96,12 +118,11 @@ def make_plan(spec: StudySpec, inputs: Inputs, stored: Snapshot | None, slots: i
         slots=slots,
         run_seconds=run_seconds,
         device_hours=left * run_seconds * (request["GPU"] or request["CPU"]) / 3600,
-        wall_seconds=left
-        and max(turns * run_seconds, longest) + on_ray * _START_AND_REPORT_SECONDS,
+        wall_seconds=wall_seconds if left else 0.0,
         memory_bytes=min(slots, slots_here) * run_bytes + shared_bytes,
         run_memory_bytes=run_bytes + data_bytes,
-        run_gpu_bytes=request["GPU"] and max(t.gpu_bytes for t in timings) + data_bytes,
-        disk_bytes=left and float(np.dot(shares, kept_bytes)) + other_bytes,
+        run_gpu_bytes=max(t.gpu_bytes for t in timings) + data_bytes if request["GPU"] else 0,
+        disk_bytes=disk_bytes if left else 0.0,
     )
 
 
@@ -126,13 +147,12 @@ def _shares_left(
     spec: StudySpec, fingerprints: list[str], points: int, stored: Snapshot | None
 ) -> list[float]:
     """How many runs are left to train of each typical kind."""
-    done: dict[str, float] = {}
+    done: dict[str, float] = defaultdict(float)
     for trial, run in stored.distinct_runs if stored else ():
-        share = 1 if run.is_settled else run.progress
-        done[trial.fingerprint] = done.get(trial.fingerprint, 0) + share
+        done[trial.fingerprint] += 1 if run.is_settled else run.progress
     seeds = len(spec.seeds)
     if spec.kind != "search":
-        return [seeds - done.get(each, 0) for each in fingerprints]
+        return [seeds - done[each] for each in fingerprints]
     begun = stored.trials if stored else []
     left = sum(seeds - done[t.record.fingerprint] for t in begun if t.status != "pruned")
     left += sum(_expected_seeds(spec, number) for number in range(len(begun), points))
@@ -140,7 +160,10 @@ def _shares_left(
 
 
 def _expected_seeds(spec: StudySpec, number: int) -> float:
-    """If trials come in no order of merit. In a trade-off, hardly any is behind another."""
+    """How many seeds this trial is expected to train, if trials come in no order of merit.
+
+    With several objectives hardly any trial is behind another, so none is taken to be pruned.
+    """
     if len(spec.objectives) > 1:
         return len(spec.seeds)
     counts, rivals = rungs(spec), number + 1
@@ -153,7 +176,7 @@ def _expected_seeds(spec: StudySpec, number: int) -> float:
 
 
 def _longest_chain(spec: StudySpec, trials: int, slots: int) -> int:
-    """The runs that must follow one another, because proposals wait for results."""
+    """How many runs must follow one another, because proposals wait for results."""
     ends = [0]
     for number in range(trials if spec.kind == "search" else 0):
         ends.append(ends[results_awaited(spec, number, slots)] + len(rungs(spec)))

@@ -1,4 +1,4 @@
-"""Rehearse runs in fresh processes, side by side as a study would run them."""
+"""Time a few steps of each kind of run, in fresh processes side by side, as in a study."""
 
 import math
 import re
@@ -24,6 +24,8 @@ _FREE_OF_COST = ("train.epochs", "raer.rho", "data.class_order", "record.task_we
 
 @dataclass(frozen=True)
 class Timing:
+    """The measured step times and peak memory of one kind of run."""
+
     costs: StepProfile
     host_bytes: int  # the process's peak
     gpu_bytes: int
@@ -32,7 +34,7 @@ class Timing:
 def time_runs(
     runs: Sequence[Workload], device: torch.device, threads: int, at_once: int
 ) -> list[Timing]:
-    """Runs whose steps do the same work share one rehearsal."""
+    """Measure each run. Runs whose steps do the same work share one measurement."""
     kinds = {_kind(values): (values, data) for values, data in runs}
     at_once = min(at_once, _MOST_AT_ONCE)
     turns = list(islice(cycle(kinds), math.ceil(len(kinds) / at_once) * at_once))
@@ -46,7 +48,7 @@ def time_runs(
 
 
 def _kind(values: Values) -> str:
-    """Weights and rates change no shape, and a buffer only limits the replay batch."""
+    """The settings that decide a step's work. A buffer only limits the replay batch."""
     shaping = {
         key: min(value, values["train.batch_size"]) if key == "buffer.size" else value
         for key, value in values.items()
@@ -57,12 +59,12 @@ def _kind(values: Values) -> str:
 
 def _profile(values: Values, data: Benchmark, device: torch.device, threads: int) -> Timing:
     # Nothing may diverge, and the buffer must fill although the network learns nothing.
-    calm = {"train.lr": 1e-9} | ({"raer.rho": 10**6} if values["raer.enabled"] else {})
+    stable = {"train.lr": 1e-9} | ({"raer.rho": 10**6} if values["raer.enabled"] else {})
     if "buffer.size" in values:
         soon_full = max(values["train.batch_size"], data.classes)
-        calm["buffer.size"] = min(values["buffer.size"], soon_full)
-    with hardware.cpu_threads(threads), calling(f"rehearsing {values['learner.name']}"):
-        costs = StepProfiler(to_settings(values | calm), data, 0, device).costs()
+        stable["buffer.size"] = min(values["buffer.size"], soon_full)
+    with hardware.cpu_threads(threads), calling(f"timing the learner {values['learner.name']}"):
+        costs = StepProfiler(to_settings(values | stable), data, 0, device).costs()
     # getrusage would count the parent's memory too.
     (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     gpu_bytes = torch.cuda.max_memory_reserved(device) if device.type == "cuda" else 0

@@ -1,4 +1,4 @@
-"""Which Ray cluster to join, if any. Checked before Ray loads, whose own retries take minutes."""
+"""Which Ray cluster to join, if any. It is checked early, as Ray's own retries take minutes."""
 
 import os
 import socket
@@ -11,7 +11,7 @@ _CONNECT_SECONDS = 5
 
 
 def cluster_address(given: str | None, study_path: Path) -> str | None:
-    """Outside a Ray job, RAY_ADDRESS is ignored: a study stays private unless told otherwise."""
+    """The address to join, or None for a private Ray. RAY_ADDRESS alone joins no cluster."""
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
         if "runtime_resources" in study_path.parts:
             raise InputError(

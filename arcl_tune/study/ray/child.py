@@ -1,4 +1,4 @@
-"""The child process that `ray_parent` starts. It ends Ray as soon as its parent is gone."""
+"""The child process that starts or joins Ray and runs Tune. It ends when its parent is gone."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ _JOIN_SECONDS = 20
 
 def main() -> None:
     scratch = Path.cwd()
-    # It deletes its directory, so it must be one that was made for it.
+    # This process deletes its directory, so the directory must have been made for it.
     if [Path(argument).resolve() for argument in sys.argv[1:]] != [scratch]:
         sys.exit("This module is started by arcl-tune's commands.")
     try:
@@ -57,6 +57,7 @@ def main() -> None:
 
 
 def _exit(scratch: Path, status: int, cause: str = "") -> NoReturn:
+    """Leave the cause of a failure for the parent, stop Ray, and exit."""
     try:
         if cause:
             (scratch / CAUSE_FILE).write_text(cause)
@@ -97,19 +98,20 @@ def _join(address: str, scratch: Path) -> None:
 
 
 def _watch_parent(scratch: Path) -> None:
-    """The pipe closes when the parent stops, however it stops."""
+    """Wait for the parent's pipe to close, which it does however the parent stops."""
     os.read(sys.stdin.fileno(), 1)
     _abandon(scratch)
 
 
 def _abandon(scratch: Path) -> None:
+    """Stop Ray, delete the scratch folder, and kill this process group."""
     _kill_descendants()
     shutil.rmtree(scratch, ignore_errors=True)
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def _kill_descendants() -> None:
-    """Records are written atomically and Ray holds nothing else, so no gentler stop is needed."""
+    """Kill Ray and its workers. Records are written atomically, so no gentler stop is needed."""
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()

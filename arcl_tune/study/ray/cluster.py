@@ -1,4 +1,4 @@
-"""The nodes of the Ray cluster that this process has joined. Each imports this to be examined."""
+"""The nodes of the Ray cluster that this process has joined, and the check of each one."""
 
 import os
 import uuid
@@ -24,14 +24,14 @@ def live_nodes() -> list[RayNode]:
 
 
 def only(nodes: list[RayNode]) -> dict[str, str]:
-    """A label selector. A node that joins later has not been checked, so it gets no run."""
+    """A label selector for these nodes. A node that joins later is unchecked, and gets no run."""
     return {"ray.io/node-id": f"in({','.join(node['NodeID'] for node in nodes)})"}
 
 
 def check_nodes(
     launch: Launch, nodes: list[RayNode], scratch: Path, plugins: dict[str, str]
 ) -> None:
-    """Each node that may get a run must share the study folder, and have the same code."""
+    """Raise an InputError unless every node shares the study folder and has the same code."""
     (marker := scratch / uuid.uuid4().hex).touch()
     arguments = (replace(launch, benchmarks={}), marker, plugins, source_digest())
     examine = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_examine_node)
@@ -56,6 +56,7 @@ def check_nodes(
 
 
 def _examine_node(launch: Launch, marker: Path, plugins: dict[str, str], source: str) -> str | None:
+    """Run on a node, and return what is wrong with it, if anything."""
     if not os.access(marker, os.F_OK):
         return f"does not see {launch.study_path}; set --root to a folder that every node shares"
     try:
@@ -69,4 +70,4 @@ def _examine_node(launch: Launch, marker: Path, plugins: dict[str, str], source:
         changed = [name for name, digest in plugins.items() if code_digest(name) != digest]
     except InputError as error:
         return f"lacks a plug-in: {error}"
-    return f"has other code for {changed[0]}" if changed else None
+    return f"has different code for the plug-in {changed[0]}" if changed else None

@@ -19,18 +19,18 @@ from arcl_tune.study.search.work_queue import AttackQueue, WorkQueue
 from arcl_tune.study.setup.precision import settle_auto_precision
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import plugins_of
-from arcl_tune.study.store.records import RunRecord
+from arcl_tune.study.store.records import RunId, RunRecord
 
 _LOOK_SECONDS = 5
 
 
 class RecordSearcher(Searcher):
-    """Hands Tune the queue's runs, but only so many: a Tuner never forgets a trial."""
+    """Hands a queue's runs to one Tuner. Their number is limited, as a Tuner keeps every trial."""
 
     def __init__(self, queue: WorkQueue, most: int) -> None:
         super().__init__()
         self._queue, self._allowance = queue, most
-        self._runs: dict[str, tuple[int, int]] = {}
+        self._runs: dict[str, RunId] = {}
 
     def suggest(self, trial_id: str) -> Any:
         if self._queue.is_exhausted or not self._allowance:
@@ -47,14 +47,14 @@ class RecordSearcher(Searcher):
         self._queue.end(*self._runs.pop(trial_id), reported)
 
     def save(self, checkpoint_path: str) -> None:
-        """Tune asks for a snapshot, but the study folder is the only state."""
+        """Save nothing. Tune asks for a snapshot, but the study folder is the only state."""
 
     def restore(self, checkpoint_path: str) -> None:
         raise NotImplementedError("a study resumes from its folder, not from Tune's snapshot")
 
 
 class NodeWatch(tune.Callback):
-    """Tune would wait for ever once the last node that can hold a run is gone."""
+    """Stops the study when no node is left that can hold a run. Tune would wait for ever."""
 
     def __init__(self, nodes: list[cluster.RayNode]) -> None:
         self._ids = {node["NodeID"] for node in nodes}
@@ -69,9 +69,9 @@ class NodeWatch(tune.Callback):
 
 
 def drive(launch: Launch, scratch: Path) -> None:
-    """Ray must be running, and every node must see `scratch`."""
+    """Check the nodes, then run the launch's work. Ray is up, and every node sees `scratch`."""
     folder = StudyFolder(launch.study_path)
-    study, probes = folder.read_study(), importlib.import_module("trainables.worker")
+    study, worker = folder.read_study(), importlib.import_module("trainables.worker")
     nodes = cluster.live_nodes()
     request, slots = place(study.spec.resources, [node["Resources"] for node in nodes])
     nodes = [node for node in nodes if slots_on(node["Resources"], request)]
@@ -82,21 +82,19 @@ def drive(launch: Launch, scratch: Path) -> None:
     on_a_worker = ray.remote(
         num_cpus=request["CPU"], num_gpus=request["GPU"], label_selector=checked, max_calls=1
     )
-    if request["GPU"] and not ray.get(on_a_worker(probes.can_use_gpu).remote()):
+    if request["GPU"] and not ray.get(on_a_worker(worker.can_use_gpu).remote()):
         raise InputError(
             "Ray sees a GPU that PyTorch cannot use. Install a PyTorch build that suits its "
             "driver, or train on the CPU with 'resources: {gpus: 0}'."
         )
-    settle_auto_precision(folder, lambda: ray.get(on_a_worker(probes.has_fast_bfloat16).remote()))
+    settle_auto_precision(folder, lambda: ray.get(on_a_worker(worker.has_fast_bfloat16).remote()))
     queue = AttackQueue(folder, launch.attack) if launch.attack else TrialQueue(folder, slots)
-    name = "attack_run" if launch.attack else "train_run"
-    trainable = getattr(importlib.import_module(f"trainables.{name}"), name)
     resources = tune.PlacementGroupFactory([request], bundle_label_selector=[checked])
     # Through the object store, so each node holds one copy of the data.
-    trainable = tune.with_resources(tune.with_parameters(trainable, launch=launch), resources)
+    trainable = tune.with_parameters(worker.execute_run, launch=launch)
     while not queue.is_exhausted:
         tune.Tuner(
-            trainable,
+            tune.with_resources(trainable, resources),
             tune_config=tune.TuneConfig(
                 search_alg=RecordSearcher(queue, slots * launch.turns_per_tuner),
                 num_samples=-1,

@@ -25,10 +25,11 @@ CAUSE_FILE = "cause.txt"
 REFUSED = 2
 _LONGEST_TEMP_ROOT = 27  # Ray's socket paths start here, and hold 107 ASCII characters
 _STOP_SECONDS = 15
-_FULL_DISK_BYTES = 2**20  # then Ray may die without a word, having nowhere to write one
+_FULL_DISK_BYTES = 2**20  # with less free space, Ray may die without leaving a message
 
 
 def run_on_ray(launch: Launch) -> None:
+    """Run a launch in a child process, wait for it, and raise the cause if it fails."""
     folder = StudyFolder(launch.study_path)
     temp_root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     fits = temp_root.isascii() and len(temp_root) <= _LONGEST_TEMP_ROOT
@@ -48,27 +49,27 @@ def run_on_ray(launch: Launch) -> None:
         with contextlib.suppress(BrokenPipeError):  # the child died; its status is reported below
             pickle.dump(launch, child.stdin, protocol=5)
             child.stdin.flush()
-        status = child.wait()
-        cause_file = scratch / CAUSE_FILE
-        # Ray ends the process without an exception once the head has been silent for a minute.
-        guess = "; the cluster's head may be lost" if launch.address and status == 1 else ""
-        cause = cause_file.read_text() if cause_file.exists() else f"status {status}{guess}"
-        if status == REFUSED:
-            raise InputError(cause)
-        if status != 0 and shutil.disk_usage(folder.path).free < _FULL_DISK_BYTES:
-            raise StudyError(
-                f"the disk that holds {folder.path} is full. "
-                "Make room, and run the same command again to carry on."
-            )
-        if status != 0:
-            raise StudyError(
-                f"Ray stopped unexpectedly ({cause:.300}); see {folder.ray_log}. "
-                "Run the same command again to carry on."
-            )
+        if status := child.wait():
+            raise _failure(launch, status, scratch / CAUSE_FILE)
     finally:
         _stop(child)
         for path in (scratch, folder.shared_scratch):
             shutil.rmtree(path, ignore_errors=True)
+
+
+def _failure(launch: Launch, status: int, cause_file: Path) -> Exception:
+    """The error to raise for a child that has ended with this exit status."""
+    folder, remedy = StudyFolder(launch.study_path), "run the same command again to carry on."
+    # Ray ends the process without an exception once the head has been silent for a minute.
+    guess = "; the cluster's head may be lost" if launch.address and status == 1 else ""
+    cause = cause_file.read_text() if cause_file.exists() else f"status {status}{guess}"
+    if status == REFUSED:
+        return InputError(cause)
+    if shutil.disk_usage(folder.path).free < _FULL_DISK_BYTES:
+        return StudyError(f"the disk that holds {folder.path} is full. Make room, and {remedy}")
+    return StudyError(
+        f"Ray stopped unexpectedly ({cause:.300}); see {folder.ray_log}. {remedy.capitalize()}"
+    )
 
 
 def _environment(launch: Launch, scratch: Path) -> dict[str, str]:
@@ -85,7 +86,7 @@ def _environment(launch: Launch, scratch: Path) -> dict[str, str]:
 
 
 def _private_head(home: Path) -> dict[str, str]:
-    """Loopback only, token authentication and no cloud-metadata probe."""
+    """The variables for a Ray on loopback only, with a token and no cloud-metadata probe."""
     (home / NO_PROBE_FILE).write_text("{}\n")
     return {
         "HOME": str(home),

@@ -7,11 +7,11 @@ from arcl_tune.config.spec import Resources
 from arcl_tune.errors import InputError
 
 Amounts = Mapping[str, float]
-"""Of Ray's resources, such as CPU and GPU."""
+"""Amounts of Ray's resources, such as CPU and GPU."""
 
 
 def place(resources: Resources, nodes: Sequence[Amounts]) -> tuple[dict[str, float], int]:
-    """One run's request, and how many runs fit at once. Tune would wait for ever on none."""
+    """One run's request, and how many runs fit at once. It is an InputError if none fits."""
     has_gpus = any(node.get("GPU") for node in nodes)
     gpus = int(has_gpus) if resources.gpus is None else resources.gpus
     request = {"CPU": resources.cpus, "GPU": gpus}
@@ -19,16 +19,15 @@ def place(resources: Resources, nodes: Sequence[Amounts]) -> tuple[dict[str, flo
         return request, slots
     kinds = Counter(f"{node.get('CPU', 0):g} CPU and {node.get('GPU', 0):g} GPU" for node in nodes)
     listed = "; ".join(f"{count} with {kind}" for kind, count in kinds.items())
-    found = (
-        f"this machine has {next(iter(kinds))}" if len(nodes) == 1 else f"the nodes are {listed}"
-    )
-    raise InputError(
-        f"resources: a run asks for {resources.cpus:g} CPU and {gpus:g} GPU on one node, "
-        f"but {found}"
-    )
+    found = f"the nodes are {listed}"
+    if len(nodes) == 1:
+        found = f"this machine has {next(iter(kinds))}"
+    asked = f"{resources.cpus:g} CPU and {gpus:g} GPU"
+    raise InputError(f"resources: a run asks for {asked} on one node, but {found}")
 
 
 def slots_on(node: Amounts, request: Amounts) -> int:
+    """How many runs fit on one node."""
     slots = int(node.get("CPU", 0) / request["CPU"] + 1e-6)
     if request["GPU"]:  # a share cannot span two cards
         slots = min(slots, int(node.get("GPU", 0)) * int(1 / request["GPU"] + 1e-6))

@@ -1,14 +1,12 @@
 """Each analysis of one run: the sample that it takes, and when it does not apply."""
 
-from functools import cached_property
-
 import numpy as np
 import torch
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from arcl_tune.core.data.benchmark import Benchmark
-from arcl_tune.core.diagnostics import flatness, guessing, input_gradients, lipschitz, surfaces
+from arcl_tune.core.diagnostics import flatness, smoothness
 from arcl_tune.core.diagnostics.samples import batches, fixed_generator, sample
 from arcl_tune.core.gradients import trained_weights
 from arcl_tune.core.trainer import Trainer
@@ -31,25 +29,17 @@ class Analyses:
     """The analyses of one run, with a method for each name in `ANALYSES`."""
 
     def __init__(
-        self,
-        subject: StoredRun,
-        reference: StoredRun | None,
-        benchmark: Benchmark,
-        device: torch.device,
+        self, run: StoredRun, reference: StoredRun | None, data: Benchmark, device: torch.device
     ) -> None:
-        self._subject, self._reference = subject, reference
-        self._benchmark, self._device = benchmark, device
-        self._final = final = subject.load(benchmark, device)
+        self._subject, self._reference, self._benchmark, self._device = run, reference, data, device
+        self._final = final = run.load(data, device)
         self._images = images = final.learner.run.images
         self._weights = list(trained_weights(final.network).values())
         self._radius = final.settings.threat.eps or 8 / 255
         self._first_task = images.rows_of(final.tasks[0].current)
         self._exemplars = np.unique(final.memory.buffer.rows)
         self._first_exemplars = np.intersect1d(self._first_task, self._exemplars)
-
-    @cached_property
-    def _training_rows(self) -> np.ndarray:
-        return sample(self._images, np.arange(len(self._images.host_labels)), IMAGES)
+        self._training_rows = sample(images, np.arange(len(images.host_labels)), IMAGES)
 
     def head_gradients(self) -> records.HeadGradients:
         final = self._final
@@ -66,16 +56,13 @@ class Analyses:
         assert stored
         if stored.identity == self._subject.identity:
             raise NotApplicable("the run is the reference itself")
+        cosines = smoothness.gradient_cosines
         joint, by_task = stored.load(self._benchmark, self._device), []
         with final.eval_classifier() as ours, joint.eval_classifier() as theirs:
             for task in final.tasks:
                 rows = sample(final.scored, final.scored.rows_of(task.current), COSINE_IMAGES)
-                parts = [
-                    input_gradients.cosines(
-                        ours.scores, b, theirs.scores, joint.scored.batch(b.rows)
-                    )
-                    for b in batches(final.scored, rows)
-                ]
+                pairs = ((b, joint.scored.batch(b.rows)) for b in batches(final.scored, rows))
+                parts = [cosines(ours.scores, a, theirs.scores, b) for a, b in pairs]
                 by_task.append(torch.cat(parts))
         name, defense = stored.folder.read_study().spec.name, joint.settings.defense.name
         return records.Cosine(
@@ -83,7 +70,7 @@ class Analyses:
             reference_seed=stored.run.seed,
             reference_settings=stored.trial.settings,
             images=sum(map(len, by_task)),
-            by_task=[float(cosines.mean()) for cosines in by_task],
+            by_task=[float(values.mean()) for values in by_task],
         )
 
     def guessing(self) -> records.Guessing:
@@ -100,8 +87,8 @@ class Analyses:
         rows, generator = np.concatenate([members, others]), fixed_generator()
         with self._final.eval_classifier() as classifier:
             scores = [
-                guessing.membership_scores(classifier.scores, batch, task, self._radius, generator)
-                for batch in batches(self._images, rows)
+                smoothness.membership_scores(classifier.scores, b, task, self._radius, generator)
+                for b in batches(self._images, rows)
             ]
         auc = roc_auc_score(np.isin(rows, members), torch.cat(scores).cpu().numpy())
         return records.Guessing(auc=auc, members=len(members), others=len(others))
@@ -128,11 +115,8 @@ class Analyses:
     def _surface(self, model: Trainer, rows: np.ndarray, offsets: torch.Tensor) -> records.Surface:
         seen, batch = model.learner.run.task.seen, self._images.batch(rows)
         with model.eval_classifier() as classifier:
-            margins = surfaces.margins(
-                lambda images: classifier.scores(images)[:, :seen],
-                batch,
-                offsets,
-                fixed_generator(),
+            margins = smoothness.margin_surfaces(
+                lambda x: classifier.scores(x)[:, :seen], batch, offsets, fixed_generator()
             )
         return records.Surface(
             after_task=seen // model.benchmark.classes_per_task,
@@ -164,7 +148,7 @@ class Analyses:
     def lipschitz(self) -> records.Lipschitz:
         def estimates(rows: np.ndarray) -> list[float]:
             data = batches(self._images, sample(self._images, rows, IMAGES))
-            return lipschitz.mean_estimates(self._final.network, data).tolist()
+            return smoothness.lipschitz_estimates(self._final.network, data).tolist()
 
         try:
             on_training_images = estimates(self._training_rows)

@@ -50,10 +50,11 @@ class AttackRunner:
         with self._lease.held(device, versions) as environment, hardware.true_float32():
             try:
                 trainer = StoredRun(self._folder, self._trial, run).load(benchmark, device)
-                pgd, images = self._own_pgd(trainer), self._plan.images_of(run, benchmark)
+                pgd = self._own_pgd(trainer)
                 with trainer.eval_classifier() as classifier:
-                    outcomes = self._attack(trainer, classifier, images, pgd)
-                self._score(trainer, images, outcomes, pgd, environment)
+                    outcomes = self._attack(trainer, classifier, pgd)
+                self._score(trainer, outcomes, pgd, environment)
+                self._score_worst_cases(trainer, pgd)
                 run.attack_errors.pop(name, None)
             except Exception as error:
                 run.attack_errors[name] = describe_error(error)
@@ -79,16 +80,15 @@ class AttackRunner:
         self._lease.write(_OWN_PGD, outcomes)
         return outcomes
 
-    def _attack(
-        self, trainer: Trainer, classifier: Classifier, images: int, pgd: Outcomes
-    ) -> Outcomes:
-        attack, sample = self._plan.name, _sample(trainer, images)
+    def _attack(self, trainer: Trainer, classifier: Classifier, pgd: Outcomes) -> Outcomes:
+        """Run the remaining steps. A step is one stage of the attack on one batch's survivors."""
+        images = self._plan.images_of(self._run, trainer.benchmark)
+        sample, file = _sample(trainer, images), outcomes_name(self._plan.name, images)
         steps = [
             (scenario, target, rows, name, stage)
             for scenario, target, rows in _batches(trainer, classifier, sample)
-            for name, stage in target.stages(attack).items()
+            for name, stage in target.stages(self._plan.name).items()
         ]
-        file = outcomes_name(attack, images)
         outcomes = Outcomes(steps=len(steps))
         for scenario in SCENARIOS:
             wrong = np.intersect1d(pgd.broken[scenario]["clean"], sample.rows)
@@ -111,14 +111,18 @@ class AttackRunner:
         return outcomes
 
     def _score(
-        self,
-        trainer: Trainer,
-        images: int,
-        outcomes: Outcomes,
-        pgd: Outcomes,
-        environment: dict[str, str],
+        self, trainer: Trainer, outcomes: Outcomes, pgd: Outcomes, environment: dict[str, str]
     ) -> None:
-        run, name, sample = self._run, self._plan.name, _sample(trainer, images)
+        """Add a finished attack to the run's record and metrics."""
+        run, name = self._run, self._plan.name
+        images = self._plan.images_of(run, trainer.benchmark)
+        sample, counts, warnings = _sample(trainer, images), {}, []
+        for scenario, broken in outcomes.broken.items():
+            run.metrics[f"{run.split}/{scenario}/{name}_faa"] = sample.faa(broken)
+            counts[scenario] = {stage: len(rows) for stage, rows in broken.items()}
+            stalled = pgd.stalled.get(scenario, ())
+            signs = sample.warnings(name, broken, pgd.broken[scenario], stalled)
+            warnings += [f"{scenario}: {sign}" for sign in signs]
         run.attacks[name] = AttackRecord(
             finished_at=now(),
             seconds=outcomes.seconds,
@@ -126,25 +130,10 @@ class AttackRunner:
             task_images=np.unique(sample.tasks, return_counts=True)[1].tolist(),
             is_on_every_image=images == len(trainer.benchmark.scored.labels),
             pgd_faa={scenario: sample.faa(pgd.broken[scenario]) for scenario in SCENARIOS},
-            broken={
-                scenario: {stage: len(rows) for stage, rows in stages.items()}
-                for scenario, stages in outcomes.broken.items()
-            },
-            warnings=[
-                f"{scenario}: {sign}"
-                for scenario in SCENARIOS
-                for sign in sample.warnings(
-                    name,
-                    outcomes.broken[scenario],
-                    pgd.broken[scenario],
-                    pgd.stalled.get(scenario, ()),
-                )
-            ],
+            broken=counts,
+            warnings=warnings,
             environment=environment,
         )
-        for scenario, broken in outcomes.broken.items():
-            run.metrics[f"{run.split}/{scenario}/{name}_faa"] = sample.faa(broken)
-        self._score_worst_cases(trainer, pgd)
 
     def _score_worst_cases(self, trainer: Trainer, pgd: Outcomes) -> None:
         """Score each attack's images under every attack that has covered all of them."""
@@ -160,7 +149,7 @@ class AttackRunner:
                     run.metrics[f"{run.split}/{scenario}/worst_faa"] = worst
 
     def _read(self, name: str) -> Outcomes:
-        return self._folder.read(self._lease.path / name, Outcomes).model_copy(deep=True)
+        return self._folder.read(self._lease.path / name, Outcomes)
 
 
 def _sample(trainer: Trainer, images: int | None) -> Sample:

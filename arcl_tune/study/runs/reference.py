@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from arcl_tune.config.defenses import DEFENSES
 from arcl_tune.errors import InputError
 from arcl_tune.study.runs.load import StoredRun
 from arcl_tune.study.store.folder import StudyFolder
@@ -11,7 +12,7 @@ _SELECT_IMAGES = ("name", "val_fraction", "train_per_class", "eval_per_class", "
 
 
 def joint_runs(path: Path) -> list[StoredRun]:
-    """The finished ones of a study, or the one in a run's folder."""
+    """The finished runs of the learner joint in a study's folder, or in one run's folder."""
     path = path.expanduser().resolve()
     is_run = path.parent.name == "runs" and (path.parent.parent / "study.json").is_file()
     folder = StudyFolder(path.parent.parent if is_run else path)
@@ -30,7 +31,7 @@ def joint_runs(path: Path) -> list[StoredRun]:
 
 
 def partner(subject: StoredRun, joint: list[StoredRun]) -> StoredRun:
-    """Of the joint trial most like the subject: the same seed's run, or else the first."""
+    """A run of the joint trial that is most like the subject, on the same seed if possible."""
     alike = [r for r in joint if r.trial.digests[DATA] == subject.trial.digests[DATA]]
     if not alike:
         raise InputError(
@@ -49,14 +50,16 @@ def partner(subject: StoredRun, joint: list[StoredRun]) -> StoredRun:
 
 
 def _likeness(joint: StoredRun, subject: StoredRun) -> tuple[bool, ...]:
+    """What two runs have in common, the most important first."""
     theirs, ours = joint.run.settings, subject.run.settings
     return (
-        (theirs["defense.name"] == "none") == (ours["defense.name"] == "none"),
+        DEFENSES[theirs["defense.name"]].attacks == DEFENSES[ours["defense.name"]].attacks,
         *(theirs[key] == ours[key] for key in ("backbone.name", "defense.name", "threat.eps")),
     )
 
 
 def _differences(joint: StoredRun, subject: StoredRun) -> str:
+    """How the data of two runs differs, as a clause."""
     theirs, ours = (
         {"split": run.split} | {f"data.{k}": run.settings.get(f"data.{k}") for k in _SELECT_IMAGES}
         for run in (joint.run, subject.run)

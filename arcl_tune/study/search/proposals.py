@@ -1,28 +1,24 @@
-"""The next point to try, from an Optuna study that is rebuilt from the records each time."""
+"""How a trial is proposed: by an Optuna study that is rebuilt from the records each time."""
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
 from arcl_tune.config.keys import Values
 from arcl_tune.config.space import Dimension, Range
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.search.halving import rungs
-from arcl_tune.study.search.neighbours import points_around, shortened
 from arcl_tune.study.search.trial_scores import TrialScores
 
 _ATTEMPTS = 4
+_SHORT_DRAWS = 4
+_NUDGE = 0.25  # the share of the way to a random value that a repeated value is moved
 _FEWEST_TO_MODEL = 2
 _MOST_FOR_GP = 128
 _LEAST_SHARE_KNOWN = 2 / 3  # or a machine that fits every trial at once would search at random
@@ -32,14 +28,15 @@ _ONE_GENERATION = {"NSGAIISampler:generation": 0}
 
 
 def learns_from_results(spec: StudySpec, number: int) -> bool:
+    """Whether the trial of this number is proposed from results, and not drawn at random."""
     return spec.sampler.name != "random" and number >= spec.sampler.startup_trials
 
 
 def results_awaited(spec: StudySpec, number: int, slots: int) -> int:
     """How many trials must have ended before this one is proposed.
 
-    It ignores the latest ones, which keep the other slots busy, even if they have ended too. So
-    timing cannot change what is proposed.
+    The sampler ignores the latest trials, which keep the other slots busy, even if they have ended
+    too. So timing cannot change what is proposed.
     """
     if not learns_from_results(spec, number):
         return 0
@@ -48,9 +45,9 @@ def results_awaited(spec: StudySpec, number: int, slots: int) -> int:
 
 
 def propose(spec: StudySpec, trials: Sequence[TrialScores], known: int) -> Values:
-    """An untried point. Only the first `known` trials' results are read; the rest count as busy.
+    """Propose a point that has not been tried, from the results of the first `known` trials.
 
-    So do failed trials, which keeps the sampler from going straight back to them.
+    The other trials count as running. So do failed trials, which keeps the sampler away from them.
     """
     number = len(trials)
     generator = np.random.default_rng([spec.sampler.seed, number])
@@ -73,12 +70,12 @@ def propose(spec: StudySpec, trials: Sequence[TrialScores], known: int) -> Value
             if (params := _ask(spec, study, given)) not in tried:
                 return params
     # Samplers repeat themselves in small spaces, and a GP on the edge of a range.
-    nearby = points_around(spec, params, spec.sampling_order, {}, generator)
+    nearby = _points_around(spec, params, spec.sampling_order, {}, generator)
     return next(point for point in nearby if point not in tried)
 
 
 def _scores(trials: Sequence[TrialScores]) -> dict[int, list[float]]:
-    """A diverged trial scores as the worst so far, since samplers learn nothing from a failure."""
+    """What the sampler is told of each trial. A diverged trial scores below the worst so far."""
     finished = {n: t.by_seed for n, t in enumerate(trials) if set(t.statuses) == {"finished"}}
     if not finished:
         return {}
@@ -94,7 +91,7 @@ def _scores(trials: Sequence[TrialScores]) -> dict[int, list[float]]:
 
 
 def _left_out(scores: dict[int, list[float]], generator: np.random.Generator) -> set[int]:
-    """A GP's cost is cubic, so it sees the best trials on each objective and a sample of others."""
+    """The trials hidden from a GP, whose cost is cubic. It sees the best and a random few."""
     if len(scores) <= _MOST_FOR_GP:
         return set()
     numbers, table = np.array(list(scores)), np.array(list(scores.values()))
@@ -122,8 +119,8 @@ def _sampler(spec: StudySpec, informed: bool, seed: int, known: int) -> optuna.s
     return samplers.TPESampler(seed=seed, n_startup_trials=0, multivariate=True, group=True)
 
 
-def _distribution(dimension: Dimension) -> BaseDistribution:
-    """Lists and stepped ranges are searched by position, which keeps the order of numbers."""
+def _distribution(dimension: Dimension) -> optuna.distributions.BaseDistribution:
+    """Optuna's form of a dimension. Lists and stepped ranges are searched by position."""
     if not dimension.is_numeric:
         return CategoricalDistribution(range(int(dimension.size)))
     if not _by_value(dimension):
@@ -135,12 +132,14 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
 
 
 def _by_value(dimension: Dimension) -> bool:
+    """Whether Optuna sees the values themselves, and not their positions."""
     return isinstance(dimension, Range) and (dimension.log or not dimension.step)
 
 
 def frozen_trial(
     spec: StudySpec, params: Values, scores: list[float] | None
 ) -> optuna.trial.FrozenTrial:
+    """A point as an Optuna trial. Without scores, the trial counts as running."""
     space = spec.space
     return optuna.trial.create_trial(
         state=TrialState.COMPLETE if scores else TrialState.RUNNING,
@@ -163,9 +162,48 @@ def _ask(spec: StudySpec, study: optuna.Study, given: Values) -> Values:
 def _suggest(trial: optuna.Trial, key: str, dimension: Dimension) -> Any:
     match _distribution(dimension):
         case FloatDistribution(low=low, high=high, log=log):
-            return shortened(trial.suggest_float(key, low, high, log=log), dimension)
+            return _shortened(trial.suggest_float(key, low, high, log=log), dimension)
         case IntDistribution(low=low, high=high, log=log):
             index = trial.suggest_int(key, low, high, log=log)
         case _:
             index = trial.suggest_categorical(key, range(int(dimension.size)))
     return index if _by_value(dimension) else dimension.value_at(index)
+
+
+def _shortened(value: float, dimension: Dimension) -> float:
+    """Round to four digits, so that a table shows the very value that was trained."""
+    short = float(f"{value:.4g}")
+    return short if short in dimension else value
+
+
+def _points_around(
+    spec: StudySpec, centre: Values, keys: list[str], params: Values, generator: np.random.Generator
+) -> Iterator[Values]:
+    """Points near `centre`, widening to the whole of a finite space."""
+    if not keys:
+        yield params
+        return
+    key, *rest = keys
+    if not spec.reads(key, params):
+        yield from _points_around(spec, centre, rest, params, generator)
+        return
+    dimension = spec.space[key]
+    for value in _neighbours(dimension, centre.get(key, dimension.extremes[0]), generator):
+        yield from _points_around(spec, centre, rest, params | {key: value}, generator)
+
+
+def _neighbours(dimension: Dimension, value: Any, generator: np.random.Generator) -> Iterator[Any]:
+    """All values of a finite dimension, nearest first, or a few random ones near `value`."""
+    if math.isfinite(dimension.size):
+        size, index = int(dimension.size), dimension.index_of(value)
+        for distance in range(size):
+            near = {index - distance, index + distance}
+            yield from (dimension.value_at(i) for i in sorted(near) if 0 <= i < size)
+        return
+    assert isinstance(dimension, Range)
+    there, back = (math.log, math.exp) if dimension.log else (float, float)
+    for _ in range(_SHORT_DRAWS):
+        target = generator.uniform(there(dimension.low), there(dimension.high))
+        moved = back(there(value) + _NUDGE * (target - there(value)))
+        yield _shortened(moved, dimension)
+    yield moved  # a range too narrow for four digits

@@ -12,18 +12,17 @@ from arcl_tune.config.keys import Values, to_settings
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.rules import class_conflicts
 from arcl_tune.config.spec import StudySpec
-from arcl_tune.core.data.benchmark import Benchmark, load_benchmark
-from arcl_tune.core.data.class_order import class_sequence
+from arcl_tune.core.data.benchmark import Benchmark, class_sequence, load_benchmark
 from arcl_tune.errors import InputError
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA, WEIGHTS, plugins_of, sources_of
 from arcl_tune.study.store.tensors import save_tensors
 
-_MUST_FIT = ("backbone.name", "data.tasks", "lider.enabled", "laplace.enabled")
-
 
 @dataclass
 class Inputs:
+    """The loaded data and pretrained weights of a study, and the digests of all its inputs."""
+
     digests: dict[str, str] = field(default_factory=dict)  # by source
     benchmarks: dict[str, Benchmark] = field(default_factory=dict)  # by digest
     weights: dict[str, dict[str, Any]] = field(default_factory=dict)  # by digest
@@ -38,12 +37,13 @@ class Inputs:
         return self.benchmarks[self.digests[source]]
 
     def copy_weights_to(self, folder: StudyFolder) -> None:
-        """Workers read these copies, so they need no network and the source may change."""
+        """Save the pretrained weights in the study, so that workers need no other source."""
         for digest, state in self.weights.items():
             save_tensors(folder.weights_file(digest), state)
 
 
 def load_inputs(spec: StudySpec) -> Inputs:
+    """Load and check the inputs of every run that the study can have."""
     inputs = Inputs()
     assemblies: dict[tuple[Any, ...], tuple[Values, Benchmark]] = {}
     for values in spec.branch_settings():
@@ -52,9 +52,10 @@ def load_inputs(spec: StudySpec) -> Inputs:
         class_sequence(settings.data.class_order, benchmark.class_names, seed=0)
         for keys, reason in class_conflicts(settings, benchmark.classes):
             raise InputError(f"{keys[0]}: {reason}")
-        if sources.keys() != {DATA} or settings.laplace.enabled:
-            parts = (*sources.values(), *(values[key] for key in _MUST_FIT))
-            assemblies.setdefault(parts, (values, benchmark))
+        is_large = any(part.may_outgrow_memory for part in settings.components.values())
+        if sources.keys() != {DATA} or is_large:
+            parts = (*sources.values(), settings.backbone.name, settings.data.tasks)
+            assemblies.setdefault((*parts, *settings.components), (values, benchmark))
     _refuse_an_unread_fraction(spec, inputs)
     for values, benchmark in assemblies.values():
         _assemble(values, benchmark, inputs)
@@ -62,7 +63,7 @@ def load_inputs(spec: StudySpec) -> Inputs:
 
 
 def _refuse_an_unread_fraction(spec: StudySpec, inputs: Inputs) -> None:
-    """Only the data can tell whether a validation split is carved."""
+    """Refuse data.val_fraction where the data brings a validation split of its own."""
     key = "data.val_fraction"
     unread: dict[str | None, list[bool]] = {}  # by the variant that sets it
     for variant, params in spec.named_branches():
@@ -79,7 +80,7 @@ def _refuse_an_unread_fraction(spec: StudySpec, inputs: Inputs) -> None:
 
 
 def _assemble(values: Values, benchmark: Benchmark, inputs: Inputs) -> None:
-    """Building a run shows whether its parts fit, which only torch can tell."""
+    """Build a run to check that its parts fit, and add its plug-ins and weights to `inputs`."""
     import torch
 
     from arcl_tune.core.trainer import Trainer

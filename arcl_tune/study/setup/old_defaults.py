@@ -20,6 +20,7 @@ class _Point(NamedTuple):
 
 
 def has_old_default_seeds(stored: StudySpec, spec: StudySpec) -> bool:
+    """Whether the seeds differ only because their default has changed."""
     return stored.seeds != spec.seeds and not (stored.names_its_seeds or spec.names_its_seeds)
 
 
@@ -30,10 +31,10 @@ def advice(snapshot: Snapshot, spec: StudySpec) -> str | None:
     for key in sorted({key for point in points for key in point.changed}):
         if not (found := _places_for(key, points)):
             return (
-                f"The default of {key} has changed since this study began, and the old one "
+                f"The default of {key} has changed since this study began. The old default "
                 "followed a setting that the study varies, so no line in the file restores it. "
-                "Its results can still be reported, evaluated, diagnosed and confirmed. To train "
-                "more, use the release that began it, or start a new study with --name."
+                "The study can still be reported, evaluated, diagnosed and confirmed. To train "
+                "more, use the release that began the study, or start a new one with --name."
             )
         for place, value in found.items():
             places.setdefault(place, {})[key] = value
@@ -44,29 +45,21 @@ def advice(snapshot: Snapshot, spec: StudySpec) -> str | None:
         else:
             lines += [f"  {place}:", *(f"    {k}: {format_value(v)}" for k, v in values.items())]
     if spec.kind != "train" and has_old_default_seeds(stored, spec):
-        lines += [
-            "  at the top level (or list more seeds, to add them):",
-            f"    seeds: {stored.seeds}",
-        ]
+        lines.append("  at the top level (or list more seeds, to add them):")
+        lines.append(f"    seeds: {stored.seeds}")
     if not lines:
         return None
     target = "the command" if spec.kind == "train" else "the study file"
-    return "\n".join(
-        [
-            f"It relied on defaults that have changed since. To resume it, add this to {target}:",
-            *lines,
-            "Undo any other change too, or start a new study with --name.",
-        ]
-    )
+    cause = "The study relied on defaults that have changed since."
+    closing = "Undo any other change too, or start a new study with --name."
+    return "\n".join([f"{cause} To resume it, add this to {target}:", *lines, closing])
 
 
 def _points(snapshot: Snapshot, spec: StudySpec) -> Iterator[_Point]:
     old, inputs = snapshot.study.spec, Inputs()
     stored = [(t.record.variant, t.record.params, t.record.settings) for t in snapshot.trials]
     for settings in snapshot.study.branch_settings:
-        stored.append(
-            (None, {key: settings[key] for key in old.space if key in settings}, settings)
-        )
+        stored.append((None, {k: settings[k] for k in old.space if k in settings}, settings))
     for variant, params, settings in stored:
         params = params | old.variants.get(variant or "", {})
         in_file = spec.fixed | spec.variants.get(variant or "", {})

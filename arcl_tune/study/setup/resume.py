@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
 
 from arcl_tune.config.keys import Values, format_value
 from arcl_tune.config.protocol import Split
@@ -23,7 +22,10 @@ _DIFFERENCES_SHOWN = 20
 
 
 def refuse_changes(folder: StudyFolder, spec: StudySpec, inputs: Inputs | None = None) -> None:
-    """Without the inputs, which may be slow to load, this checks all else."""
+    """Raise an InputError if the folder holds a different experiment, and list the differences.
+
+    Without the inputs, which may be slow to load, everything but their content is compared.
+    """
     if not folder.read_trials():
         return
     snapshot = folder.snapshot()
@@ -45,7 +47,7 @@ def refuse_changes(folder: StudyFolder, spec: StudySpec, inputs: Inputs | None =
 
 
 def open_study(folder: StudyFolder, spec: StudySpec, inputs: Inputs) -> StudyRecord:
-    """Call this with the folder claimed."""
+    """Write the study's record for this launch. The caller must have claimed the folder."""
     refuse_changes(folder, spec, inputs)
     proposed = len(folder.read_trials())
     study = StudyRecord(
@@ -66,17 +68,18 @@ def open_study(folder: StudyFolder, spec: StudySpec, inputs: Inputs) -> StudyRec
 
 
 def _changed_design(snapshot: Snapshot, spec: StudySpec) -> Iterator[str]:
+    """Differences in how the study is run: its command, split, search and seeds."""
     old = snapshot.study.spec
     yield from _changed(_design(old), _design(spec))
     if any(run.is_settled and run.seed not in spec.seeds for _, run in snapshot.runs):
         yield f"seeds: {old.seeds} -> {spec.seeds} (a seed that has results cannot be removed)"
     elif spec.stopping and any(a != b for a, b in zip(old.seeds, spec.seeds, strict=False)):
-        yield f"seeds: {old.seeds} -> {spec.seeds} (stopping judges by the first; add at the end)"
+        yield f"seeds: {old.seeds} -> {spec.seeds} (stopping uses their order; add at the end)"
     elif old_defaults.has_old_default_seeds(old, spec):
         yield f"seeds: {old.seeds} -> {spec.seeds} (the default)"
 
 
-def _design(spec: StudySpec) -> dict[str, Any]:
+def _design(spec: StudySpec) -> Values:
     search = {
         "objective": ", ".join(spec.objectives),
         "start": spec.start,
@@ -88,53 +91,44 @@ def _design(spec: StudySpec) -> dict[str, Any]:
 
 
 def _changed_branches(study: StudyRecord, spec: StudySpec, digests: Digests) -> Iterator[str]:
+    """Differences in the settings that a search does not vary, at the ends of its space."""
     searched = study.spec.space.keys() | spec.space.keys()
     for before, after in zip(study.branch_settings, spec.branch_settings(), strict=False):
         stored = digests_of(before, study.digests)
-        yield from _changed_run(study.spec.split, before, stored, after, digests, searched)
+        was, now_is = _comparable(study.spec.split, before, stored, after, digests)
+        yield from _changed(was, now_is, ignored=searched)
 
 
 def _changed_trials(snapshot: Snapshot, spec: StudySpec) -> Iterator[str]:
-    """A default that follows searched values may differ between the ends of the space alone."""
+    """Differences in each stored trial. A default may differ inside the space only."""
     for trial in (trial.record for trial in snapshot.trials):
-        yield from _changed_run(spec.split, trial.settings, {}, spec.resolve(trial.params), {})
+        after = spec.resolve(trial.params)
+        yield from _changed(*_comparable(spec.split, trial.settings, {}, after, {}))
 
 
 def _changed_cells(snapshot: Snapshot, spec: StudySpec, digests: Digests) -> Iterator[str]:
-    """Every stored cell must still be in the sweep, and mean what it meant."""
-    cells = {spec.cell_key(*cell): cell.params for cell in spec.cells()}
+    """The stored cells that the sweep has lost, and the differences in the other ones."""
+    old, cells = snapshot.study.spec, {spec.cell_key(*cell): cell.params for cell in spec.cells()}
     for trial in (trial.record for trial in snapshot.trials):
-        key = snapshot.study.spec.cell_key(trial.variant, trial.params)
-        if key in cells:
-            yield from _changed_run(
-                snapshot.study.spec.split,
-                trial.settings,
-                trial.digests,
-                spec.resolve(cells[key]),
-                digests,
-            )
+        if (key := old.cell_key(trial.variant, trial.params)) in cells:
+            after = spec.resolve(cells[key])
+            was, now_is = _comparable(old.split, trial.settings, trial.digests, after, digests)
+            yield from _changed(was, now_is)
         else:
             yield f"the cell {trial.label}: in the sweep -> removed"
 
 
-def _changed_run(
-    split: Split,
-    before: Values,
-    stored: Digests,
-    after: Values,
-    digests: Digests,
-    ignored: Collection[str] = (),
-) -> Iterator[str]:
+def _comparable(
+    split: Split, before: Values, stored: Digests, after: Values, digests: Digests
+) -> tuple[Values, Values]:
+    """A run's stored and present settings, with digests in place of paths."""
     # Completing the stored values fills in settings that a later release has added.
     was = without_paths(read_on(split, complete(before)), stored if digests else {})
-    now_is = without_paths(after, digests_of(after, digests))
-    yield from _changed(
-        *({k: v for k, v in side.items() if k not in ignored} for side in (was, now_is))
-    )
+    return was, without_paths(after, digests_of(after, digests))
 
 
 def _changed_content(snapshot: Snapshot, digests: Digests) -> Iterator[str]:
-    """A plug-in may be mended for as long as no run has got anywhere with it."""
+    """Inputs whose content differs. A plug-in may change until a run has trained with it."""
     for trial, run in snapshot.runs:
         for part, source in sources_of(as_trained(trial.settings, run.split)).items():
             is_code = part in plugins_of(trial.settings)
@@ -143,8 +137,9 @@ def _changed_content(snapshot: Snapshot, digests: Digests) -> Iterator[str]:
                 yield f"the content of {source} (digest): {was} -> {digests[source]}"
 
 
-def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
+def _changed(before: Values, after: Values, ignored: Collection[str] = ()) -> Iterator[str]:
+    """A line "KEY: OLD -> NEW" for each value that differs."""
     for key in {**before, **after}:
-        if before.get(key) != after.get(key):
+        if key not in ignored and before.get(key) != after.get(key):
             was, now_is = ("not set" if v.get(key) is None else v[key] for v in (before, after))
             yield f"{key}: {format_value(was)} -> {format_value(now_is)}"

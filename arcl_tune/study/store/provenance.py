@@ -13,6 +13,7 @@ _PACKAGES = ("arcl-tune", "torch", "torchvision", "numpy", "ray", "optuna", "mlf
 
 
 def code_versions() -> dict[str, str]:
+    """The commit of arcl-tune, and the versions of Python and the main libraries."""
     return {"commit": _commit(), **package_versions()}
 
 
@@ -24,6 +25,7 @@ def package_versions() -> dict[str, str]:
 
 @cache
 def source_digest() -> str:
+    """A hash of arcl-tune's own source, to compare between the nodes of a cluster."""
     files = sorted(Path(__file__).parents[2].rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 

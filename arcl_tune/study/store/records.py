@@ -11,12 +11,8 @@ from arcl_tune.config.protocol import Precision, Split
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.stored import as_trained, restated
 from arcl_tune.metrics import metric_of
+from arcl_tune.study.store import resolution
 from arcl_tune.study.store.identity import digests_of, fingerprint
-from arcl_tune.study.store.resolution import (
-    estimated_images,
-    geometric_mean_step,
-    mean_accuracy_step,
-)
 
 FORMAT = 1
 
@@ -189,18 +185,19 @@ class RunRecord(Record):
         For a record without counts of its images, they are estimated from its accuracies.
         """
         rows = [row for task in self.tasks for row in task.accuracies.values()]
-        if metric not in self.metrics or not (images := self.task_images or estimated_images(rows)):
+        images = self.task_images or resolution.estimated_images(rows)
+        if metric not in self.metrics or not images:
             return None
         scenario, _, name = metric.rpartition("/")
-        step = mean_accuracy_step(images[:-1] if metric_of(name).is_change else images)
+        step = resolution.mean_accuracy_step(images[:-1] if metric_of(name).is_change else images)
         if name == "balanced_faa":
             clean, robust = (self.metrics[f"{scenario}/{kind}_faa"] for kind in ("clean", "robust"))
-            return geometric_mean_step(clean, robust, step)
+            return resolution.geometric_mean_step(clean, robust, step)
         attack = self.attacks.get(name.removesuffix("_faa"))
         if attack is None or attack.is_on_every_image:
             return step
         in_proportion = [count * attack.images / sum(images) for count in images]
-        return mean_accuracy_step(attack.task_images or in_proportion)
+        return resolution.mean_accuracy_step(attack.task_images or in_proportion)
 
     def end(self, status: Status, error: str | None = None) -> None:
         self.status, self.error, self.finished_at = status, error, now()

@@ -8,12 +8,12 @@ _MOST_IMAGES = 10**6  # in one task
 
 
 def mean_accuracy_step(images: Sequence[float]) -> float:
-    """In points, for a mean over tasks with these numbers of images."""
+    """The most points by which one image moves a mean over tasks of these sizes."""
     return 100 / (len(images) * min(images))
 
 
 def geometric_mean_step(clean: float, robust: float, step: float) -> float:
-    """One image can move both accuracies at once, up or down."""
+    """The most points by which one image moves balanced FAA. It can move both accuracies."""
     moved = (
         sqrt(min(100, max(0, clean + change)) * min(100, max(0, robust + change)))
         for change in (step, -step)
