@@ -1,1 +1,1 @@
-"""Pure functions from records to tables."""
+"""Statistics, tables and the report, computed from the records of a study."""

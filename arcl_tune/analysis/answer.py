@@ -1,4 +1,4 @@
-"""From a study's evidence to its claims."""
+"""Decide what a study's statistics allow the report to claim."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,28 +10,28 @@ from arcl_tune.analysis.claims import (
     Comparison,
     Conclusion,
     Confirmed,
-    Health,
     KnobClaim,
     Limit,
     Reason,
     ScoreClaim,
 )
-from arcl_tune.analysis.comparisons import Contrast, against_baseline, cell_name, per_seed
-from arcl_tune.analysis.confirmation import BASELINE, variant_name, winner_name
+from arcl_tune.analysis.comparisons import Contrast, against_baseline
 from arcl_tune.analysis.curves import curve_of
 from arcl_tune.analysis.differences import differences, unsearched
-from arcl_tune.analysis.estimates import spread
+from arcl_tune.analysis.estimates import spread_of
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.analysis.words import cell_name
 from arcl_tune.study.store.identity import DATA
-from arcl_tune.study.store.snapshot import Trial
+from arcl_tune.study.store.snapshot import BASELINE, Trial, variant_name
 
 _TRIALS_TO_DISMISS = 4  # for each of several knobs; with fewer, one's effect can hide another's
 
 
-def answer_of(evidence: StudyStats) -> Answer:
-    snapshot, spec, ranked = evidence.snapshot, evidence.spec, evidence.ranked
-    first, *others = (_conclusion(evidence, metric) for metric in spec.objectives)
+def answer_of(stats: StudyStats) -> Answer:
+    """Every claim of the report, as `answer.json` holds it."""
+    snapshot, spec, ranked = stats.snapshot, stats.spec, stats.ranked
+    first, *others = (_conclusion(stats, metric) for metric in spec.objectives)
     front = ranking.pareto_front(ranked, spec.objectives) if others else []
     return Answer(
         **dict(first),
@@ -43,84 +43,73 @@ def answer_of(evidence: StudyStats) -> Answer:
         is_confirmation=bool(spec.confirms),
         chosen_early=spec.chosen_early,
         planned_trials=snapshot.study.trial_count,
-        trials=Counter[str](trial.status for trial in evidence.trials),
-        tried_values=_values(evidence, evidence.trials),
-        diverged_values=_values(evidence, [t for t in evidence.trials if t.status == "diverged"]),
-        unsearched=unsearched(ranked) if evidence.is_search else [],
+        trials=Counter[str](trial.status for trial in stats.trials),
+        tried_values=_values(stats, stats.trials),
+        diverged_values=_values(stats, [t for t in stats.trials if t.status == "diverged"]),
+        unsearched=unsearched(ranked) if stats.is_search else [],
         pareto_front=[trial.record.number for trial in front],
         other_objectives=others,
-        health=health_of(evidence),
-        limits=list(_limits(evidence)) if ranked else [],
+        health=health.health_of(snapshot),
+        limits=list(_limits(stats)) if ranked else [],
     )
 
 
-def _conclusion(evidence: StudyStats, metric: str) -> Conclusion:
-    scores = evidence.scores(metric)
-    if not (ranked := _best_first(evidence, metric)):
+def _conclusion(stats: StudyStats, metric: str) -> Conclusion:
+    scores = stats.scores(metric)
+    if not (ranked := ranking.best_first(stats.snapshot, metric)):
         return Conclusion(objective=metric)
     best, *rest = ranked
-    names = _names(evidence)
+    names = _names(stats)
     listed = [
         ScoreClaim(
             trial=trial.record.number,
             name=names[trial.record.fingerprint],
             params=trial.record.params,
-            score=spread(per_seed(trial, metric)),
+            score=spread_of(trial, metric),
         )
         for trial in ranked
     ]
     pairs = [Contrast.between(names[trial.record.fingerprint], trial, best) for trial in rest]
-    against_best = list(_comparisons(evidence, metric, pairs))
+    against_best = list(_comparisons(stats, metric, pairs))
     behind = {each.trial for each in against_best if each.verdict == "worse"}
     found = Conclusion(
         objective=metric,
         best=listed[0],
-        confirmations=list(_confirmed(evidence, best, metric)),
-        confidence=1 - evidence.trials_error_rate(metric),
+        confirmations=list(_confirmed(stats, best, metric)),
+        confidence=1 - stats.trials_error_rate(metric),
         resolution=scores.resolution or None,
         ranking=listed,
         against_best=against_best,
-        tied_values=_values(evidence, [t for t in ranked if t.record.number not in behind]),
+        tied_values=_values(stats, [t for t in ranked if t.record.number not in behind]),
     )
-    if evidence.is_search:
-        model = evidence.model(metric)
-        found.knobs = {k.key: _knob(evidence, metric, k, bool(behind)) for k in evidence.knobs}
-        found.knobs_error_rate = evidence.knobs_error_rate
+    if stats.is_search:
+        model = stats.model(metric)
+        found.knobs = {k.key: _knob(stats, metric, k, bool(behind)) for k in stats.knobs}
+        found.knobs_error_rate = stats.knobs_error_rate
         found.fitted_trials = len(model.scores.trials) if model else None
         found.fits_poorly = bool(model and model.fits_poorly)
     else:
-        contrasts = against_baseline(evidence.spec, evidence.trials)
-        found.against_baseline = list(_comparisons(evidence, metric, contrasts))
+        contrasts = against_baseline(stats.spec, stats.trials)
+        found.against_baseline = list(_comparisons(stats, metric, contrasts))
     return found
 
 
-def _best_first(evidence: StudyStats, metric: str) -> list[Trial]:
-    """A confirmation is led by the search's winner, since test scores must choose nothing."""
-    spec, trials = evidence.spec, evidence.scores(metric).trials
-    if not spec.confirms:
-        return ranking.ranked(trials, [metric])
-    winner = next((t for t in evidence.ranked if t.record.variant == winner_name(spec)), None)
-    if winner is None:
-        return []
-    return [winner, *(t for t in trials if t.record.fingerprint != winner.record.fingerprint)]
-
-
-def _names(evidence: StudyStats) -> dict[str, str]:
-    """By fingerprint, since cells may share their runs."""
-    if evidence.is_search:
-        return {t.record.fingerprint: f"trial {t.record.number}" for t in evidence.trials}
+def _names(stats: StudyStats) -> dict[str, str]:
+    """Each trial's name by its fingerprint. Cells that share their runs share one name."""
+    if stats.is_search:
+        return {t.record.fingerprint: f"trial {t.record.number}" for t in stats.trials}
     names: dict[str, list[str]] = {}
-    for trial in evidence.trials:
-        names.setdefault(trial.record.fingerprint, []).append(cell_name(evidence.spec, trial))
+    for trial in stats.trials:
+        names.setdefault(trial.record.fingerprint, []).append(cell_name(stats.spec, trial))
     return {fingerprint: " = ".join(shared) for fingerprint, shared in names.items()}
 
 
 def _comparisons(
-    evidence: StudyStats, metric: str, contrasts: Sequence[Contrast]
+    stats: StudyStats, metric: str, contrasts: Sequence[Contrast]
 ) -> Iterator[Comparison]:
-    scores, error_rate = evidence.scores(metric), evidence.trials_error_rate(metric)
+    scores, error_rate = stats.scores(metric), stats.trials_error_rate(metric)
     for contrast in contrasts:
-        by_seed, difference = contrast.by_seed(metric), evidence.difference(contrast, metric)
+        by_seed, difference = contrast.by_seed(metric), stats.difference(contrast, metric)
         if by_seed is None or difference is None:
             continue
         is_real, is_gain = difference.excludes_zero, scores.sign * difference.mean > 0
@@ -136,9 +125,10 @@ def _comparisons(
         )
 
 
-def _knob(evidence: StudyStats, metric: str, knob: Knob, trials_differ: bool) -> KnobClaim:
-    model, effect = evidence.model(metric), evidence.effects(metric).get(knob.key)
-    has_one_seed = len(evidence.spec.seeds) == 1
+def _knob(stats: StudyStats, metric: str, knob: Knob, trials_differ: bool) -> KnobClaim:
+    """One searched setting's fitted curve, and the verdict on whether it matters."""
+    model, effect = stats.model(metric), stats.effects(metric).get(knob.key)
+    has_one_seed = len(stats.spec.seeds) == 1
     claim = KnobClaim(verdict="undecided", reason="one seed" if has_one_seed else "too few trials")
     if model is None or knob not in model.knobs:
         return claim
@@ -151,17 +141,17 @@ def _knob(evidence: StudyStats, metric: str, knob: Knob, trials_differ: bool) ->
     if effect is None:
         return claim
     claim.p_value, claim.more_seeds = effect.p_value, effect.more_seeds
-    if effect.p_value < evidence.knobs_error_rate:
+    if effect.p_value < stats.knobs_error_rate:
         claim.verdict, claim.reason = "matters", None
-        claim.edge = health.edge_of(knob, evidence.scores(metric).best)
+        claim.edge = knob.edge_of(stats.scores(metric).best)
         if not model.fits_poorly:
             claim.best = claim.values[(model.scores.sign * curve.means[curve.is_near]).argmax()]
         return claim
     reasons: dict[Reason, Any] = {
         "close call": effect.more_seeds,
-        "confounded": any(each.is_confounded for each in evidence.effects(metric).values()),
+        "confounded": any(each.is_confounded for each in stats.effects(metric).values()),
         "too few trials": 1 < len(model.knobs) > len(model.positions) / _TRIALS_TO_DISMISS,
-        "pruned trials": evidence.pruned,
+        "pruned trials": stats.pruned,
         "poor fit": model.fits_poorly,
         "trials differ": trials_differ and len(model.knobs) == 1,
     }
@@ -170,45 +160,38 @@ def _knob(evidence: StudyStats, metric: str, knob: Knob, trials_differ: bool) ->
     return claim
 
 
-def _confirmed(evidence: StudyStats, best: Trial, metric: str) -> Iterator[Confirmed]:
+def _confirmed(stats: StudyStats, best: Trial, metric: str) -> Iterator[Confirmed]:
+    """The best trial's test scores in each confirmation that used fresh seeds."""
     on_test = metric.replace("val/", "test/")
-    for snapshot in evidence.confirmations:
+    for snapshot in stats.confirmations:
         cells = {trial.record.variant: trial for trial in snapshot.trials}
         cell, baseline = cells.get(variant_name(best)), cells.get(BASELINE)
-        is_fresh = not set(snapshot.study.spec.seeds) & set(evidence.spec.seeds)
+        is_fresh = not set(snapshot.study.spec.seeds) & set(stats.spec.seeds)
         if cell and is_fresh and on_test in cell.means:
             label = f"{variant_name(best)} vs {BASELINE}"
             pairs = [Contrast.between(label, cell, baseline)] if baseline else []
             yield Confirmed(
                 study=snapshot.study.spec.name,
-                score=spread(per_seed(cell, on_test)),
+                score=spread_of(cell, on_test),
                 settings=differences([cell], [best]),
                 against_baseline=next(_comparisons(StudyStats(snapshot), on_test, pairs), None),
             )
 
 
-def _values(evidence: StudyStats, trials: Sequence[Trial]) -> dict[str, list[Any]]:
-    return {knob.key: levels for knob in evidence.knobs if (levels := knob.levels(trials))}
+def _values(stats: StudyStats, trials: Sequence[Trial]) -> dict[str, list[Any]]:
+    """The values that each varied setting has in these trials."""
+    return {knob.key: levels for knob in stats.knobs if (levels := knob.levels(trials))}
 
 
-def health_of(evidence: StudyStats) -> Health:
-    runs = [run for _, run in evidence.snapshot.distinct_runs]
-    leading = _best_first(evidence, evidence.spec.objectives[0])
-    return Health(
-        runs=sum(run.status not in ("unfinished", "pruned") for run in runs),
-        findings=dict(health.runs_by_finding(runs).most_common()),
-        of_the_best=sorted(health.runs_by_finding(leading[0].runs)) if len(leading) > 1 else None,
-    )
-
-
-def _limits(evidence: StudyStats) -> Iterator[Limit]:
-    records = [trial.record for trial in evidence.ranked]
-    if any(knob.key == "buffer.size" for knob in evidence.knobs):
+def _limits(stats: StudyStats) -> Iterator[Limit]:
+    """The caveats that apply to this study."""
+    records = [trial.record for trial in stats.ranked]
+    if any(knob.key == "buffer.size" for knob in stats.knobs):
         yield "buffer is a cost"
-    if len(evidence.spec.seeds) == 2:
+    if len(stats.spec.seeds) == 2:
         yield "two seeds"
-    if evidence.spec.preset == "quick" and {r.settings["data.name"] for r in records} == {"digits"}:
-        yield "rehearsal"
+    if stats.spec.preset == "quick" and {r.settings["data.name"] for r in records} == {"digits"}:
+        yield "quick preset"
     problems = {
         (r.settings["threat.eps"], r.settings["data.tasks"], r.digests.get(DATA)) for r in records
     }

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from arcl_tune.analysis.differences import Differences
 from arcl_tune.analysis.estimates import Interval, Spread
+from arcl_tune.analysis.health import Health
 from arcl_tune.config.keys import Values
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.spec import Kind
@@ -20,10 +21,12 @@ Reason = Literal[
     "poor fit",
     "trials differ",
 ]
-Limit = Literal["two seeds", "buffer is a cost", "rehearsal", "different problems"]
+Limit = Literal["two seeds", "buffer is a cost", "quick preset", "different problems"]
 
 
 class ScoreClaim(BaseModel):
+    """A trial and its score over the seeds."""
+
     trial: int
     name: str  # of a sweep's cell, with those that share its runs
     params: Values
@@ -31,7 +34,7 @@ class ScoreClaim(BaseModel):
 
 
 class Comparison(BaseModel):
-    """One trial less another. They differ if and only if the interval excludes 0."""
+    """One trial's score minus another's. They differ if and only if the interval excludes 0."""
 
     name: str
     trial: int
@@ -43,6 +46,8 @@ class Comparison(BaseModel):
 
 
 class KnobClaim(BaseModel):
+    """Whether a searched setting matters, and its fitted curve."""
+
     verdict: KnobVerdict
     reason: Reason | None = None  # why it is undecided
     p_value: float | None = None
@@ -67,7 +72,7 @@ class Confirmed(BaseModel):
 
 
 class Conclusion(BaseModel):
-    """Of one objective."""
+    """The claims about one objective."""
 
     objective: str
     best: ScoreClaim | None = None  # in a confirmation, the search's winner
@@ -84,14 +89,8 @@ class Conclusion(BaseModel):
     fits_poorly: bool = False
 
 
-class Health(BaseModel):
-    runs: int  # that have ended
-    findings: dict[str, int]  # by kind: the runs that have it
-    of_the_best: list[str] | None  # the leading trial's kinds, if there are several trials
-
-
 class Answer(Conclusion):
-    """The first objective's conclusion stands at the top level."""
+    """All the claims of a report. Those about the first objective are at the top level."""
 
     study: str
     kind: Kind

@@ -1,4 +1,4 @@
-"""A sweep's cells against its baseline, and against each other as a factorial."""
+"""Compare a sweep's cells with its baseline, and with each other as a factorial design."""
 
 import itertools
 import math
@@ -8,27 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from arcl_tune.analysis.differences import Differences, differences
-from arcl_tune.analysis.estimates import Interval, t_interval, t_margin
+from arcl_tune.analysis.estimates import Interval, per_seed, t_interval, t_margin
 from arcl_tune.analysis.scores import resolution_of
+from arcl_tune.analysis.words import cell_name
 from arcl_tune.config.keys import format_point
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.store.snapshot import Trial
 
 
-def per_seed(trial: Trial, metric: str) -> np.ndarray:
-    return np.array([run.metrics[metric] for run in trial.runs])
-
-
-def has_all_images(trial: Trial, metric: str) -> bool:
-    """Whether the trial has the metric, and not only from an attack on a part of the images."""
-    run = trial.runs[0]
-    attacks = (run.attacks[name] for name, _ in run.basis_of(metric))
-    return metric in trial.means and all(attack.is_on_every_image for attack in attacks)
-
-
 @dataclass(frozen=True)
 class Contrast:
-    """A weighted sum of cells, which is taken seed by seed."""
+    """A weighted sum of cells' scores, taken seed by seed, such as one cell minus another."""
 
     label: str
     weights: list[tuple[float, Trial]]
@@ -46,7 +36,7 @@ class Contrast:
         return np.sum([w * per_seed(trial, metric) for w, trial in self.weights], axis=0)
 
     def estimate(self, metric: str) -> Interval | None:
-        """Its own paired-t interval, which allows for no other comparison."""
+        """The paired-t interval of this contrast, without correction for other comparisons."""
         if (values := self.by_seed(metric)) is None:
             return None
         squared_weights = sum(weight**2 for weight, _ in self.weights)
@@ -68,15 +58,8 @@ def resolved_interval(by_seed: np.ndarray, step: float, squared_weights: float) 
     return t_interval(by_seed, least_margin=least)
 
 
-def cell_name(spec: StudySpec, trial: Trial) -> str:
-    """A variant's name stands for its own settings."""
-    variant, params = trial.record.variant, trial.record.params
-    point = format_point({k: v for k, v in params.items() if k in spec.grid or not variant})
-    return ", ".join(filter(None, (variant, point))) or f"trial {trial.record.number}"
-
-
 def against_baseline(spec: StudySpec, cells: Sequence[Trial]) -> list[Contrast]:
-    """Each cell less the first variant at its point of the grid, or else less the first cell."""
+    """Each cell minus the first variant at the same grid point, or else minus the first cell."""
     if len(spec.variants) > 1:
         baselines = [c for c in cells if c.record.variant == next(iter(spec.variants))]
     else:
@@ -84,7 +67,7 @@ def against_baseline(spec: StudySpec, cells: Sequence[Trial]) -> list[Contrast]:
     by_keys: dict[tuple[str, ...], dict[tuple[object, ...], list[Trial]]] = {}
 
     def partners(cell: Trial) -> list[Trial]:
-        """A cell that does not read a key of the grid pairs with all of its values."""
+        """A cell's baselines. A cell that does not read a grid key pairs with all its values."""
         if len(spec.variants) < 2:
             return baselines
         keys = tuple(key for key in spec.grid if key in cell.record.params)
@@ -100,7 +83,7 @@ def against_baseline(spec: StudySpec, cells: Sequence[Trial]) -> list[Contrast]:
     for cell in (cell for cell in cells if cell.record.number not in numbers):
         for baseline in partners(cell):
             name, other = cell_name(spec, cell), cell_name(spec, baseline)
-            # The point of the grid goes without saying twice.
+            # A grid point that both sides share is named once.
             if cell.record.variant and other.partition(", ")[2] == name.partition(", ")[2]:
                 other = str(baseline.record.variant)
             contrasts.append(Contrast.between(f"{name} vs {other}", cell, baseline))
@@ -131,9 +114,8 @@ def factorial(spec: StudySpec, cells: Sequence[Trial]) -> tuple[list[Trial], Fac
             }
             factors = {name: levels for name, levels in factors.items() if len(set(levels)) > 1}
             size = math.prod(len(set(levels)) for levels in factors.values())
-            if len(factors) > 1 and size == len(set(zip(*factors.values(), strict=True))) == len(
-                chosen
-            ):
+            combinations = set(zip(*factors.values(), strict=True))
+            if len(factors) > 1 and size == len(combinations) == len(chosen):
                 return chosen, factors
     return [], {}
 
@@ -150,7 +132,7 @@ def _level(cell: Trial, factor: str, keys: list[str]) -> str:
 
 
 def factorial_effects(cells: list[Trial], factors: Factors) -> Iterator[Contrast]:
-    """Each level less its factor's first, averaged over the rest; then differences of those."""
+    """The main effects (each level minus its factor's first), and then their interactions."""
     steps = {}
     for name, levels in factors.items():
         first, *others = dict.fromkeys(levels)

@@ -1,13 +1,13 @@
 """Mi et al.'s CRD, FRI and RRD: what adversarial training costs a continual learner."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from arcl_tune.analysis.comparisons import per_seed, resolved_interval
-from arcl_tune.analysis.estimates import Interval
+from arcl_tune.analysis.comparisons import resolved_interval
+from arcl_tune.analysis.estimates import Interval, per_seed
 from arcl_tune.analysis.scores import resolution_of
 from arcl_tune.metrics import SCENARIOS
 from arcl_tune.study.store.identity import DATA, without_paths
@@ -15,11 +15,13 @@ from arcl_tune.study.store.snapshot import Trial
 
 _OF_THE_ATTACK = ("threat.train_", "train.capture", "lider.inputs", "aflc.in_attack")
 _MAY_DIFFER = ("defense.", "record.", *_OF_THE_ATTACK)
-_SHARED_WITH_JOINT = (DATA, "data.", "backbone.", "threat.", "defense.")
+_PROTOCOL = (DATA, "data.", "backbone.", "threat.", "defense.")
 
 
 @dataclass(frozen=True)
 class DefenseCosts:
+    """The three costs of one defended trial, with the trials that they compare it with."""
+
     defended: Trial
     undefended: Trial
     joint: Trial | None  # the defended one
@@ -29,10 +31,10 @@ class DefenseCosts:
 
 
 def costs(trials: Sequence[Trial], split: str) -> Iterator[DefenseCosts]:
-    """For each defended trial that has an undefended twin."""
+    """The costs of each defended trial that has an undefended twin."""
 
     def rise(pair: tuple[Trial, Trial], name: str) -> np.ndarray:
-        """From standard to adversarial training, by seed, averaged over the scenarios."""
+        """The defended score minus the undefended one, by seed, averaged over the scenarios."""
         metrics = (f"{split}/{scenario}/{name}" for scenario in SCENARIOS)
         return np.mean([per_seed(pair[1], m) - per_seed(pair[0], m) for m in metrics], axis=0)
 
@@ -43,15 +45,13 @@ def costs(trials: Sequence[Trial], split: str) -> Iterator[DefenseCosts]:
         return resolved_interval(by_seed, step, squared_weights=len(cells))
 
     finished = [trial for trial in trials if trial.status == "finished"]
-    is_plain = [trial.record.settings["defense.name"] == "none" for trial in finished]
-    plain = {_apart_from_defense(t): t for t, bare in zip(finished, is_plain, strict=True) if bare}
-    defended = [t for t, bare in zip(finished, is_plain, strict=True) if not bare]
-    pairs = [(plain[key], t) for t in defended if (key := _apart_from_defense(t)) in plain]
-    is_joint = [pair[1].record.settings["learner.name"] == "joint" for pair in pairs]
-    joints = [pair for pair, of_joint in zip(pairs, is_joint, strict=True) if of_joint]
-    for pair, of_joint in zip(pairs, is_joint, strict=True):
+    plain = {_twin_key(t): t for t in finished if t.record.settings["defense.name"] == "none"}
+    defended = [trial for trial in finished if trial.record.settings["defense.name"] != "none"]
+    pairs = [(plain[key], trial) for trial in defended if (key := _twin_key(trial)) in plain]
+    joints = [pair for pair in pairs if _is_joint(pair[1])]
+    for pair in pairs:
         matching = [other for other in joints if _is_its_ceiling(other[1], pair[1])]
-        joint = matching[0] if len(matching) == 1 and not of_joint else None
+        joint = matching[0] if len(matching) == 1 and not _is_joint(pair[1]) else None
         forgets = f"{split}/class_il/clean_forgetting" in pair[1].means
         yield DefenseCosts(
             defended=pair[1],
@@ -63,20 +63,23 @@ def costs(trials: Sequence[Trial], split: str) -> Iterator[DefenseCosts]:
         )
 
 
-def _apart_from_defense(trial: Trial) -> str:
-    settings = without_paths(trial.record.settings, trial.record.digests)
-    kept = {k: v for k, v in settings.items() if not k.startswith(_MAY_DIFFER)}
-    return json.dumps(kept, sort_keys=True)
+def _is_joint(trial: Trial) -> bool:
+    return trial.record.settings["learner.name"] == "joint"
+
+
+def _twin_key(trial: Trial) -> str:
+    """A key that is equal for trials that differ only in their defense."""
+    return _settings_key(trial, lambda key: not key.startswith(_MAY_DIFFER))
 
 
 def _is_its_ceiling(joint: Trial, trial: Trial) -> bool:
-    """Each learner may have its own default rate, but what the sweep set for both must agree."""
+    """Whether the joint trial has this trial's protocol and swept values. Defaults may differ."""
     theirs, ours = joint.record.params, trial.record.params
     agrees = all(theirs[key] == ours[key] for key in (theirs.keys() & ours) - {"learner.name"})
-    return agrees and _protocol(joint) == _protocol(trial)
+    one, other = (_settings_key(t, lambda key: key.startswith(_PROTOCOL)) for t in (joint, trial))
+    return agrees and one == other
 
 
-def _protocol(trial: Trial) -> str:
+def _settings_key(trial: Trial, keep: Callable[[str], bool]) -> str:
     settings = without_paths(trial.record.settings, trial.record.digests)
-    kept = {k: v for k, v in settings.items() if k.startswith(_SHARED_WITH_JOINT)}
-    return json.dumps(kept, sort_keys=True)
+    return json.dumps({key: value for key, value in settings.items() if keep(key)}, sort_keys=True)

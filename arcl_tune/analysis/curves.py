@@ -12,9 +12,8 @@ import numpy as np
 from scipy import stats
 
 from arcl_tune.analysis.estimates import CONFIDENCE
-from arcl_tune.analysis.kernel import ABSENT
 from arcl_tune.analysis.knobs import Knob
-from arcl_tune.analysis.sensitivity import SensitivityModel
+from arcl_tune.analysis.sensitivity import ABSENT, SensitivityModel
 
 _NEAR = 0.1  # a share of the knob's range
 
@@ -36,6 +35,7 @@ class Curve:
 
 
 def curve_of(model: SensitivityModel, knob: Knob) -> Curve:
+    """The model's curve along one knob, flattened as far as the seeds disagree."""
     column, levels = model.knobs.index(knob), knob.levels(model.scores.trials)
     values = levels
     if knob.is_continuous:
@@ -68,7 +68,7 @@ def curve_of(model: SensitivityModel, knob: Knob) -> Curve:
 def _margins(
     model: SensitivityModel, by_seed: np.ndarray, variances: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The process's own, and the wider of that and the t interval over the seeds' curves."""
+    """The half-widths of the Gaussian process's band, and of the band over all possible seeds."""
     tail, noise, seeds = (1 + CONFIDENCE) / 2, model.scores.noise, model.scores.seeds
     degrees = noise.degrees if noise else len(model.positions) - 1
     own = stats.t.ppf(tail, degrees) * np.sqrt(variances * model.noise)
@@ -78,7 +78,7 @@ def _margins(
 
 
 def _across_gaps(band: np.ndarray, tried: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The band, widened between neighbours that are far apart in score: it may be a cliff."""
+    """Widen the band between neighbouring trials whose scores are far apart: it may be a cliff."""
     lows, highs = band.copy()
     for left, right in itertools.pairwise(tried):
         ends, between = [left, right], slice(left + 1, right)
@@ -89,7 +89,10 @@ def _across_gaps(band: np.ndarray, tried: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def _supported_share(by_seed: np.ndarray, measured: float) -> float:
-    """Of a curve: less what its seeds' disagreement explains, and within the trials' own range."""
+    """The share of a curve's height to keep.
+
+    It leaves out what the seeds' disagreement explains, and stays within the `measured` range.
+    """
     means, seeds = by_seed.mean(axis=1), by_seed.shape[1]
     if not (span := np.ptp(means)) > 0:
         return 0

@@ -17,7 +17,7 @@ _UNSET = {"data.train_per_class": "all", "data.eval_per_class": "all", "data.ima
 
 
 def differences(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Differences:
-    """A setting whose values are balanced between the sides, as in a factorial, is left out."""
+    """The settings that differ, but for those balanced between the sides, as in a factorial."""
     one, other = ([trial.runs[0].settings for trial in side] for side in (ours, theirs))
     return settings_differences(one, other, ours[0].runs[0].split)
 
@@ -25,13 +25,13 @@ def differences(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Differences:
 def settings_differences(
     ours: Sequence[Values], theirs: Sequence[Values], split: Split
 ) -> Differences:
-    """Of those settings that a run on this split reads."""
+    """The same from bare settings. Only those that a run on this split reads are compared."""
     sides = [[as_trained(settings, split) for settings in side] for side in (ours, theirs)]
     found: Differences = {}
     for key in sorted({key for side in sides for settings in side for key in settings}):
-        one, other = (Counter(_value(settings, key) for settings in side) for side in sides)
-        if one != other:
-            found[key] = (list(one), list(other))
+        one, other = ([_value(settings, key) for settings in side] for side in sides)
+        if one != other and Counter(one) != Counter(other):
+            found[key] = (list(dict.fromkeys(one)), list(dict.fromkeys(other)))
     return found
 
 
@@ -45,7 +45,7 @@ def unsearched(trials: Sequence[Trial]) -> list[str]:
 
 
 def described(found: Differences) -> str:
-    """As in 'aflc.enabled true vs false; only the first reads aflc.alpha=0'."""
+    """The differences as text: 'aflc.enabled true vs false; only the first reads aflc.alpha=0'."""
 
     def text(values: list[Any]) -> str:
         return " or ".join("unread" if value is None else _short(value) for value in values)
@@ -54,7 +54,8 @@ def described(found: Differences) -> str:
     parts = [", ".join(both)]
     for side, name in enumerate(("first", "second")):
         own = [f"{k}={text(pair[side])}" for k, pair in found.items() if pair[1 - side] == [None]]
-        parts.append(f"only the {name} reads {', '.join(own)}" * bool(own))
+        if own:
+            parts.append(f"only the {name} reads {', '.join(own)}")
     return "; ".join(filter(None, parts)) or "nothing"
 
 

@@ -1,4 +1,4 @@
-"""The test of whether a knob matters: its fitted curve must stand out on any seeds."""
+"""Test whether each searched setting matters."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,13 +14,15 @@ from arcl_tune.analysis.sensitivity import SensitivityModel
 
 @dataclass(frozen=True)
 class Effect:
+    """The result of testing one knob."""
+
     p_value: float  # adjusted for the other knobs
     more_seeds: int | None  # that would settle it, if it is a close call
     is_confounded: bool = False  # the other knobs explain the scores about as well without it
 
 
-class _Alignment:
-    """How far the scores follow a knob's curve, against noise and against the seeds' spread."""
+class _CurveTest:
+    """Tests whether the scores follow a knob's curve, beyond the noise and on every seed."""
 
     def __init__(self, model: SensitivityModel, knob: Knob) -> None:
         scores, own = model.scores, model.covariance_of(knob)
@@ -46,7 +48,7 @@ class _Alignment:
         self.agreement = float(by_seed.mean() / max(by_seed.std(ddof=1), 1e-12))
 
     def p_values(self, seeds: int, margin: float = 0) -> tuple[float, float]:
-        """Against noise and against the seeds, with both statistics lowered by `margin`."""
+        """The p-values against noise and against the seeds, with `margin` taken off each test."""
         variance = self.of_the_rest + self.of_runs * self.seeds / seeds
         z = max(0, self.size / np.sqrt(max(variance, 1e-24)) - margin)
         t = max(0, self.agreement * np.sqrt(seeds) - margin)
@@ -55,11 +57,11 @@ class _Alignment:
 
 
 def effects(model: SensitivityModel, error_rate: float) -> dict[str, Effect]:
-    """By knob. Needs two seeds."""
-    alignments, seeds = [_Alignment(model, knob) for knob in model.knobs], model.scores.seeds
+    """Test every knob of the model. It needs at least two seeds."""
+    tests, seeds = [_CurveTest(model, knob) for knob in model.knobs], model.scores.seeds
 
     def p_values(seeds: int, margin: float = 0) -> np.ndarray:
-        against_noise, against_seeds = np.array([a.p_values(seeds, margin) for a in alignments]).T
+        against_noise, against_seeds = np.array([test.p_values(seeds, margin) for test in tests]).T
         against_noise = _holm(against_noise)
         # Only knobs that stand out from the noise can be claimed, so only they count here.
         stands_out = against_noise < error_rate
@@ -72,7 +74,7 @@ def effects(model: SensitivityModel, error_rate: float) -> dict[str, Effect]:
             more = seeds_to_settle(seeds, lambda n: p_values(n, POWER_MARGIN)[column] < error_rate)
             if more is None:
                 return Effect(p_value, None)
-        if len(model.knobs) > 1 and alignments[column].p_values(seeds)[0] < error_rate:
+        if len(model.knobs) > 1 and tests[column].p_values(seeds)[0] < error_rate:
             # Halved, since a variance cannot be negative.
             against_others = float(stats.chi2.sf(model.likelihood_ratio(knob), 1) / 2)
             if against_others >= error_rate:
@@ -87,6 +89,7 @@ def effects(model: SensitivityModel, error_rate: float) -> dict[str, Effect]:
 
 
 def _holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Holm's correction for multiple tests."""
     order = np.argsort(p_values)
     steps = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
     return steps.clip(max=1)[np.argsort(order)]

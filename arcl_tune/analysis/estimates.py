@@ -5,22 +5,28 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
+
+from arcl_tune.study.store.snapshot import Trial
 
 CONFIDENCE = 0.95
-POWER_MARGIN = float(stats.norm.ppf(0.8))  # standard errors to spare, to pass four times in five
+POWER_MARGIN = float(special.ndtri(0.8))  # standard errors to spare, to pass four times in five
 MOST_MORE_SEEDS = 10  # a call that needs more is not close
 _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Spread:
+    """A mean over seeds and its standard deviation."""
+
     mean: float
     sd: float | None  # the sample standard deviation; None with one seed
 
 
 @dataclass(frozen=True)
 class Interval:
+    """A mean over seeds and its confidence interval. With one seed, the ends are None."""
+
     mean: float
     low: float | None
     high: float | None
@@ -28,6 +34,30 @@ class Interval:
     @property
     def excludes_zero(self) -> bool:
         return self.low is not None and self.high is not None and self.low * self.high > 0
+
+    @property
+    def margin(self) -> float:
+        return 0 if self.high is None else self.high - self.mean
+
+
+def per_seed(trial: Trial, metric: str) -> np.ndarray:
+    return np.array([run.metrics[metric] for run in trial.runs])
+
+
+def has_all_images(trial: Trial, metric: str) -> bool:
+    """Whether the trial has the metric, and not only from an attack on a part of the images."""
+    run = trial.runs[0]
+    attacks = (run.attacks[name] for name, _ in run.basis_of(metric))
+    return metric in trial.means and all(attack.is_on_every_image for attack in attacks)
+
+
+def spread_of(trial: Trial, metric: str) -> Spread:
+    return spread(per_seed(trial, metric))
+
+
+def on_all_images(trial: Trial, metric: str) -> Spread | None:
+    """A trial's score if it was measured on all images, and so compares with robust FAA."""
+    return spread_of(trial, metric) if has_all_images(trial, metric) else None
 
 
 def spread(values: Iterable[float]) -> Spread:
@@ -38,7 +68,10 @@ def spread(values: Iterable[float]) -> Spread:
 def t_interval(
     values: Iterable[float], confidence: float = CONFIDENCE, least_margin: float = 0
 ) -> Interval:
-    """Of per-seed differences, this is the paired-t interval. A bootstrap would be too narrow."""
+    """The t interval of a mean. For per-seed differences it is the paired-t interval.
+
+    A bootstrap would be too narrow with so few seeds.
+    """
     sample = np.fromiter(values, float)
     mean = float(sample.mean())
     if len(sample) < 2:
@@ -53,7 +86,7 @@ def t_margin(deviation: float, seeds: int, confidence: float = CONFIDENCE) -> fl
 
 
 def seeds_to_settle(seeds: int, is_settled_by: Callable[[int], bool]) -> int | None:
-    """How many more than `seeds` it takes, or None if the call is not close."""
+    """How many more seeds would settle a close call, or None if it is not close."""
     if not is_settled_by(seeds + MOST_MORE_SEEDS):
         return None
     return 1 + bisect_left(range(seeds + 1, seeds + MOST_MORE_SEEDS), True, key=is_settled_by)

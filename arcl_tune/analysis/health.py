@@ -1,16 +1,51 @@
-"""Reasons to distrust a study's numbers."""
+"""The health checks: reasons to distrust a study's numbers.
+
+This module imports no statistics, so that `train` and `evaluate` can print its line quickly.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
-from arcl_tune.analysis.knobs import Knob
+from pydantic import BaseModel
+
+from arcl_tune.analysis.ranking import best_first
+from arcl_tune.analysis.words import counted, listed
 from arcl_tune.study.store.records import RunRecord
-from arcl_tune.study.store.snapshot import Trial
+from arcl_tune.study.store.snapshot import Snapshot
 
 _COLLAPSED_SHARE = 0.1
 _CHANCE_FACTOR = 1.1
-_EDGE_SHARE = 0.02
+
+
+class Health(BaseModel):
+    """The findings of the health checks, counted over a study's runs."""
+
+    runs: int  # that have ended
+    findings: dict[str, int]  # by kind: the runs that have it
+    of_the_best: list[str] | None  # the leading trial's kinds, if there are several trials
+
+    def summary(self) -> str:
+        """The findings in a sentence or two; empty if no run has ended."""
+        checked = f"Health: the checks on {counted(self.runs, 'run')} found"
+        if not self.findings:
+            return f"{checked} no problem." if self.runs else ""
+        kinds = [f"“{kind}” in {counted(count, 'run')}" for kind, count in self.findings.items()]
+        text = f"{checked} {listed(kinds, most=len(kinds))}."
+        if self.of_the_best is not None:
+            own = listed([f"“{kind}”" for kind in self.of_the_best]) or "no problem"
+            text += f" In the leading trial, the checks found {own}."
+        return text
+
+
+def health_of(snapshot: Snapshot) -> Health:
+    runs = [run for _, run in snapshot.distinct_runs]
+    leading = best_first(snapshot, snapshot.study.spec.objectives[0])
+    return Health(
+        runs=sum(run.status not in ("unfinished", "pruned") for run in runs),
+        findings=dict(runs_by_finding(runs).most_common()),
+        of_the_best=sorted(runs_by_finding(leading[0].runs)) if len(leading) > 1 else None,
+    )
 
 
 def run_findings(run: RunRecord) -> Iterator[tuple[str, str]]:
@@ -28,18 +63,14 @@ def run_findings(run: RunRecord) -> Iterator[tuple[str, str]]:
         return
     *earlier, last = row = run.tasks[-1].accuracies["class_il/clean"]
     held, has_buffer = run.tasks[-1].buffer, bool(run.settings.get("buffer.size"))
-    if has_buffer and earlier and fmean(earlier) < _COLLAPSED_SHARE * last:
-        yield (
-            "collapsed to the last task",
-            f"{last:.1f} on it, and {fmean(earlier):.1f} on the others",
-        )
+    others = fmean(earlier) if earlier else last
+    both = f"{last:.1f} on it, and {others:.1f} on the others"
+    if has_buffer and others < _COLLAPSED_SHARE * last:
+        yield "collapsed to the last task", both
     elif fmean(row) <= _CHANCE_FACTOR * 100 / len(held):
         yield "at chance", f"a class-IL clean FAA of {fmean(row):.1f}"
-    elif len(run.tasks) > 1 and last < _COLLAPSED_SHARE * fmean(earlier):
-        yield (
-            "did not learn the last task",
-            f"{last:.1f} on it, and {fmean(earlier):.1f} on the others",
-        )
+    elif len(run.tasks) > 1 and last < _COLLAPSED_SHARE * others:
+        yield "did not learn the last task", both
     if has_buffer and 0 in held:
         yield "classes missing from the buffer", f"{held.count(0)} of {len(held)} at the end"
 
@@ -62,15 +93,6 @@ def _stalls(run: RunRecord) -> Iterator[str]:
             f"gradient-free attack broke {stalls.images - stalls.robust}, and {stalls.robust} "
             "count as robust"
         )
-
-
-def edge_of(knob: Knob, trial: Trial) -> str | None:
-    """Which end of its range the trial's value is at, if any. Of two values, each is an end."""
-    value = trial.record.params.get(knob.key)
-    if value is None or not knob.is_numeric or knob.dimension.size < 3:
-        return None
-    (share,) = knob.positions([value])
-    return "lower" if share <= _EDGE_SHARE else "upper" if share >= 1 - _EDGE_SHARE else None
 
 
 def code_versions(runs: list[RunRecord]) -> dict[str, list[str]]:

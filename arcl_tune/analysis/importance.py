@@ -22,6 +22,8 @@ _MOST_RESAMPLED = 400  # trials; beyond this the spread shown is wider than the 
 
 @dataclass(frozen=True)
 class Importance:
+    """One knob's share of the variance, with its spread."""
+
     share: float
     low: float  # the 5th and 95th percentiles over resampled trials
     high: float
@@ -32,7 +34,7 @@ def fewest_trials(knobs: Sequence[Knob]) -> int:
 
 
 def importances(spec: StudySpec, scores: Scores, knobs: Sequence[Knob]) -> dict[str, Importance]:
-    """Empty with too few trials, for which Optuna would give numbers all the same."""
+    """Each knob's importance; empty with too few trials for Optuna's numbers to mean anything."""
     if len(scores.trials) < fewest_trials(knobs) or np.ptp(scores.gains) < _ROUNDING:
         return {}
     generator = np.random.default_rng(0)

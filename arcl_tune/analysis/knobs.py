@@ -1,4 +1,4 @@
-"""A varied setting, as an axis."""
+"""Knobs: the settings that a study varies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,10 +12,13 @@ from arcl_tune.study.store.snapshot import Trial
 
 _LOGARITHMIC_RATIO = 8  # a list of positive numbers that spans this much is read as a log scale
 _MOST_LEVELS = 12
+_EDGE_SHARE = 0.02  # of the range
 
 
 @dataclass(frozen=True)
 class Knob:
+    """A searched or gridded setting, as an axis for fits and figures."""
+
     key: str
     dimension: Dimension
 
@@ -37,10 +40,11 @@ class Knob:
         return isinstance(self.dimension, Range) and self.dimension.size > _MOST_LEVELS
 
     def values(self, trials: Sequence[Trial]) -> list[Any]:
-        """None where a trial does not read it."""
+        """Its value in each trial; None where a trial does not read it."""
         return [trial.record.params.get(self.key) for trial in trials]
 
     def levels(self, trials: Sequence[Trial]) -> list[Any]:
+        """Its different values in these trials, sorted."""
         return sorted({value for value in self.values(trials) if value is not None})
 
     def scaled(self, values: Any) -> np.ndarray:
@@ -48,21 +52,27 @@ class Knob:
         return np.log(numbers) if self.is_log else numbers
 
     def positions(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
-        """From 0 to 1 along its range, or the index of a value without order; NaN for None."""
+        """Each value's place from 0 to 1 in the range, or its index if unordered; NaN for None."""
         if not self.is_numeric:
-            return np.array(
-                [None if v is None else self.dimension.index_of(v) for v in values], float
-            )
+            indices = [None if v is None else self.dimension.index_of(v) for v in values]
+            return np.array(indices, float)
         low, high = self.scaled(self.dimension.extremes)
         return ((self.scaled(values) - low) / (high - low)).clip(0, 1)
+
+    def edge_of(self, trial: Trial) -> str | None:
+        """'lower' or 'upper' if the trial is at that end of a range of three values or more."""
+        value = trial.record.params.get(self.key)
+        if value is None or not self.is_numeric or self.dimension.size < 3:
+            return None
+        (share,) = self.positions([value])
+        return "lower" if share <= _EDGE_SHARE else "upper" if share >= 1 - _EDGE_SHARE else None
 
     def grid(self, count: int) -> list[Any]:
         """Values across its range, each of which it can take."""
         whole = self.dimension
         values = self.evenly(whole.extremes[0], whole.extremes[1], count).round(10).tolist()
-        return (
-            values if whole.size == np.inf else [whole.value_at(whole.index_of(v)) for v in values]
-        )
+        is_discrete = whole.size < np.inf
+        return [whole.value_at(whole.index_of(v)) for v in values] if is_discrete else values
 
     def evenly(self, low: float, high: float, count: int) -> np.ndarray:
         return (np.geomspace if self.is_log else np.linspace)(low, high, count)

@@ -4,6 +4,7 @@ published.csv has them from Mi et al. (arXiv 2311.17608) and Bonicelli et al. (N
 """
 
 import csv
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -11,10 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from arcl_tune.analysis.comparisons import has_all_images, per_seed
 from arcl_tune.analysis.differences import Differences
+from arcl_tune.analysis.estimates import has_all_images, per_seed
 from arcl_tune.config.keys import DEFAULTS, KEYS, Values
 from arcl_tune.config.resolve import resolve
+from arcl_tune.metrics import SCENARIOS
 from arcl_tune.study.store.snapshot import Trial
 
 _CLASSES = {
@@ -24,17 +26,19 @@ _CLASSES = {
     "mini_imagenet": 100,
     "cub200": 200,
 }
-_FREE = ("data.path", "data.val_fraction", "train.precision", "train.capture")
+_FREE = ("data.path", "data.val_fraction", "train.precision", "train.capture", "record.")
 
 
 @dataclass(frozen=True)
 class Published:
+    """One row of a paper's table: its protocol and its scores."""
+
     source: str
     settings: Values
     metrics: dict[str, float]
 
     def differences_from(self, trial: Trial) -> Differences:
-        """Of the settings that may differ, the only one that changes a score."""
+        """The precision, which is the only setting that may differ and can change a score."""
         return {"train.precision": ([trial.runs[0].settings["train.precision"]], ["not stated"])}
 
 
@@ -43,15 +47,16 @@ def side_by_side(trial: Trial, paper: Published) -> Iterator[tuple[str, np.ndarr
     shown = {name: value for name, value in paper.metrics.items() if has_all_images(trial, name)}
     yield from ((name, per_seed(trial, name), value) for name, value in shown.items())
     tasks = trial.record.settings["data.tasks"]
-    for forgetting in shown:
-        faa = forgetting.removesuffix("_forgetting") + "_faa"
-        if faa in shown:
+    for scenario, kind in itertools.product(SCENARIOS, ("clean", "robust")):
+        faa, forgetting = f"test/{scenario}/{kind}_faa", f"test/{scenario}/{kind}_forgetting"
+        if faa in shown and forgetting in shown:
             ours = per_seed(trial, faa) + per_seed(trial, forgetting) * (tasks - 1) / tasks
             theirs = shown[faa] + shown[forgetting] * (tasks - 1) / tasks
-            yield faa.removesuffix("faa") + "mean_peak_accuracy", ours, theirs
+            yield f"test/{scenario}/{kind}_mean_peak_accuracy", ours, theirs
 
 
 def published_for(trial: Trial) -> Published | None:
+    """The published row whose protocol the trial follows, if there is one."""
     settings, run = trial.record.settings, trial.runs[0]
     if run.split != "test" or len(run.class_order) != _CLASSES.get(settings["data.name"]):
         return None
@@ -69,11 +74,8 @@ def _rows() -> list[Published]:
         for row in csv.DictReader(file):
             pairs = (pair.split("=") for pair in row.pop("settings").split())
             values = resolve(row.pop("preset"), {key: KEYS[key].parse(text) for key, text in pairs})
-            decisive = {
-                k: v for k, v in values.items() if k not in _FREE and not k.startswith("record.")
-            }
+            decisive = {k: v for k, v in values.items() if not k.startswith(_FREE)}
             source = row.pop("source")
-            rows.append(
-                Published(source, decisive, {f"test/{k}": float(v) for k, v in row.items() if v})
-            )
+            metrics = {f"test/{name}": float(text) for name, text in row.items() if text}
+            rows.append(Published(source, decisive, metrics))
     return rows

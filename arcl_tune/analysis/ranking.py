@@ -1,9 +1,9 @@
-"""Which trials are best. Only those whose every seed finished take part."""
+"""Put trials in order. Only those that finished on every seed are ranked."""
 
 from collections.abc import Sequence
 
 from arcl_tune.metrics import metric_of
-from arcl_tune.study.store.snapshot import Snapshot, Trial
+from arcl_tune.study.store.snapshot import Snapshot, Trial, winner_name
 
 
 def _gains(trial: Trial, objectives: Sequence[str]) -> list[float]:
@@ -39,7 +39,10 @@ def best_per_value(trials: Sequence[Trial], objectives: Sequence[str], key: str)
 
 
 def in_file_order(snapshot: Snapshot) -> list[Trial]:
-    """Trials are numbered as they were added, and a sweep's file may have grown in the middle."""
+    """A search's trials as they were proposed, or a sweep's in the order of its file.
+
+    A sweep's numbers can differ from that order, because its file may have grown in the middle.
+    """
     spec = snapshot.study.spec
     variants = list(spec.variants)
 
@@ -49,3 +52,23 @@ def in_file_order(snapshot: Snapshot) -> list[Trial]:
         return [variants.index(variant) if variant else 0, *along]
 
     return sorted(snapshot.trials, key=position)
+
+
+def distinct(trials: Sequence[Trial]) -> list[Trial]:
+    """The trials without repeats. Of cells that share their runs, the first is kept."""
+    first: dict[str, Trial] = {}
+    for trial in trials:
+        first.setdefault(trial.record.fingerprint, trial)
+    return list(first.values())
+
+
+def best_first(snapshot: Snapshot, metric: str) -> list[Trial]:
+    """The distinct trials that have the metric, led by the one that the report calls best.
+
+    In a confirmation that is the search's winner, because test scores must not choose a trial.
+    """
+    spec, trials = snapshot.study.spec, [t for t in in_file_order(snapshot) if metric in t.means]
+    if not spec.confirms:
+        return ranked(distinct(trials), [metric])
+    winner = [trial for trial in trials if trial.record.variant == winner_name(spec)]
+    return distinct(winner + trials) if winner else []

@@ -1,4 +1,4 @@
-"""What the Python interface returns."""
+"""`Results`, which the Python interface returns."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -15,18 +15,53 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Results:
+    """The trials, runs and scores of a study, as they were when it was read.
+
+    `search`, `sweep`, `confirm`, `train`, `evaluate` and `status` return one. A trial is one
+    choice of settings, and a run is one trial on one seed. Metrics are in percent. A failed run
+    raises no error, so check `is_complete`. The object does not follow a running study; call
+    `arcl_tune.status` again for newer results.
+
+    Attributes:
+        path: The study's folder, as an absolute path.
+        snapshot: The records from which the other attributes are computed. Its layout is
+            internal, so prefer `rows`, `runs` and `trials`.
+        is_running: Whether a command was working on the study when it was read.
+
+    Example:
+        >>> results = arcl_tune.status("studies/aflc_alpha")
+        >>> if results.is_complete and results.best:
+        ...     print(results.best["params"])
+    """
+
     path: Path
     snapshot: Snapshot
     is_running: bool = False
 
     @property
     def rows(self) -> list[Row]:
-        """One dict per run, as `arcl-tune export --format json` prints it."""
+        """Every run with all its details, as `arcl-tune export --format json` prints them.
+
+        Returns:
+            One dict per run, with `trial`, `seed`, `status`, `params`, `metrics`, `matrices`,
+            `settings` and the other keys that docs/commands.md lists.
+
+        Example:
+            >>> errors = [row["error"] for row in results.rows if row["status"] == "failed"]
+        """
         return [to_row(trial, run) for trial, run in self.snapshot.runs]
 
     @property
     def runs(self) -> "pd.DataFrame":
-        """One row per run, with a column per setting and metric."""
+        """Every run as a flat table, as `arcl-tune export --format csv` prints it.
+
+        Returns:
+            A DataFrame with one row per run. Its columns are `trial`, `variant`, `seed`,
+            `status`, `finished_at`, `seconds` and `error`, and one for each setting and metric.
+
+        Example:
+            >>> results.runs.groupby("seed")["val/class_il/robust_faa"].max()
+        """
         import pandas as pd
 
         columns, flat = flatten(self.rows)
@@ -34,7 +69,17 @@ class Results:
 
     @property
     def trials(self) -> "pd.DataFrame":
-        """One row per trial, best first. METRIC is the mean over seeds, METRIC_std the spread."""
+        """Every trial with its scores over the seeds, best first.
+
+        Returns:
+            A DataFrame with one row per trial. Its columns are `trial`, `variant`, `status`, the
+            varied settings, each metric's mean, and with several seeds its sample standard
+            deviation as `METRIC_std`. Trials that did not finish on every seed come last and
+            have no scores.
+
+        Example:
+            >>> results.trials[["aflc.alpha", "val/class_il/robust_faa"]].head(3)
+        """
         import pandas as pd
 
         unranked = [trial for trial in self.snapshot.trials if trial.status != "finished"]
@@ -47,27 +92,82 @@ class Results:
 
     @property
     def objectives(self) -> list[str]:
+        """The metrics by which the trials are ranked.
+
+        Returns:
+            Their full names. The first decides the ranking, and later ones break ties.
+
+        Example:
+            >>> results.objectives
+            ['val/class_il/balanced_faa']
+        """
         return self.snapshot.study.spec.objectives
 
     @property
     def ranked(self) -> list[Trial]:
+        """The trials that finished on every seed, best first.
+
+        Returns:
+            Their records, whose layout is internal. `trials` gives the same order as a table.
+
+        Example:
+            >>> finished_trials = len(results.ranked)
+        """
         return ranking.ranked(self.snapshot.trials, self.objectives)
 
     @property
     def best(self) -> dict[str, Any] | None:
-        """The leader on the first objective; None until a trial has finished every seed."""
+        """The trial with the best mean of the first objective.
+
+        The best of many scores is optimistic. `arcl_tune.confirm` retrains it on fresh seeds.
+
+        Returns:
+            A dict with `trial` (its number), `variant`, `params` (its varied settings), `metrics`
+            (means over the seeds) and `spread` (standard deviations; empty with one seed).
+            None until a trial has finished on every seed.
+
+        Example:
+            >>> score = results.best["metrics"]["val/class_il/robust_faa"]
+        """
         return next(map(_describe, self.ranked), None)
 
     @property
     def pareto_front(self) -> list[dict[str, Any]]:
+        """The trials that no other trial matches on every objective and beats on one.
+
+        Returns:
+            A dict like `best` for each trial, ordered by the first objective. With a single
+            objective, the list holds the best trial and any that have exactly its score.
+
+        Example:
+            >>> settings = [trial["params"] for trial in results.pareto_front]
+        """
         return [_describe(t) for t in ranking.pareto_front(self.snapshot.trials, self.objectives)]
 
     @property
     def counts(self) -> Counter[str]:
+        """The number of runs with each status.
+
+        Returns:
+            A Counter of `finished`, `pruned`, `diverged`, `failed` and `unfinished`. The runs of
+            trials that have not been proposed yet count as unfinished.
+
+        Example:
+            >>> failed_runs = results.counts["failed"]
+        """
         return self.snapshot.counts
 
     @property
     def is_complete(self) -> bool:
+        """Whether the study has nothing left to train.
+
+        Returns:
+            True if every planned run has finished, diverged or been pruned. A failed run makes it
+            False, because the same command tries that run again.
+
+        Example:
+            >>> assert results.is_complete, results.counts
+        """
         return self.snapshot.is_complete
 
     def __repr__(self) -> str:

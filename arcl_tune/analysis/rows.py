@@ -78,6 +78,7 @@ def to_csv(rows: Sequence[Row]) -> str:
 
 
 def not_a_formula(value: Any) -> Any:
+    """Prefix a quote to text that a spreadsheet would run as a formula."""
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if is_formula else value
 

@@ -1,4 +1,4 @@
-"""One metric as a matrix of trials × seeds, and what seed noise allows to be said of it."""
+"""One metric as a matrix of trials × seeds, with its seed noise and the tests between trials."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,13 +7,8 @@ from functools import cache, cached_property
 import numpy as np
 from scipy import stats
 
-from arcl_tune.analysis.estimates import (
-    POWER_MARGIN,
-    Interval,
-    seeds_to_settle,
-    t_interval,
-    t_margin,
-)
+from arcl_tune.analysis import estimates
+from arcl_tune.analysis.estimates import POWER_MARGIN, Interval, per_seed, t_interval, t_margin
 from arcl_tune.metrics import metric_of
 from arcl_tune.study.store.snapshot import Trial
 
@@ -24,7 +19,7 @@ _MOST_SAMPLED = 50
 
 @dataclass(frozen=True)
 class Noise:
-    """Of one run, without what its seed adds to every trial alike."""
+    """The variance of one run's score, apart from what its seed adds to every trial alike."""
 
     variance: float
     degrees: int
@@ -40,22 +35,14 @@ def noise_of(values: np.ndarray) -> Noise | None:
 
 @dataclass(frozen=True)
 class Scores:
+    """One metric's values in finished trials, by trial and seed."""
+
     metric: str
     trials: list[Trial]
 
-    @classmethod
-    def of(cls, trials: Sequence[Trial], metric: str) -> "Scores":
-        """The finished trials that have the metric. Cells that share their runs count once."""
-        distinct: dict[str, Trial] = {}
-        for trial in trials:
-            if metric in trial.means:
-                distinct.setdefault(trial.record.fingerprint, trial)
-        return cls(metric, list(distinct.values()))
-
     @cached_property
     def values(self) -> np.ndarray:
-        rows = [[run.metrics[self.metric] for run in trial.runs] for trial in self.trials]
-        return np.array(rows, ndmin=2)
+        return np.array([per_seed(trial, self.metric) for trial in self.trials], ndmin=2)
 
     @property
     def sign(self) -> int:
@@ -76,7 +63,7 @@ class Scores:
 
     @property
     def limits(self) -> tuple[float, float]:
-        """Of the metric itself. Forgetting is negative where a task improves."""
+        """The metric's possible range. A change such as forgetting can be negative."""
         return (-100 if metric_of(self.metric).is_change else 0), 100
 
     @cached_property
@@ -85,7 +72,7 @@ class Scores:
 
     @cached_property
     def noise(self) -> Noise | None:
-        """Never less than one image: seeds that agree exactly do so by rounding."""
+        """The seed noise. It is at least one image, since seeds only agree exactly by rounding."""
         if not self.trials or (noise := noise_of(self.values)) is None:
             return None
         return Noise(max(noise.variance, self.resolution**2), noise.degrees)
@@ -97,11 +84,11 @@ class Scores:
         pair's own paired-t interval, which holds when the gap itself varies from seed to seed.
         It is never narrower than the pair's own `resolution`.
         """
-        least = max(resolution, self._pooled_margin(self.seeds, error_rate))
+        least = max(resolution, self._tukey_hsd(self.seeds, error_rate))
         return t_interval(by_seed, 1 - error_rate, least)
 
     def seeds_to_settle(self, by_seed: np.ndarray, error_rate: float) -> int | None:
-        """For a difference that is not detected now, if it is as large as measured."""
+        """How many more seeds would detect this difference, if it is as large as measured."""
         if self.noise is None:
             return None
         gap, deviation = abs(float(by_seed.mean())), float(by_seed.std(ddof=1))
@@ -110,18 +97,19 @@ class Scores:
         def is_settled_by(seeds: int) -> bool:
             safe = gap - POWER_MARGIN * usual / np.sqrt(seeds)
             is_own = safe > t_margin(deviation, seeds, 1 - error_rate)
-            return is_own and safe > self._pooled_margin(seeds, error_rate)
+            return is_own and safe > self._tukey_hsd(seeds, error_rate)
 
-        return seeds_to_settle(self.seeds, is_settled_by)
+        return estimates.seeds_to_settle(self.seeds, is_settled_by)
 
     @cached_property
     def _variance(self) -> float:
-        """Collapsed trials hardly vary, and must not make the good ones look precise."""
+        """The noise of all trials or, if larger, of the better half. Poor trials hardly vary."""
         assert self.noise
         top = np.argsort(-self.gains)[: max(_FEWEST_NEAR_THE_TOP, len(self.trials) // 2)]
         return max(self.noise.variance, (noise_of(self.values[top]) or self.noise).variance)
 
-    def _pooled_margin(self, seeds: int, error_rate: float) -> float:
+    def _tukey_hsd(self, seeds: int, error_rate: float) -> float:
+        """Tukey's honestly significant difference: the least gap that is real among all pairs."""
         if self.noise is None:
             return self.resolution
         trials = len(self.trials)

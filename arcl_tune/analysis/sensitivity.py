@@ -1,4 +1,4 @@
-"""A Gaussian process over the means of a search's trials."""
+"""The sensitivity model: a Gaussian process over the mean scores of a search's trials."""
 
 import warnings
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.tree import DecisionTreeRegressor
 
-from arcl_tune.analysis.kernel import ABSENT, KnobKernel, PairsKernel
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.scores import Scores
 
+ABSENT = -1.0  # in place of a knob's position: it is unread, or held at its average
 MOST_TRIALS = 200  # the cost is cubic
 # Length scales are shares of a knob's range.
 _STARTS, _LENGTH_SCALES, _PAIRS_LENGTH_SCALE = (0.5, 0.1), (0.05, 3.0), 1.0
@@ -28,7 +28,7 @@ _POOR_FIT = 0.1  # the share of the trials' variance that the curves leave unexp
 
 
 def fit_model(scores: Scores, knobs: Sequence[Knob]) -> "SensitivityModel | None":
-    """None with too few trials to tell the knobs from each other, or from noise."""
+    """Fit the model; None with too few trials to tell the knobs from each other or from noise."""
     varied = [knob for knob in knobs if len(knob.levels(scores.trials)) > 1]
     spare = 1 if len(varied) == 1 and scores.noise else _SPARE_TRIALS
     if not varied or len(scores.trials) < len(varied) + spare:
@@ -122,7 +122,10 @@ class SensitivityModel:
         return np.clip(fitted + level, *self.scores.limits).reshape(x.shape)
 
     def _fit(self, means: np.ndarray, without: Knob | None = None) -> GaussianProcessRegressor:
-        """By marginal likelihood. From smooth curves alone, a cliff may go to the wrong knob."""
+        """Fit by marginal likelihood.
+
+        With few trials it also starts from rough curves, or a cliff may go to the wrong knob.
+        """
         starts = _STARTS if self._has_few_trials else _STARTS[:1]
         processes = [
             GaussianProcessRegressor(self._prior(means, s, without), alpha=1) for s in starts
@@ -139,7 +142,7 @@ class SensitivityModel:
         def size(least: float) -> kernels.Kernel:
             return kernels.ConstantKernel(total, (least, 1e3 * total))
 
-        def singles(length_scale: float, bounds: Any) -> list[KnobKernel]:
+        def singles(length_scale: float, bounds: Any) -> "list[KnobKernel]":
             return [
                 KnobKernel(
                     column,
@@ -159,12 +162,57 @@ class SensitivityModel:
         return reduce(add, parts)
 
 
+class KnobKernel(kernels.Matern):
+    """A Matérn kernel on one column, for a curve that averages 0 over the `tried` positions."""
+
+    def __init__(
+        self,
+        column: int,
+        tried: np.ndarray,
+        length_scale: float,
+        length_scale_bounds: tuple[float, float] | str = "fixed",
+    ) -> None:
+        super().__init__(length_scale, length_scale_bounds, nu=1.5)
+        self.column, self.tried = column, tried
+
+    def __call__(self, X: np.ndarray, Y: Any = None, eval_gradient: bool = False) -> Any:
+        sides = [X[:, self.column], (X if Y is None else Y)[:, self.column]]
+        positions = np.unique(np.concatenate([*sides, self.tried]))[:, None]
+        shares = (positions == self.tried).mean(axis=1, keepdims=True)
+        left, right = (((positions == side) - shares) * (side != ABSENT) for side in sides)
+        if not eval_gradient:
+            return left.T @ super().__call__(positions) @ right
+        covariance, gradient = super().__call__(positions, eval_gradient=True)
+        return left.T @ covariance @ right, (left.T @ gradient.T @ right).T
+
+    def diag(self, X: np.ndarray) -> np.ndarray:
+        return self(X).diagonal()
+
+
+class PairsKernel(kernels.Kernel):
+    """The interactions of every pair of knobs. It has nothing to fit."""
+
+    def __init__(self, singles: list[KnobKernel]) -> None:
+        self.singles = singles
+
+    def __call__(self, X: np.ndarray, Y: Any = None, eval_gradient: bool = False) -> Any:
+        singles = np.array([kernel(X, Y) for kernel in self.singles])
+        covariance = (singles.sum(axis=0) ** 2 - np.square(singles).sum(axis=0)) / 2
+        return (covariance, np.empty((*covariance.shape, 0))) if eval_gradient else covariance
+
+    def diag(self, X: np.ndarray) -> np.ndarray:
+        return self(X).diagonal()
+
+    def is_stationary(self) -> bool:
+        return False
+
+
 def _summands(kernel: kernels.Kernel) -> list[kernels.Kernel]:
     return [*_summands(kernel.k1), kernel.k2] if isinstance(kernel, kernels.Sum) else [kernel]
 
 
 def _positions(knobs: Sequence[Knob], scores: Scores) -> np.ndarray:
-    """Trials × knobs."""
+    """Each trial's position along each knob, as a matrix of trials × knobs."""
     columns = [knob.positions(knob.values(scores.trials)) for knob in knobs]
     return np.nan_to_num(np.column_stack(columns), nan=ABSENT)
 

@@ -1,13 +1,14 @@
-"""A study's records with the statistics that its report needs, each computed once."""
+"""`StudyStats`, from which the report's sections take their numbers."""
 
 import contextlib
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 from arcl_tune.analysis import ranking
-from arcl_tune.analysis.comparisons import Contrast, has_all_images
+from arcl_tune.analysis.comparisons import Contrast
 from arcl_tune.analysis.effects import Effect, effects
-from arcl_tune.analysis.estimates import Interval
+from arcl_tune.analysis.estimates import Interval, has_all_images
 from arcl_tune.analysis.knobs import Knob, knobs_of
 from arcl_tune.analysis.scores import ERROR_RATE, Scores
 from arcl_tune.analysis.sensitivity import SensitivityModel, fit_model
@@ -17,28 +18,41 @@ from arcl_tune.metrics import ATTACKS
 from arcl_tune.study.store.folder import StudyFolder, studies_in
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
-_ALWAYS_SHOWN = ("clean_faa", "robust_faa", "clean_forgetting", "robust_forgetting")
+# The figures have a panel for each of these, beside the objectives.
+MAIN_METRICS = ("clean_faa", "robust_faa", "clean_forgetting", "robust_forgetting")
 _KNOBS_SHARE = 0.9  # of a search's error rate; the rest is for telling its trials apart
 
 
 @dataclass
 class StudyStats:
+    """A study's records with the statistics that its report needs, each computed once."""
+
     snapshot: Snapshot
     confirmations: list[Snapshot] = field(default_factory=list)
-    _scores: dict[str, Scores] = field(default_factory=dict, init=False)
-    _models: dict[str, SensitivityModel | None] = field(default_factory=dict, init=False)
-    _effects: dict[str, dict[str, Effect]] = field(default_factory=dict, init=False)
+    _latest: ClassVar["StudyStats | None"] = None
+
+    def __post_init__(self) -> None:
+        self._scores: dict[str, Scores] = {}
+        self._models: dict[str, SensitivityModel | None] = {}
+        self._effects: dict[str, dict[str, Effect]] = {}
 
     @classmethod
     def of(cls, folder: StudyFolder, snapshot: Snapshot) -> "StudyStats":
-        """With the confirmations that lie beside the study."""
+        """The statistics of a study and of the confirmations in the same root.
+
+        While the records are unchanged it returns the same object, so that the page and the
+        terminal's summary share their fits.
+        """
         confirmations = []
         for file in studies_in(folder.path.parent):
-            with contextlib.suppress(InputError, OSError):  # a damaged neighbour is not our fault
+            with contextlib.suppress(InputError, OSError):  # a damaged neighbour is skipped
                 neighbour = StudyFolder(file.parent)
                 if neighbour.read_study().spec.confirms == snapshot.study.id:
                     confirmations.append(neighbour.snapshot())
-        return cls(snapshot, confirmations)
+        stats = cls(snapshot, confirmations)
+        if cls._latest is None or stats != cls._latest:
+            cls._latest = stats
+        return cls._latest
 
     @property
     def spec(self) -> StudySpec:
@@ -53,8 +67,13 @@ class StudyStats:
         return knobs_of(self.spec)
 
     @cached_property
+    def varied_knobs(self) -> list[Knob]:
+        """The knobs that have several values among the finished trials."""
+        return [knob for knob in self.knobs if len(knob.levels(self.ranked)) > 1]
+
+    @cached_property
     def trials(self) -> list[Trial]:
-        """All of them: a search's as they were proposed, and a sweep's as in its file."""
+        """All trials: a search's as they were proposed, and a sweep's as in its file."""
         return ranking.in_file_order(self.snapshot)
 
     @cached_property
@@ -63,7 +82,7 @@ class StudyStats:
 
     @cached_property
     def pruned(self) -> list[Trial]:
-        """With any, the ranked trials are the good side only, and understate every effect."""
+        """The pruned trials. If there are any, the finished ones understate every effect."""
         return [trial for trial in self.trials if trial.status == "pruned"]
 
     @property
@@ -74,7 +93,7 @@ class StudyStats:
     @cached_property
     def metrics(self) -> list[str]:
         """The objectives and the four main metrics, where some trial has them."""
-        names = self.spec.objectives + [f"{self.scenario}/{name}" for name in _ALWAYS_SHOWN]
+        names = self.spec.objectives + [f"{self.scenario}/{name}" for name in MAIN_METRICS]
         return [name for name in dict.fromkeys(names) if self.scores(name).trials]
 
     @cached_property
@@ -89,7 +108,8 @@ class StudyStats:
 
     def scores(self, metric: str) -> Scores:
         if metric not in self._scores:
-            self._scores[metric] = Scores.of(self.trials, metric)
+            having = [trial for trial in self.trials if metric in trial.means]
+            self._scores[metric] = Scores(metric, ranking.distinct(having))
         return self._scores[metric]
 
     def model(self, metric: str) -> SensitivityModel | None:
@@ -99,24 +119,28 @@ class StudyStats:
 
     @property
     def knobs_error_rate(self) -> float:
+        """The p-value below which a knob matters."""
         return _KNOBS_SHARE * ERROR_RATE / len(self.spec.objectives)
 
     def trials_error_rate(self, metric: str) -> float:
-        """Once a knob matters, the trials are known to differ, and its share passes to them."""
+        """The error rate for comparing trials.
+
+        Once a knob matters the trials are known to differ, so the knobs' share passes to them.
+        """
         whole, found = ERROR_RATE / len(self.spec.objectives), self.effects(metric).values()
         if found and all(effect.p_value >= self.knobs_error_rate for effect in found):
             return whole - self.knobs_error_rate
         return whole
 
     def effects(self, metric: str) -> dict[str, Effect]:
-        """Of the searched knobs that can be tested."""
+        """The test of each searched knob; empty with one seed or too few trials."""
         if metric not in self._effects:
             model = self.model(metric) if self.is_search and len(self.spec.seeds) > 1 else None
             self._effects[metric] = effects(model, self.knobs_error_rate) if model else {}
         return self._effects[metric]
 
     def difference(self, contrast: Contrast, metric: str) -> Interval | None:
-        """Of two trials. They differ if and only if this excludes 0."""
+        """The interval of the gap between two trials. They differ if and only if it excludes 0."""
         if (by_seed := contrast.by_seed(metric)) is None:
             return None
         error_rate = self.trials_error_rate(metric)

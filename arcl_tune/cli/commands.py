@@ -8,27 +8,12 @@ from typing import Annotated
 import typer
 
 import arcl_tune
-from arcl_tune.cli.options import (
-    DEFAULT_ROOT,
-    Address,
-    Device,
-    File,
-    MovedData,
-    Name,
-    Overrides,
-    Preset,
-    Report,
-    Root,
-    Seeds,
-    Split,
-    Study,
-    Trials,
-    to_pairs,
-)
+from arcl_tune.cli import options
+from arcl_tune.cli.options import DEFAULT_ROOT, argument, option, to_pairs
 from arcl_tune.metrics import ATTACKS
 
 app = typer.Typer(
-    help="Hyperparameter studies for adversarially robust continual learning.",
+    help="Run hyperparameter studies for adversarially robust continual learning.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -43,9 +28,9 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback()
-def options(
+def global_options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
     pass
@@ -53,17 +38,21 @@ def options(
 
 @app.command()
 def search(
-    file: File,
-    preset: Preset = None,
-    overrides: Overrides = None,
-    trials: Trials = None,
-    seeds: Seeds = None,
-    name: Name = None,
-    root: Root = DEFAULT_ROOT,
-    address: Address = None,
-    report: Report = True,
+    file: options.File,
+    preset: options.Preset = None,
+    overrides: options.Overrides = None,
+    trials: options.Trials = None,
+    seeds: options.Seeds = None,
+    name: options.Name = None,
+    root: options.Root = DEFAULT_ROOT,
+    address: options.Address = None,
+    report: options.Report = True,
 ) -> None:
-    """Search the file's space with Optuna on Ray Tune. The same command resumes."""
+    """Search for the best settings.
+
+    Optuna proposes trials from the file's space, and Ray Tune trains them. Run the same command
+    again to resume.
+    """
     results = arcl_tune.search(
         file,
         preset=preset,
@@ -80,17 +69,21 @@ def search(
 
 @app.command()
 def sweep(
-    file: File,
-    preset: Preset = None,
-    overrides: Overrides = None,
-    seeds: Seeds = None,
-    split: Split = None,
-    name: Name = None,
-    root: Root = DEFAULT_ROOT,
-    address: Address = None,
-    report: Report = True,
+    file: options.File,
+    preset: options.Preset = None,
+    overrides: options.Overrides = None,
+    seeds: options.Seeds = None,
+    split: options.SplitName = None,
+    name: options.Name = None,
+    root: options.Root = DEFAULT_ROOT,
+    address: options.Address = None,
+    report: options.Report = True,
 ) -> None:
-    """Train every variant × grid point × seed of the file. The same command resumes."""
+    """Train and compare fixed choices of settings.
+
+    Every variant of the file is trained at every grid point and on every seed. Run the same command
+    again to resume.
+    """
     results = arcl_tune.sweep(
         file,
         preset=preset,
@@ -107,19 +100,20 @@ def sweep(
 
 @app.command()
 def plan(
-    file: File,
-    preset: Preset = None,
-    overrides: Overrides = None,
-    trials: Trials = None,
-    seeds: Seeds = None,
-    split: Split = None,
-    name: Name = None,
-    root: Root = DEFAULT_ROOT,
-    slots: Annotated[
-        int | None, typer.Option(metavar="N", help="Runs at once. Default: what fits here.")
-    ] = None,
+    file: options.File,
+    preset: options.Preset = None,
+    overrides: options.Overrides = None,
+    trials: options.Trials = None,
+    seeds: options.Seeds = None,
+    split: options.SplitName = None,
+    name: options.Name = None,
+    root: options.Root = DEFAULT_ROOT,
+    slots: Annotated[int | None, option("N", "Parallel runs. Default: all that fit here.")] = None,
 ) -> None:
-    """Check the file, time a few real steps, and predict the study's time, memory and disk."""
+    """Predict a study's time, memory and disk use.
+
+    This checks the file and times a few real training steps.
+    """
     predicted = arcl_tune.plan(
         file,
         preset=preset,
@@ -138,26 +132,27 @@ def plan(
 
 @app.command()
 def confirm(
-    study: Study,
-    top: Annotated[int, typer.Option(metavar="N", help="How many of the best trials.")] = 3,
+    study: options.Study,
+    top: Annotated[int, option("N", "The number of best trials to retrain.")] = 3,
     baseline: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="KEY=VALUE",
-            help="Also train the winner with this change; repeatable. "
-            "'defaults' gives the searched settings their defaults.",
+        option(
+            "KEY=VALUE",
+            "Also train a baseline: the best trial with this setting changed. Repeatable. "
+            "The word 'defaults' resets the searched settings to their defaults.",
         ),
     ] = None,
-    preset: Preset = None,
-    overrides: Overrides = None,
-    seeds: Annotated[
-        str | None, typer.Option(metavar="7,8,9", help="Default: the 3 after the study's.")
-    ] = None,
-    name: Name = None,
-    address: Address = None,
-    report: Report = True,
+    preset: options.Preset = None,
+    overrides: options.Overrides = None,
+    seeds: Annotated[str | None, option("7,8,9", "The fresh seeds. Default: the next 3.")] = None,
+    name: options.Name = None,
+    address: options.Address = None,
+    report: options.Report = True,
 ) -> None:
-    """Retrain the best trials on fresh seeds, and score them on the test split."""
+    """Retrain the best trials, and test them.
+
+    The trials are trained on fresh seeds and scored on the test split, in a new study.
+    """
     changes = [text for text in baseline or [] if text.lower() != "defaults"]
     results = arcl_tune.confirm(
         study,
@@ -176,21 +171,18 @@ def confirm(
 
 @app.command()
 def evaluate(
-    study: Study,
-    attack: Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(ATTACKS)}.")],
-    top: Annotated[
-        int | None, typer.Option(metavar="N", help="Only the N best trials. Default: all.")
-    ] = None,
-    images: Annotated[
-        int | None, typer.Option(metavar="N", help="Only N of the scored images. Default: all.")
-    ] = None,
-    overrides: MovedData = None,
-    address: Address = None,
-    report: Report = True,
+    study: options.Study,
+    attack: Annotated[str, option("NAME", f"The attack: {', '.join(ATTACKS)}.")],
+    top: Annotated[int | None, option("N", "Attack only the N best trials. Default: all.")] = None,
+    images: Annotated[int | None, option("N", "Attack only N images. Default: all.")] = None,
+    overrides: options.MovedData = None,
+    address: options.Address = None,
+    report: options.Report = True,
 ) -> None:
-    """Attack the trained runs of a study. The same command resumes."""
-    from arcl_tune.cli import summary
+    """Attack the trained runs of a study.
 
+    Nothing is trained again. Run the same command again to resume.
+    """
     results = arcl_tune.evaluate(
         study,
         attack,
@@ -200,24 +192,26 @@ def evaluate(
         address=address,
         report=report,
     )
-    summary.print_evaluation(results)
+    from arcl_tune.cli.summary import print_evaluation
+
+    print_evaluation(results)
     has_failed = any(attack.strip().lower() in row["attack_errors"] for row in results.rows)
     raise typer.Exit(1 if has_failed else 0)
 
 
 @app.command()
 def diagnose(
-    study: Study,
+    study: options.Study,
     trials: Annotated[
         list[int] | None,
-        typer.Option("--trial", metavar="N", help="Repeatable. Default: the best, and a baseline."),
+        option("N", "Analyse this trial. Repeatable. Default: the best and a baseline.", "--trial"),
     ] = None,
-    seeds: Annotated[str | None, typer.Option(metavar="0,1", help="Default: all.")] = None,
+    seeds: Annotated[str | None, option("0,1", "The seeds to analyse. Default: all.")] = None,
     reference: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="A study or run of the learner joint.")
+        Path | None, option("FOLDER", "A study or run of the learner 'joint' to compare with.")
     ] = None,
-    overrides: MovedData = None,
-    device: Device = None,
+    overrides: options.MovedData = None,
+    device: options.Device = None,
 ) -> None:
     """Add the papers' analyses of trained runs to the report."""
     page = arcl_tune.diagnose(
@@ -233,24 +227,21 @@ def diagnose(
 
 @app.command()
 def train(
-    file: Annotated[
-        Path | None,
-        typer.Argument(metavar="[FILE]", help="Take the preset and fixed settings here."),
-    ] = None,
-    preset: Preset = None,
-    overrides: Overrides = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", min=0, help="Default: 0.")] = None,
-    split: Split = None,
-    device: Device = None,
-    cpus: Annotated[int | None, typer.Option(metavar="N", help="Threads. Default: 1.")] = None,
-    name: Name = None,
-    root: Root = DEFAULT_ROOT,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the run's row.")] = False,
+    file: Annotated[Path | None, argument("[FILE]", "A study file with fixed settings.")] = None,
+    preset: options.Preset = None,
+    overrides: options.Overrides = None,
+    seed: Annotated[int | None, option("N", "The run's seed. Default: 0.", min=0)] = None,
+    split: options.SplitName = None,
+    device: options.Device = None,
+    cpus: Annotated[int | None, option("N", "The number of CPU threads. Default: 1.")] = None,
+    name: options.Name = None,
+    root: options.Root = DEFAULT_ROOT,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the run as JSON.")] = False,
 ) -> None:
-    """Train one run in this process, without Ray. The same command resumes."""
-    from arcl_tune.analysis.rows import to_json
-    from arcl_tune.cli import summary
+    """Train one run in this process, without Ray.
 
+    Run the same command again to resume.
+    """
     results = arcl_tune.train(
         file,
         preset=preset,
@@ -263,66 +254,83 @@ def train(
         root=root,
     )
     if as_json:
+        from arcl_tune.analysis.rows import to_json
+
         sys.stdout.write(to_json(results.rows[0]))
     else:
-        summary.print_study(results)
+        _print_study(results)
     raise typer.Exit(0 if results.best else 1)
 
 
 @app.command()
-def status(study: Study) -> None:
-    """Show a study's progress and best trials. Exit status 1 until it is complete."""
-    from arcl_tune.cli import summary
+def status(study: options.Study) -> None:
+    """Show a study's progress and best trials.
 
+    The exit status is 1 until the study is complete.
+    """
     results = arcl_tune.status(study)
-    summary.print_study(results)
+    _print_study(results)
     raise typer.Exit(0 if results.is_complete else 1)
 
 
 @app.command()
 def export(
-    study: Study,
-    format: Annotated[str, typer.Option(metavar="json|csv")] = "json",
+    study: options.Study,
+    format: Annotated[str, option("json|csv", "The output format.")] = "json",
 ) -> None:
-    """Print one row per run."""
+    """Print one row per run, as JSON or CSV."""
     sys.stdout.write(arcl_tune.export(study, format))
 
 
 @app.command()
 def report(
-    study: Study,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: STUDY/report.")] = None,
+    study: options.Study,
+    out: Annotated[Path | None, option("DIR", "Where to write. Default: STUDY/report.")] = None,
 ) -> None:
-    """Write the answer, figures and tables of a study, finished or not."""
+    """Write a study's report, with figures and tables.
+
+    The study need not be finished.
+    """
     print(arcl_tune.report(study, out=out))
 
 
 @app.command()
 def ui(
-    study: Annotated[
-        Path | None, typer.Argument(metavar="[STUDY]", help="Go straight to this study.")
-    ] = None,
-    root: Root = DEFAULT_ROOT,
+    study: Annotated[Path | None, argument("[STUDY]", "Open this study. Default: all.")] = None,
+    root: options.Root = DEFAULT_ROOT,
     port: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=65535, help="Default: from 5000 up.")
+        int | None,
+        option("N", "The port. Default: the first free one from 5000.", min=1, max=65535),
     ] = None,
 ) -> None:
-    """Serve MLflow's interface on this machine. Missing runs are mirrored first."""
+    """Browse the runs in MLflow.
+
+    This copies any missing runs to MLflow, and then serves its web interface on this machine.
+    """
     from arcl_tune.tracking.ui import open_interface
 
     open_interface(study, root, port, announce=lambda line: print(line, flush=True))
 
 
 @app.command()
-def init(directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
-    """Copy the shipped study files to DIR/search_spaces, and a Slurm script. Overwrites none."""
+def init(directory: Annotated[Path, argument("[DIR]", "Where to copy to.")] = Path()) -> None:
+    """Copy the example study files and a Slurm script.
+
+    The study files go to DIR/search_spaces. No existing file is overwritten.
+    """
     for path, is_new in arcl_tune.init(directory).items():
         print(f"{'wrote' if is_new else 'kept '} {path}")
 
 
-def _conclude(results: "arcl_tune.Results") -> None:
-    from arcl_tune.cli import next_steps, summary
+def _print_study(results: "arcl_tune.Results") -> None:
+    from arcl_tune.cli.summary import print_study
 
-    summary.print_study(results)
-    next_steps.print_next_steps(results)
+    print_study(results)
+
+
+def _conclude(results: "arcl_tune.Results") -> None:
+    from arcl_tune.cli.summary import print_next_steps
+
+    _print_study(results)
+    print_next_steps(results)
     raise typer.Exit(0 if results.is_complete and results.best else 1)

@@ -1,10 +1,16 @@
 """The entry point: errors and signals become messages and exit statuses."""
 
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
 
 from arcl_tune.cli.commands import app
-from arcl_tune.cli.interrupts import Interrupted, interruptible
 from arcl_tune.errors import InputError, StudyError
+
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+_REPEAT_SECONDS = 0.5
 
 
 def main() -> None:
@@ -13,8 +19,47 @@ def main() -> None:
         with interruptible():
             app(prog_name="arcl-tune")
     except Interrupted as interruption:
-        print("Stopped. Run the same command to carry on.", file=sys.stderr)
+        print("Stopped. Run the same command again to continue.", file=sys.stderr)
         sys.exit(128 + interruption.args[0])
     except (InputError, StudyError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+class Interrupted(BaseException):
+    """Ctrl-C or SIGTERM. Typer would give a KeyboardInterrupt status 130 whatever the signal."""
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Raise `Interrupted` on Ctrl-C or SIGTERM.
+
+    Python drops an exception that is raised in a finaliser, so a timer raises it again until it is
+    being handled.
+    """
+    received = 0
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        nonlocal received
+        received = number
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler may send it twice
+        signal.signal(signal.SIGALRM, repeat)
+        signal.setitimer(signal.ITIMER_REAL, _REPEAT_SECONDS, _REPEAT_SECONDS)
+        raise Interrupted(number)
+
+    def repeat(number: int, frame: FrameType | None) -> None:
+        handled = sys.exception()
+        while handled and not isinstance(handled, Interrupted):
+            handled = handled.__context__
+        if not handled:
+            raise Interrupted(received)
+
+    for number in _STOPS:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in (*_STOPS, signal.SIGALRM):
+            signal.signal(number, signal.SIG_IGN if received else signal.SIG_DFL)
+        if received:  # a library may have turned it into an error of its own
+            raise Interrupted(received)

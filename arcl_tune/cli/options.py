@@ -1,41 +1,47 @@
-"""Options that several commands share."""
+"""The arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from arcl_tune.config.presets import PRESETS
 from arcl_tune.errors import InputError
 
-Preset = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help=f"{', '.join(PRESETS)}; replaces the file's."),
-]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Fix a setting; repeatable.")
-]
-Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The study's name.")]
-Root = Annotated[Path, typer.Option(metavar="DIR", help="Where studies and MLflow's store live.")]
-Study = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder, ROOT/NAME.")]
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The study file.")]
-Trials = Annotated[int | None, typer.Option(metavar="N", help="Trials in all.")]
-Seeds = Annotated[str | None, typer.Option(metavar="0,1,2", help="Every trial's seeds.")]
-Split = Annotated[str | None, typer.Option(metavar="val|test", help="Default: the file's, or val.")]
-Address = Annotated[
-    str | None, typer.Option(metavar="ADDR", help="Join this Ray cluster: HOST:PORT, or auto.")
-]
 DEFAULT_ROOT = Path("studies")
-Report = Annotated[bool, typer.Option(help="End by writing the study's report.")]
-Device = Annotated[
-    str | None, typer.Option(metavar="cpu|cuda", help="Default: a GPU if there is one.")
+
+
+def option(metavar: str, help: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, **limits)
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help)
+
+
+File = Annotated[Path, argument("FILE", "The study file (YAML).")]
+Study = Annotated[Path, argument("STUDY", "The study's folder, such as studies/aflc_alpha.")]
+Preset = Annotated[str | None, option("NAME", f"Replace the file's preset: {', '.join(PRESETS)}.")]
+Overrides = Annotated[
+    list[str] | None, option("KEY=VALUE", "Give a setting a fixed value. Repeatable.", "--set")
 ]
 MovedData = Annotated[
-    list[str] | None, typer.Option("--set", metavar="data.path=PATH", help="If the data has moved.")
+    list[str] | None, option("data.path=PATH", "Say where the data is, if it has moved.", "--set")
 ]
+Name = Annotated[str | None, option("NAME", "Name the study and its folder.", "--name")]
+Root = Annotated[Path, option("DIR", "The folder that holds the studies and MLflow's store.")]
+Trials = Annotated[int | None, option("N", "The total number of trials. Default: the file's.")]
+Seeds = Annotated[str | None, option("0,1,2", "The seeds of every trial. Default: the file's.")]
+SplitName = Annotated[
+    str | None, option("val|test", "The split to score on. Default: the file's, or else val.")
+]
+Address = Annotated[str | None, option("ADDR", "Join this Ray cluster: HOST:PORT, or auto.")]
+Device = Annotated[str | None, option("cpu|cuda", "Where to run. Default: a GPU if there is one.")]
+Report = Annotated[bool, typer.Option(help="Write the study's report at the end.")]
 
 
 def to_pairs(overrides: list[str] | None, option: str = "--set") -> dict[str, str]:
+    """Parse the KEY=VALUE texts of a repeated option."""
     pairs: dict[str, str] = {}
     for text in overrides or []:
         key, equals, value = (part.strip() for part in text.partition("="))

@@ -1,4 +1,4 @@
-"""A plan, as text on standard output."""
+"""What `plan` prints."""
 
 import shutil
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import psutil
 from rich.filesize import decimal
 
+from arcl_tune.analysis.words import counted
 from arcl_tune.progress.display import format_duration
 from arcl_tune.study.plan.estimate import Plan
 
@@ -13,13 +14,13 @@ from arcl_tune.study.plan.estimate import Plan
 def print_plan(plan: Plan, root: Path) -> None:
     root = root.expanduser().absolute()
     free_disk = shutil.disk_usage(next(p for p in (root, *root.parents) if p.exists())).free
-    runs = f"{plan.runs:,} in {plan.trials:,} trial(s)"
+    runs = f"{plan.runs:,} in {counted(plan.trials, 'trial')}"
     if plan.runs_left != plan.runs:
         runs += f", of which about {plan.runs_left:,.0f} are left to train"
     unit = "GPU" if plan.run_gpu_bytes else "core"
     lines = {
         "runs": runs,
-        "device": f"{plan.device} in {plan.precision}, {plan.slots:,} run(s) at once",
+        "device": f"{plan.device} in {plan.precision}, {counted(plan.slots, 'run')} at a time",
         "one run": format_duration(plan.run_seconds),
         "compute": f"{plan.device_hours:,.{3 if plan.device_hours < 1 else 1}f} {unit}-hours",
         "wall time": format_duration(plan.wall_seconds),

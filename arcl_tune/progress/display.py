@@ -1,4 +1,4 @@
-"""A bar and a line for each run that ends."""
+"""Show a progress bar, and print a line for each run that ends."""
 
 import threading
 import time
@@ -21,6 +21,8 @@ def format_duration(seconds: float) -> str:
 
 
 class _Reporter:
+    """Updates the bar and prints the lines, from the states of the runs."""
+
     def __init__(self, work: Work, bar: Progress) -> None:
         self._work, self._bar = work, bar
         self._at_launch = work.states()
@@ -45,7 +47,7 @@ class _Reporter:
             self._print(f"{sum(shares) / total:.0%} done{suffix}")
 
     def _estimate(self, states: dict[str, RunState], done: float) -> str:
-        """The clock starts with the first run, so Ray's start-up does not count as slowness."""
+        """The time left, as text. The clock starts with the first run, after Ray's start-up."""
         if self._working_since is None:
             if any(s.activity and s != self._at_launch.get(label) for label, s in states.items()):
                 self._working_since = (time.monotonic(), done)
@@ -66,6 +68,7 @@ class _Reporter:
 
 @contextmanager
 def showing_progress(work: Work) -> Iterator[None]:
+    """Show the work's progress from a background thread while the block runs."""
     console = Console(stderr=True)
     bar = Progress(
         BarColumn(),

@@ -4,17 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from arcl_tune.study.ray.launch import AttackPlan
-from arcl_tune.study.search.work_queue import RunId
+from arcl_tune.analysis.words import counted
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.outcomes import attack_progress
-from arcl_tune.study.store.records import RunRecord, TrialRecord
+from arcl_tune.study.store.outcomes import AttackPlan, attack_progress
+from arcl_tune.study.store.records import RunId, RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Snapshot
 from arcl_tune.study.store.watcher import Watcher
 
 
 @dataclass(frozen=True)
 class RunState:
+    """How far one run has got."""
+
     share: float  # done, from 0 to 1
     activity: object  # changes once a worker is at it
     outcome: str | None  # a line, once it has ended
@@ -22,6 +23,8 @@ class RunState:
 
 
 class Work(Protocol):
+    """The runs of a command, as the progress display sees them."""
+
     total: int
     opening: str
 
@@ -29,6 +32,8 @@ class Work(Protocol):
 
 
 class TrainingWork:
+    """The progress of a study's training, read from its records."""
+
     def __init__(self, study_path: Path) -> None:
         folder = StudyFolder(study_path)
         snapshot = folder.snapshot()
@@ -50,6 +55,8 @@ class TrainingWork:
 
 
 class AttackWork:
+    """The progress of one attack on a study's runs, read from its records."""
+
     def __init__(self, study_path: Path, plan: AttackPlan) -> None:
         self._folder, self._name = StudyFolder(study_path), plan.name
         self._watcher, self.total = Watcher(self._folder), len(plan.runs)
@@ -57,7 +64,7 @@ class AttackWork:
         self._wanted = set(plan.runs)
         self._catch_up()
         self._before = {key: run.attacks.get(plan.name) for key, (_, run) in self._runs.items()}
-        self.opening = f"Attacking {self.total} run(s) in {study_path} with {plan.name}"
+        self.opening = f"Attacking {counted(self.total, 'run')} in {study_path} with {plan.name}."
 
     def states(self) -> dict[str, RunState]:
         self._catch_up()
@@ -80,11 +87,12 @@ class AttackWork:
 
 def _opening(snapshot: Snapshot, path: Path) -> str:
     if snapshot.is_complete:
-        return f"Nothing is left to train in {path}; for a fresh start, choose another --name."
-    plan = f"{snapshot.study.trial_count} trial(s) × {len(snapshot.study.spec.seeds)} seed(s)"
+        return f"Nothing is left to train in {path}. To start afresh, choose another --name."
+    study = snapshot.study
+    plan = f"{counted(study.trial_count, 'trial')} × {counted(len(study.spec.seeds), 'seed')}"
     if done := snapshot.runs_done:
-        return f"Resuming {plan} in {path}, from {int(100 * done / snapshot.planned_runs)}%"
-    return f"Training {plan} in {path}"
+        return f"Resuming {plan} in {path}, from {int(100 * done / snapshot.planned_runs)}%."
+    return f"Training {plan} in {path}."
 
 
 def _label(trial: TrialRecord, run: RunRecord) -> str:

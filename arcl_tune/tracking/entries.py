@@ -14,12 +14,14 @@ from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.records import RunRecord, Status, StudyRecord
 from arcl_tune.study.store.snapshot import Trial
 
-Point = tuple[str, float, int, int]
+MetricPoint = tuple[str, float, int, int]
 """A metric's name, value, time in milliseconds and step. MLflow ignores an exact repeat."""
 
 
 @dataclass(frozen=True)
 class Entry:
+    """Everything that MLflow shows for one of its runs: a run of ours, a trial or the report."""
+
     key: str
     name: str
     state: str
@@ -27,13 +29,14 @@ class Entry:
     ended_at: int | None
     params: dict[str, str]
     tags: dict[str, str]
-    metrics: list[Point] = field(default_factory=list)
+    metrics: list[MetricPoint] = field(default_factory=list)
     means: dict[str, float] | None = None  # a trial's; they change when a seed is added
     artifacts: dict[str, Any] = field(default_factory=dict)
     files: Path | None = None  # a folder of further artifacts
 
     @property
     def revision(self) -> str:
+        """A digest that changes whenever the entry must be written again."""
         return hashlib.sha256(repr(self).encode()).hexdigest()[:12]
 
 
@@ -101,7 +104,7 @@ def trial_entry(study: StudyRecord, trial: Trial, is_live: bool) -> Entry:
 
 
 def report_entry(report: Path) -> Entry | None:
-    """An experiment holds no files, so the report gets a run of its own."""
+    """An MLflow run that holds the report, since an experiment cannot hold files."""
     page = report / "index.html"
     if not page.exists():
         return None
@@ -113,7 +116,7 @@ def report_entry(report: Path) -> Entry | None:
         started_at=written_at,
         ended_at=written_at,
         params={},
-        tags={"kind": "report", "mlflow.note.content": "Open index.html under Artifacts."},
+        tags={"kind": "report", "mlflow.note.content": "The report is index.html under Artifacts."},
         files=report,
     )
 
@@ -133,7 +136,7 @@ def _variant_tag(trial: Trial) -> dict[str, str]:
     return {"variant": trial.record.variant} if trial.record.variant else {}
 
 
-def _curves(run: RunRecord) -> list[Point]:
+def _curves(run: RunRecord) -> list[MetricPoint]:
     points = []
     for step, task in enumerate(run.tasks, start=1):
         values = {

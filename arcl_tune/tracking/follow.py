@@ -16,13 +16,14 @@ _SHARE_OF_A_CORE = 0.01  # the runs need the rest
 LAST_SYNC_SECONDS = 60
 LAST_SYNC_SECONDS_IF_INTERRUPTED = 5
 
-_BEHIND = "The study folder has every result; 'arcl-tune ui' or the same command catches MLflow up."
+_BEHIND = "No result is lost. To update MLflow, run 'arcl-tune ui' or the same command again."
 
 logger = logging.getLogger(__name__)
 
 
 @contextmanager
 def mirrored(study_path: Path, store: Store) -> Iterator[None]:
+    """Mirror the study from a background thread while the block runs. Faults only warn."""
     mirror = Mirror(study_path, store)
     stopping = threading.Event()
 

@@ -1,4 +1,4 @@
-"""Bring a study's MLflow experiment level with its records. Safe to repeat or to cut short."""
+"""Copy a study's records to its MLflow experiment. It is safe to repeat or to interrupt."""
 
 import logging
 import math
@@ -11,19 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from arcl_tune.study.store.files import locked
 from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.locks import locked
 from arcl_tune.study.store.records import StudyRecord
 from arcl_tune.study.store.watcher import Watcher
-from arcl_tune.tracking.entries import (
-    Entry,
-    Point,
-    report_entry,
-    run_entry,
-    table_view,
-    trial_entry,
-)
-from arcl_tune.tracking.store import SetAside, Store
+from arcl_tune.tracking import entries
+from arcl_tune.tracking.entries import Entry, MetricPoint
+from arcl_tune.tracking.store import DamagedStore, Store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -35,13 +29,17 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class _Mirrored:
+class _MlflowRun:
+    """An MLflow run that exists already, and the revision of the entry that it shows."""
+
     run_id: str
     revision: str | None
     is_deleted: bool
 
 
 class Mirror:
+    """Keeps one study's MLflow experiment equal to its records."""
+
     def __init__(self, study_path: Path, store: Store) -> None:
         self._folder = StudyFolder(study_path)
         self._store = store
@@ -50,27 +48,30 @@ class Mirror:
         self._experiment_id = ""
         self._owners: dict[str, int] = {}  # by fingerprint: the first trial to have these runs
         self._shown_as_running: set[int] = set()
-        self._mirrored: dict[str, _Mirrored] = {}
+        self._mirrored: dict[str, _MlflowRun] = {}
 
     def sync(self, is_live: bool) -> str:
-        """Returns the experiment's id. Unless `is_live`, unfinished runs show as stopped."""
+        """Write what has changed, and return the experiment's id.
+
+        Unless `is_live`, unfinished runs are shown as stopped.
+        """
         try:
             return self._attempt(is_live)
-        except SetAside as damage:
+        except DamagedStore as damage:
             logger.warning("%s", damage)
             return self._attempt(is_live)
 
     def _attempt(self, is_live: bool) -> str:
         try:
-            with self._turn(), self._store.writing() as client:
+            with self._only_writer(), self._store.writing() as client:
                 return self._sync(client, is_live)
         except BaseException:
             self._watcher = None  # a write may or may not have arrived, so look again
             raise
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """A study's mirrors write one at a time, and each looks again at what another has added."""
+    def _only_writer(self) -> Iterator[None]:
+        """Hold the study's mirror lock. If another mirror wrote last, read MLflow again."""
         if not os.access(self._folder.path, os.W_OK):  # someone else's study, shown by `ui`
             yield
             return
@@ -98,14 +99,15 @@ class Mirror:
             number = trial.record.number
             is_owner = self._owners.setdefault(trial.record.fingerprint, number) == number
             if started := [run for run in trial.runs if run.started_at]:
-                parent = self._write(client, trial_entry(self._watcher.study, trial, is_live))
+                entry = entries.trial_entry(self._watcher.study, trial, is_live)
+                parent = self._write(client, entry)
                 for run in started if is_owner else ():
-                    self._write(client, run_entry(trial, run, is_live), parent)
+                    self._write(client, entries.run_entry(trial, run, is_live), parent)
             if is_live and trial.status == "unfinished":
                 self._shown_as_running.add(number)
             else:
                 self._shown_as_running.discard(number)
-        if report := report_entry(self._folder.report):
+        if report := entries.report_entry(self._folder.report):
             self._write(client, report)
         return self._experiment_id
 
@@ -124,11 +126,10 @@ class Mirror:
             if self._store.users_uri or found.artifact_location == location:
                 return found.experiment_id
             # It mirrors a folder that was since replaced or moved; artifact paths cannot follow.
-            client.rename_experiment(
-                found.experiment_id, f"{name} (earlier, {found.experiment_id})"
-            )
+            earlier = found.experiment_id
+            client.rename_experiment(earlier, f"{name} (earlier, {earlier})")
         tags = {STUDY_TAG: study.id, "mlflow.experimentKind": "custom_model_development"}
-        tags[f"mlflow.sharedViewState.{VIEW}"] = table_view(study)
+        tags[f"mlflow.sharedViewState.{VIEW}"] = entries.table_view(study)
         return client.create_experiment(name, location, tags)
 
     def _write(self, client: "MlflowClient", entry: Entry, parent: str | None = None) -> str:
@@ -138,7 +139,7 @@ class Mirror:
             tags = {KEY_TAG: entry.key, "mlflow.source.name": "arcl-tune"}
             tags |= {"mlflow.parentRunId": parent} if parent else {}
             created = client.create_run(self._experiment_id, entry.started_at, tags, entry.name)
-            self._mirrored[entry.key] = _Mirrored(created.info.run_id, None, is_deleted=False)
+            self._mirrored[entry.key] = _MlflowRun(created.info.run_id, None, is_deleted=False)
         mirrored = self._mirrored[entry.key]
         run_id, revision = mirrored.run_id, entry.revision
         if mirrored.is_deleted or mirrored.revision == revision:
@@ -171,22 +172,22 @@ class Mirror:
         return run_id
 
 
-def _corrections(shown: dict[str, float], means: dict[str, float]) -> list[Point]:
-    """MLflow cannot delete a metric, so NaN replaces a mean that no longer covers every seed."""
+def _corrections(shown: dict[str, float], means: dict[str, float]) -> list[MetricPoint]:
+    """The means that have changed. NaN replaces a stale one, since MLflow deletes no metric."""
     stale = {name: math.nan for name, value in shown.items() if not math.isnan(value)}
     moment = time.time_ns() // 10**6
     return [(name, v, moment, 0) for name, v in (stale | means).items() if shown.get(name) != v]
 
 
-def _withdrawals(shown: dict[str, float], points: list[Point]) -> list[Point]:
+def _withdrawals(shown: dict[str, float], points: list[MetricPoint]) -> list[MetricPoint]:
     """NaN for each score that a run's record no longer has, dated so that a new one replaces it."""
     names, _, moments, steps = zip(*points, strict=True)
     stale = (name for name, value in shown.items() if name not in names and not math.isnan(value))
     return [(name, math.nan, max(moments) + 1, max(steps)) for name in stale]
 
 
-def _existing_runs(client: "MlflowClient", experiment_id: str) -> dict[str, _Mirrored]:
-    """Deleted runs too, or they would be made again."""
+def _existing_runs(client: "MlflowClient", experiment_id: str) -> dict[str, _MlflowRun]:
+    """The experiment's runs by key. Deleted runs are included, so that they stay deleted."""
     from mlflow.entities import ViewType
 
     runs, token = {}, None
@@ -195,6 +196,8 @@ def _existing_runs(client: "MlflowClient", experiment_id: str) -> dict[str, _Mir
         for run in page:
             tags, is_deleted = run.data.tags, run.info.lifecycle_stage == "deleted"
             if KEY_TAG in tags:
-                runs[tags[KEY_TAG]] = _Mirrored(run.info.run_id, tags.get(REVISION_TAG), is_deleted)
+                runs[tags[KEY_TAG]] = _MlflowRun(
+                    run.info.run_id, tags.get(REVISION_TAG), is_deleted
+                )
         if not (token := page.token):
             return runs

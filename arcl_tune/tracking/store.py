@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from arcl_tune.errors import StudyError
-from arcl_tune.study.store.files import locked
+from arcl_tune.study.store.locks import locked
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -29,12 +29,14 @@ _CLIENT_DEFAULTS = {
 }
 
 
-class SetAside(StudyError):
+class DamagedStore(StudyError):
     """The embedded store was damaged. The next client gets an empty one."""
 
 
 @dataclass(frozen=True)
 class Store:
+    """The MLflow store: the user's MLFLOW_TRACKING_URI, or else an SQLite file in the root."""
+
     root: Path
     users_uri: str | None
 
@@ -55,12 +57,12 @@ class Store:
         return self.uri.startswith(("http://", "https://", "databricks"))
 
     def artifact_location(self, study_id: str) -> str | None:
-        """A server chooses its own."""
+        """Where a study's artifacts go; None for a server, which chooses for itself."""
         return None if self.is_server else (self.root / ".mlflow-artifacts" / study_id).as_uri()
 
     @contextmanager
     def writing(self) -> Iterator["MlflowClient"]:
-        """A client, held as the embedded store's only writer."""
+        """An MLflow client. The SQLite store is locked for as long as the client is held."""
         for name, value in (PRIVATE_MLFLOW | _CLIENT_DEFAULTS).items():
             os.environ.setdefault(name, value)
         from mlflow import MlflowClient
@@ -78,7 +80,7 @@ class Store:
                 raise
 
     def _explain(self, error: BaseException | None) -> None:
-        """Raise SQLite's own words, which MLflow buries. A damaged store makes way for another."""
+        """Raise SQLite's own message, which MLflow hides. A damaged store is first renamed."""
         while error and not isinstance(error, sqlite3.Error):
             error = error.__cause__ or error.__context__
         if not error:
@@ -86,11 +88,12 @@ class Store:
         problem = f"{self.database}: {error}"
         if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             aside = self.database.rename(self.root / f"mlflow-damaged-{uuid.uuid4().hex[:8]}.db")
-            raise SetAside(f"{problem}; it is now {aside.name}, and is being rebuilt") from None
+            remedy = f"The damaged store was renamed to {aside.name}, and a new one is being built."
+            raise DamagedStore(f"{problem}. {remedy}") from None
         raise StudyError(problem) from None
 
     def _create_database(self) -> None:
-        """Under another name, because MLflow cannot open a store whose creation was cut short."""
+        """Create the store under a temporary name, since MLflow cannot open a half-made one."""
         # SQLite would apply a journal that an earlier store left to this one.
         for leftover in (*self.root.glob(".mlflow-partial-*"), *self.root.glob("mlflow.db-*")):
             leftover.unlink()
@@ -107,12 +110,15 @@ def migrate(path: Path) -> None:
 
 
 def _sqlite_uri(path: Path) -> str:
-    """Unescaped, a ? or % in the path silently opens another database."""
+    """The path as a URI. An unescaped ? or % would silently open another database."""
     return "sqlite:///" + re.sub("[%?]", lambda match: quote(match[0]), str(path))
 
 
 def without_credentials(text: str) -> str:
-    """By the user's own URI, which may be malformed, and by pattern, since libraries requote it."""
+    """Remove passwords and query strings from the URIs in a text.
+
+    The user's own URI is matched exactly, as it may be malformed, and others by pattern.
+    """
     address = os.environ.get("MLFLOW_TRACKING_URI", "").split("://", 1)[-1]
     for secret in ("".join(address.rpartition("@")[:2]), "".join(address.partition("?")[1:])):
         text = text.replace(secret, "")

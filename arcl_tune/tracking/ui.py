@@ -13,6 +13,7 @@ from pathlib import Path
 
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.store.folder import StudyFolder, studies_in
+from arcl_tune.study.store.locks import is_running
 from arcl_tune.tracking.mirror import VIEW, Mirror
 from arcl_tune.tracking.store import PRIVATE_MLFLOW, Store, without_credentials
 
@@ -45,7 +46,7 @@ def open_interface(
     port = _free_port(port)
     with _serving(store, port) as server:
         if server.poll() is None:
-            announce(f"MLflow is at http://{HOST}:{port}{page}  (Ctrl-C stops it)")
+            announce(f"MLflow is at http://{HOST}:{port}{page}  (press Ctrl-C to stop it)")
         server.wait()
 
 
@@ -55,11 +56,11 @@ def _catch_up(store: Store, studies: list[Path]) -> list[str]:
     for path in studies:
         try:
             mirror = Mirror(path, store)
-            is_running = StudyFolder(path).is_running
-            found = mirror.find_experiment() if is_running else mirror.sync(is_live=False)
+            is_busy = is_running(StudyFolder(path))
+            found = mirror.find_experiment() if is_busy else mirror.sync(is_live=False)
             experiment_ids += [found] if found else []
         except Exception as error:
-            logger.warning("%s was not mirrored: %s", path, without_credentials(str(error)))
+            logger.warning("MLflow lacks runs of %s: %s", path, without_credentials(str(error)))
     return experiment_ids
 
 
@@ -77,7 +78,7 @@ def _free_port(wanted: int | None) -> int:
 
 @contextmanager
 def _serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
-    """Yields once the server accepts connections, or has died."""
+    """Run an MLflow server. The block starts once it accepts connections or has died."""
     environment = PRIVATE_MLFLOW | dict(os.environ)
     environment |= {
         "MLFLOW_BACKEND_STORE_URI": store.uri,  # not an argument, where `ps` would show a password

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 from pytest import approx
-from scipy import stats
+from scipy.stats import studentized_range, ttest_rel
 
 from arcl_tune.analysis import comparisons
 from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.costs import costs
-from arcl_tune.analysis.report.sections.contrasts import section
-from tests.analysis.helpers import OBJECTIVE, measured, scored, search_design, sweep_design
+from arcl_tune.analysis.report.sections.contrasts import blocks
+from benchmarks.simulation import scored, search_design
+from tests.analysis.helpers import OBJECTIVE, measured, sweep_design
 
 ABLATION = {
     "baseline": {},
@@ -24,8 +25,8 @@ ABLATION = {
 TWO_CELLS = {"variants": {"off": {}, "on": {"raer.enabled": True}}}
 
 
-def tables_of(evidence):
-    return {block.name: block for block in section(evidence).blocks}
+def tables_of(stats):
+    return {block.name: block for block in blocks(stats)}
 
 
 def test_identical_cells_are_rarely_claimed_to_differ():
@@ -42,13 +43,9 @@ def test_each_verdict_is_that_of_the_interval_in_its_table():
     for number in range(40):
         generator = np.random.default_rng(number)
         spreads = generator.choice([0.2, 1, 5], (6, 1))
-        evidence = measured(
-            design, generator.normal(generator.normal(50, 6, (6, 1)), spreads, (6, 3))
-        )
-        rows = tables_of(evidence)["differences_class_il"].rows
-        for claim, (name, shown, *_) in zip(
-            answer_of(evidence).against_baseline, rows, strict=True
-        ):
+        stats = measured(design, generator.normal(generator.normal(50, 6, (6, 1)), spreads, (6, 3)))
+        rows = tables_of(stats)["differences_class_il"].rows
+        for claim, (name, shown, *_) in zip(answer_of(stats).against_baseline, rows, strict=True):
             expected = (
                 "better"
                 if shown.low > 0
@@ -67,10 +64,10 @@ def test_the_interval_is_the_wider_of_tukeys_and_the_pairs_own():
     varying, steady, *_ = answer_of(
         measured(sweep_design({"variants": ABLATION}), scores)
     ).against_baseline
-    own = stats.ttest_rel(scores[1], scores[0]).confidence_interval()
+    own = ttest_rel(scores[1], scores[0]).confidence_interval()
     assert (varying.difference.low, varying.difference.high) == approx(own)
     residuals = scores - scores.mean(0) - scores.mean(1, keepdims=True) + scores.mean()
-    tukey = stats.studentized_range.ppf(0.95, 6, 10) * np.sqrt((residuals**2).sum() / 10 / 3)
+    tukey = studentized_range.ppf(0.95, 6, 10) * np.sqrt((residuals**2).sum() / 10 / 3)
     assert steady.difference.high - steady.difference.mean >= tukey - 1e-6
 
 
@@ -102,7 +99,7 @@ def test_the_seeds_that_a_close_call_asks_for_usually_settle_it():
         if call.more_seeds:
             assert call.verdict == "no detectable difference"
             seeds = 3 + call.more_seeds
-            settled.append(stats.ttest_rel(*scores[:, :seeds]).pvalue < 0.05)
+            settled.append(ttest_rel(*scores[:, :seeds]).pvalue < 0.05)
     assert len(settled) > 30 and np.mean(settled) > 0.75
     far = measured(sweep_design(TWO_CELLS), [[50, 51, 49], [51, 49, 50.1]])
     assert answer_of(far).against_baseline[0].more_seeds is None
@@ -110,13 +107,13 @@ def test_the_seeds_that_a_close_call_asks_for_usually_settle_it():
 
 def test_every_comparison_lists_the_defaults_that_came_with_a_setting():
     grid = {"learner.name": ["er", "der"], "defense.name": ["none", "at"]}
-    evidence = scored(*sweep_design({"grid": grid}), lambda s: 50, np.random.default_rng(0))
-    answer, settings = answer_of(evidence), [t.record.settings for t in evidence.trials]
+    stats = scored(*sweep_design({"grid": grid}), lambda s: 50, np.random.default_rng(0))
+    answer, settings = answer_of(stats), [t.record.settings for t in stats.trials]
     for found in answer.against_baseline + answer.against_best:
         ours, theirs = settings[found.trial], settings[found.against]
         differing = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
         assert found.settings == {key: ([ours.get(key)], [theirs.get(key)]) for key in differing}
-    tables = tables_of(evidence)
+    tables = tables_of(stats)
     listed = dict(tables["effects_settings"].rows)
     main_effect = listed["learner.name=der vs learner.name=er"]
     assert "train.lr 0.03 vs 0.1" in main_effect and "defense" not in main_effect
@@ -128,8 +125,8 @@ def test_every_comparison_lists_the_defaults_that_came_with_a_setting():
 def test_no_setting_that_only_a_defense_reads_hides_the_undefended_twin(defense):
     fixed = {"aflc.enabled": True, "lider.enabled": True}
     design = sweep_design({"fixed": fixed, "grid": {"defense.name": ["none", defense]}})
-    evidence = scored(*design, lambda s: 50, np.random.default_rng(0))
-    assert [found.defended for found in costs(evidence.trials, "val")] == evidence.trials[1:]
+    stats = scored(*design, lambda s: 50, np.random.default_rng(0))
+    assert [found.defended for found in costs(stats.trials, "val")] == stats.trials[1:]
 
 
 def test_rrd_takes_the_joint_cell_at_its_own_point_of_the_grid():
@@ -139,27 +136,25 @@ def test_rrd_takes_the_joint_cell_at_its_own_point_of_the_grid():
         "train.epochs": [1, 50],
     }
     design = sweep_design({"grid": grid})
-    evidence = scored(
+    stats = scored(
         *design,
         lambda s: 9 + s["train.epochs"] * (s["defense.name"] == "at"),
         np.random.default_rng(0),
         0,
     )
-    assert [found.rrd.mean for found in costs(evidence.trials, "val") if found.rrd] == [0, 0]
+    assert [found.rrd.mean for found in costs(stats.trials, "val") if found.rrd] == [0, 0]
 
 
 def test_paired_intervals_cover_the_truth_at_their_level():
     design, covered = sweep_design({"variants": {"off": {}, "on": {"raer.enabled": True}}}), []
     for seed in range(1000):
-        evidence = scored(
-            *design, lambda s: 50 + 2 * s["raer.enabled"], np.random.default_rng(seed)
-        )
-        (contrast,) = comparisons.against_baseline(evidence.spec, evidence.trials)
+        stats = scored(*design, lambda s: 50 + 2 * s["raer.enabled"], np.random.default_rng(seed))
+        (contrast,) = comparisons.against_baseline(stats.spec, stats.trials)
         interval = contrast.estimate(OBJECTIVE)
         covered.append(interval.low < 2 < interval.high)
     assert 0.92 <= np.mean(covered) <= 0.98
-    on, off = ([run.metrics[OBJECTIVE] for run in t.runs] for t in evidence.trials[::-1])
-    assert (interval.low, interval.high) == approx(stats.ttest_rel(on, off).confidence_interval())
+    on, off = ([run.metrics[OBJECTIVE] for run in t.runs] for t in stats.trials[::-1])
+    assert (interval.low, interval.high) == approx(ttest_rel(on, off).confidence_interval())
 
 
 def test_a_cell_is_compared_with_the_baseline_at_its_own_point_of_the_grid():
@@ -167,15 +162,15 @@ def test_a_cell_is_compared_with_the_baseline_at_its_own_point_of_the_grid():
     design = sweep_design(
         {"variants": variants, "grid": {"buffer.size": [10, 20], "aflc.alpha": [1]}}
     )
-    evidence = scored(
+    stats = scored(
         *design,
         lambda s: s.get("buffer.size", 5) + 9 * s["aflc.enabled"],
         np.random.default_rng(0),
         noise=0.01,
     )
-    contrasts = comparisons.against_baseline(evidence.spec, evidence.trials)
+    contrasts = comparisons.against_baseline(stats.spec, stats.trials)
     assert [c.estimate(OBJECTIVE).mean for c in contrasts] == approx([9, 9, -5, -15], abs=0.1)
-    third = answer_of(evidence).against_baseline[2]
+    third = answer_of(stats).against_baseline[2]
     assert (third.name, third.verdict) == ("sgd vs er, buffer.size=10", "worse")
 
 
@@ -184,10 +179,8 @@ def test_main_effects_and_interactions_of_the_component_ablation():
         aflc = {None: 0, "zero": 4, "mean": 6}[s.get("aflc.future")]
         return 40 + aflc + s["raer.enabled"] * (1 + 2 * (aflc == 6))
 
-    evidence = scored(
-        *sweep_design({"variants": ABLATION}), truth, np.random.default_rng(0), noise=0
-    )
-    effects = comparisons.factorial_effects(*comparisons.factorial(evidence.spec, evidence.trials))
+    stats = scored(*sweep_design({"variants": ABLATION}), truth, np.random.default_rng(0), noise=0)
+    effects = comparisons.factorial_effects(*comparisons.factorial(stats.spec, stats.trials))
     assert {c.label: c.estimate(OBJECTIVE).mean for c in effects} == approx(
         {
             "aflc future=zero vs no aflc": 4,
@@ -197,7 +190,7 @@ def test_main_effects_and_interactions_of_the_component_ablation():
             "(aflc future=mean vs no aflc) × (raer vs no raer)": 2,
         }
     )
-    assert comparisons.factorial(evidence.spec, evidence.trials[:-1]) == ([], {})
+    assert comparisons.factorial(stats.spec, stats.trials[:-1]) == ([], {})
 
 
 def test_crd_fri_and_rrd():
@@ -209,8 +202,8 @@ def test_crd_fri_and_rrd():
         ("joint", "at"): [(79.33, 94.80), None, (50.93, 74.63)],
     }
     grid = {"learner.name": ["er", "joint"], "defense.name": ["none", "at"]}
-    evidence = scored(*sweep_design({"grid": grid}), lambda s: 50, np.random.default_rng(0))
-    for trial, figures in zip(evidence.trials, table.values(), strict=True):
+    stats = scored(*sweep_design({"grid": grid}), lambda s: 50, np.random.default_rng(0))
+    for trial, figures in zip(stats.trials, table.values(), strict=True):
         for run in trial.runs:
             run.metrics = {
                 f"val/{scenario}/{name}": value
@@ -219,23 +212,23 @@ def test_crd_fri_and_rrd():
                 )
                 for scenario, value in zip(("class_il", "task_il"), pair or (), strict=False)
             }
-    er, joint = costs(evidence.trials, "val")
+    er, joint = costs(stats.trials, "val")
     assert (er.crd.mean, er.fri.mean, er.rrd.mean) == approx((14.51, 12.905, 31.84))
     assert (joint.fri, joint.rrd) == (None, None)
-    assert next(costs(evidence.trials[:2], "val")).rrd is None
+    assert next(costs(stats.trials[:2], "val")).rrd is None
 
 
 def test_cells_without_any_robustness_do_not_blur_the_others():
     scores = np.random.default_rng(0).normal([[50], [55], [0], [0], [0]], 0.5, (5, 3)).clip(min=20)
-    evidence = measured(sweep_design({"grid": {"buffer.size": [1, 2, 3, 4, 5]}}), scores, images=90)
-    for trial in evidence.trials[2:]:
+    stats = measured(sweep_design({"grid": {"buffer.size": [1, 2, 3, 4, 5]}}), scores, images=90)
+    for trial in stats.trials[2:]:
         for run in trial.runs:
             run.metrics |= {
                 OBJECTIVE: 0,
                 "val/class_il/robust_faa": 0,
                 "val/class_il/clean_faa": 90,
             }
-    assert answer_of(evidence).against_baseline[0].verdict == "better"
+    assert answer_of(stats).against_baseline[0].verdict == "better"
 
 
 def test_a_limit_on_the_images_is_compared_with_all_of_them():

@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,21 +20,14 @@ from arcl_tune.analysis.estimates import Spread
 from arcl_tune.analysis.published import published_for
 from arcl_tune.analysis.report.blocks import Table
 from arcl_tune.analysis.report.formats import as_files
-from arcl_tune.analysis.report.sections import answer, cells, health
+from arcl_tune.analysis.report.sections import answer, cells, health, trials
 from arcl_tune.analysis.report.sections.provenance import rerun_command
+from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.cli.summary import print_study
-from arcl_tune.metrics import SCENARIOS, summarise
+from arcl_tune.metrics import METRICS, SCENARIOS, summarise
 from arcl_tune.study.store.records import AttackRecord, now
-from tests.analysis.helpers import (
-    ALPHA,
-    OBJECTIVE,
-    THREE_KNOBS,
-    planted,
-    scored,
-    search_design,
-    stored,
-    sweep_design,
-)
+from benchmarks.simulation import ALPHA, THREE_KNOBS, planted, scored, search_design, stored
+from tests.analysis.helpers import OBJECTIVE, sweep_design
 
 HOSTILE = r"=<b>$\frac{α_1$ & 50% |[x]*~^#"
 
@@ -52,11 +46,11 @@ def rows_of(file):
 
 
 def test_a_half_finished_search_gets_a_whole_self_contained_report(tmp_path):
-    evidence = simulated(search_design(THREE_KNOBS, 16), planted)
-    first, second, third = (trial.runs[0] for trial in evidence.snapshot.trials[:3])
+    stats = simulated(search_design(THREE_KNOBS, 16), planted)
+    first, second, third = (trial.runs[0] for trial in stats.snapshot.trials[:3])
     first.end("diverged", "not finite"), second.end("failed", "<oops>")
     third.status = "unfinished"
-    page = arcl_tune.report(stored(evidence, tmp_path / "s").path)
+    page = arcl_tune.report(stored(stats, tmp_path / "s").path)
     text, figures = text_of(page), {file.stem for file in page.parent.glob("figures/*")}
     assert "The study is unfinished" in text and "the 13 of 16 trials" in text
     assert "45 finished, 0 pruned, 1 diverged, 1 failed and 1 unfinished" in text
@@ -70,7 +64,7 @@ def test_a_half_finished_search_gets_a_whole_self_contained_report(tmp_path):
         (page.parent / link).is_file() for link in re.findall('href="(.*?)"', page.read_text())
     )
     rows = rows_of(page.parent / "tables/trials.csv")
-    scores = [run.metrics[OBJECTIVE] for run in evidence.trials[int(rows[0]["trial"])].runs]
+    scores = [run.metrics[OBJECTIVE] for run in stats.trials[int(rows[0]["trial"])].runs]
     assert float(rows[0]["balanced FAA mean"]) == approx(np.mean(scores))
     assert float(rows[0]["balanced FAA sd"]) == approx(np.std(scores, ddof=1))
     assert [row["standing"] for row in rows[-3:]] == ["diverged", "failed", "unfinished"]
@@ -78,9 +72,21 @@ def test_a_half_finished_search_gets_a_whole_self_contained_report(tmp_path):
 
 @pytest.fixture(scope="module")
 def hostile(tmp_path_factory):
+    """The page of a sweep with a hostile name. RayS had 20 images of one cell, and all of one."""
     variants = {HOSTILE: {}, "[at]": {"defense.name": "none"}}
-    evidence = simulated(sweep_design({"variants": variants, "grid": {"buffer.size": [20, 50]}}))
-    folder = stored(evidence, tmp_path_factory.mktemp("report") / "s")
+    stats = simulated(sweep_design({"variants": variants, "grid": {"buffer.size": [20, 50]}}))
+    for trial, images in zip(stats.trials[:2], (20, 144), strict=True):
+        for run in trial.runs:
+            run.metrics |= {f"val/{scenario}/rays_faa": 45.0 for scenario in SCENARIOS}
+            run.attacks["rays"] = AttackRecord(
+                **{"finished_at": now(), "seconds": 1, "broken": {}, "warnings": []},
+                images=images,
+                is_on_every_image=images == 144,
+                pgd_faa=dict.fromkeys(SCENARIOS, 46.0),
+                worst_faa=dict.fromkeys(SCENARIOS, 44.0),
+                environment={},
+            )
+    folder = stored(stats, tmp_path_factory.mktemp("report") / "s")
     (folder.report / "tables").mkdir(parents=True)
     for name in ("stale.csv", "mine.csv"):
         (folder.report / "tables" / name).touch()
@@ -127,12 +133,12 @@ def test_a_study_without_a_result_has_a_report_that_says_so(tmp_path):
 
 def test_health_names_what_is_wrong():
     design = search_design({"aflc.alpha": [0, 1, 2]}, 3, design_seed=8)
-    evidence = simulated(design, lambda settings: 50 + 9 * settings["aflc.alpha"])
-    runs = evidence.snapshot.trials[0].runs
+    stats = simulated(design, lambda settings: 50 + 9 * settings["aflc.alpha"])
+    runs = stats.snapshot.trials[0].runs
     runs[0].tasks[-1].accuracies["class_il/clean"] = [2.0, 95.0]
     runs[1].tasks[-1].buffer[3] = 0
     runs[2].environments = [{"commit": "def"}]
-    *paragraphs, table = health.section(evidence).blocks
+    *paragraphs, table = health.blocks(stats)
     assert [(row[0], row[2]) for row in table.rows] == [
         ("classes missing from the buffer", 1),
         ("collapsed to the last task", 0),
@@ -141,20 +147,20 @@ def test_health_names_what_is_wrong():
 
 
 def test_the_winner_is_optimistic_until_it_is_confirmed():
-    evidence = simulated(search_design(ALPHA, 6), planted)
-    best = evidence.ranked[0].record
-    assert "optimistic" in answer.paragraphs(answer_of(evidence))[0]
+    stats = simulated(search_design(ALPHA, 6), planted)
+    best = stats.ranked[0].record
+    assert "optimistic" in answer.paragraphs(answer_of(stats))[0]
     variants = {"baseline": {}, f"trial_{best.number}": best.params | {"aflc.enabled": True}}
     design = sweep_design({"variants": variants, "split": "test", "seeds": [7, 8]})
     confirmed = scored(*design, lambda s: 30 + 4 * s["aflc.enabled"], np.random.default_rng(0), 0)
-    evidence.confirmations.append(confirmed.snapshot)
-    claims = answer_of(evidence)
+    stats.confirmations.append(confirmed.snapshot)
+    claims = answer_of(stats)
     (found,) = claims.confirmations
     assert (found.score.mean, found.against_baseline.difference.mean) == approx((34, 4))
     assert found.against_baseline.settings["aflc.enabled"] == ([True], [False])
     assert "optimistic" not in answer.paragraphs(claims)[0]
-    evidence.spec.seeds.append(8)  # the search has since chosen by that seed too
-    assert not answer_of(evidence).confirmations
+    stats.spec.seeds.append(8)  # the search has since chosen by that seed too
+    assert not answer_of(stats).confirmations
 
 
 def test_a_winner_that_was_chosen_early_is_said_to_be():
@@ -165,10 +171,10 @@ def test_a_winner_that_was_chosen_early_is_said_to_be():
 
 
 def test_the_page_the_file_and_the_terminal_give_one_answer(tmp_path, capsys):
-    evidence = simulated(search_design(ALPHA, 8, seeds=3), planted)
-    for _, run in evidence.snapshot.runs[:14]:
+    stats = simulated(search_design(ALPHA, 8, seeds=3), planted)
+    for _, run in stats.snapshot.runs[:14]:
         run.tasks[-1].accuracies["class_il/clean"] = [90.0, 0.0]
-    path = stored(evidence, tmp_path / "s").path
+    path = stored(stats, tmp_path / "s").path
     page = arcl_tune.report(path)
     written = (page.parent / "answer.json").read_text()
     print_study(arcl_tune.status(path))
@@ -180,7 +186,7 @@ def test_the_page_the_file_and_the_terminal_give_one_answer(tmp_path, capsys):
     claims = json.loads(written)
     alpha = claims["knobs"]["aflc.alpha"]
     assert alpha["verdict"] == "matters" and alpha["span"] == approx(np.ptp(alpha["means"]))
-    assert len(alpha["values"]) == len(alpha["means"]) and f"spans {alpha['span']:.1f}" in terminal
+    assert len(alpha["values"]) == len(alpha["means"]) and f"by {alpha['span']:.1f}" in terminal
     assert claims["health"]["findings"] == {"did not learn the last task": 14}
     assert "“did not learn the last task” in 14" in terminal
     for row in rows_of(page.parent / "tables/against_best.csv"):
@@ -203,70 +209,50 @@ def test_the_page_the_file_and_the_terminal_give_one_answer(tmp_path, capsys):
 )
 def test_a_published_figure_stands_only_beside_the_published_protocol(change, is_published):
     study = {"preset": "cifar10", "split": "test", "grid": {"defense.name": ["trades"]}}
-    evidence = simulated(sweep_design(study | change))
-    tables = {block.name: block for block in cells.section(evidence).blocks}
+    stats = simulated(sweep_design(study | change))
+    tables = {block.name: block for block in cells.blocks(stats)}
     assert ("published" in tables) == is_published
     if is_published:
-        assert published_for(evidence.trials[0]).metrics["test/class_il/autoattack_faa"] == 15.53
+        assert published_for(stats.trials[0]).metrics["test/class_il/autoattack_faa"] == 15.53
         assert tables["published"].rows[0][3:] == [22.42, "Mi et al. Table II"]
 
 
 def test_mean_peak_accuracy_stands_beside_the_published_figures():
     study = {"preset": "cifar10", "split": "test", "grid": {"defense.name": ["at"]}}
-    evidence = simulated(sweep_design(study))
+    stats = simulated(sweep_design(study))
     matrix = [[90], [60, 80], [50, 85, 70], [40, 50, 60, 95], [10, 20, 30, 40, 65]]
-    for run in evidence.trials[0].runs:
+    for run in stats.trials[0].runs:
         run.metrics = summarise(dict.fromkeys(run.matrices, matrix), "test")
-    (table,) = (block for block in cells.section(evidence).blocks if block.name == "published")
+    (table,) = (block for block in cells.blocks(stats) if block.name == "published")
     rows = {row[1]: row for row in table.rows}
     _, _, here, published, _ = rows["class-IL clean mean peak accuracy"]
     assert here.mean == approx(np.mean([90, 85, 70, 95, 65]))
     assert published == approx(92.6, abs=0.05)
 
 
-def test_an_attack_on_fewer_images_never_stands_in_the_row_of_robust_faa(tmp_path):
-    evidence = simulated(sweep_design({"grid": {"buffer.size": [20, 50]}}))
-    for trial, images in zip(evidence.trials, (20, 144), strict=True):
-        for run in trial.runs:
-            run.metrics |= {f"val/{scenario}/rays_faa": 45.0 for scenario in SCENARIOS}
-            run.attacks["rays"] = AttackRecord(
-                **{"finished_at": now(), "seconds": 1, "broken": {}, "warnings": []},
-                images=images,
-                is_on_every_image=images == 144,
-                pgd_faa=dict.fromkeys(SCENARIOS, 46.0),
-                worst_faa=dict.fromkeys(SCENARIOS, 44.0),
-                environment={},
-            )
-    tables = arcl_tune.report(stored(evidence, tmp_path / "s").path).parent / "tables"
-    assert [row["RayS FAA mean"] for row in rows_of(tables / "results_class_il.csv")] == [
-        "",
-        "45.0",
-    ]
+def test_an_attack_on_fewer_images_never_stands_in_the_row_of_robust_faa(hostile):
+    tables = hostile.parent / "tables"
+    few, every, *_ = rows_of(tables / "results_class_il.csv")
+    assert (few["RayS FAA mean"], every["RayS FAA mean"]) == ("", "45.0")
     row, _ = rows_of(tables / "attacks.csv")
-    assert list(row.values()) == [
-        "buffer.size=20",
-        "class-IL RayS",
-        "20",
-        "46.0",
-        "45.0",
-        "0.0",
-        "44.0",
-    ]
+    name, *rest = row.values()
+    assert name.endswith("buffer.size=20")
+    assert rest == ["class-IL RayS", "20", "46.0", "45.0", "0.0", "44.0"]
 
 
 def test_the_command_that_reruns_a_trial_states_the_defaults_that_have_changed_since():
-    evidence = simulated(sweep_design({"grid": {"aflc.enabled": [True]}}))
-    (trial,) = evidence.trials
-    assert "aflc.alpha" not in rerun_command(evidence, trial)
+    stats = simulated(sweep_design({"grid": {"aflc.enabled": [True]}}))
+    (trial,) = stats.trials
+    assert "aflc.alpha" not in rerun_command(stats, trial)
     trial.record.settings["aflc.alpha"] = 3.5
-    assert "--set aflc.alpha=3.5" in rerun_command(evidence, trial)
+    assert "--set aflc.alpha=3.5" in rerun_command(stats, trial)
 
 
 def test_a_range_of_tied_values_leaves_out_a_trial_between_them_that_is_behind():
     study, _ = search_design(ALPHA, 5)
     records = [study.new_trial(n, {"aflc.alpha": a}) for n, a in enumerate((0, 1, 2, 4, 7))]
-    evidence = simulated((study, records), lambda s: 50 - 30 * (s["aflc.alpha"] == 4))
-    assert "aflc.alpha from 0 to 2 or 7." in " ".join(answer.paragraphs(answer_of(evidence)))
+    stats = simulated((study, records), lambda s: 50 - 30 * (s["aflc.alpha"] == 4))
+    assert "aflc.alpha from 0 to 2 or 7." in " ".join(answer.paragraphs(answer_of(stats)))
 
 
 def test_a_confirmation_is_led_by_its_winner_whatever_the_test_scores_are():
@@ -280,3 +266,30 @@ def test_a_confirmation_is_led_by_its_winner_whatever_the_test_scores_are():
         "baseline": "worse",
         "trial_1": "better",
     }
+
+
+def test_a_new_metric_gets_a_column_without_a_change_to_the_report(monkeypatch):
+    monkeypatch.setitem(METRICS, "clean_again", METRICS["clean_learning"])
+    sweep = simulated(sweep_design({"grid": {"buffer.size": [20]}}))
+    search = simulated(search_design(ALPHA, 1))
+    first, *_ = cells.blocks(sweep)
+    *_, ranking = trials.blocks(search, answer_of(search))
+    assert first.rows[0][-1] == first.rows[0][-2] and first.rows[0][-1].mean > 0
+    assert ranking.rows[0][-2] == ranking.rows[0][-3] and ranking.rows[0][-2].mean > 0
+
+
+def test_statistics_are_shared_only_while_the_records_are_unchanged(tmp_path):
+    stats = simulated(search_design(ALPHA, 2))
+    folder = stored(stats, tmp_path / "s")
+    first = StudyStats.of(folder, folder.snapshot())
+    assert StudyStats.of(folder, folder.snapshot()) is first
+    stats.trials[0].runs[0].end("failed", "oops")
+    stored(stats, folder.path)
+    assert len(StudyStats.of(folder, folder.snapshot()).ranked) == 1
+
+
+def test_the_summary_of_a_single_run_needs_no_statistics():
+    code = "import sys, arcl_tune.cli.summary; print(*sys.modules)"
+    root = Path(__file__).parents[2]
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=root).split()
+    assert not {"scipy", "sklearn", "pandas", "torch"} & set(modules)

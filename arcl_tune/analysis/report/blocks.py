@@ -1,19 +1,23 @@
-"""What a section is made of. All text is plain; each output format escapes it."""
+"""The blocks of a section: paragraphs, tables and plots. Each output format escapes their text."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from arcl_tune.analysis.differences import Differences, described
 from arcl_tune.analysis.estimates import Interval, Spread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TableValue = str | int | float | Spread | Interval | None
+TableRows = list[list[TableValue]]
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table on the page, which is also written as LaTeX, Markdown and CSV."""
+
     name: str  # of its files
     caption: str
     columns: Sequence[str]
@@ -21,16 +25,43 @@ class Table:
     digits: int = 2
     is_code: bool = False  # whether the last column holds commands
 
+    @property
+    def is_text(self) -> list[bool]:
+        """Whether each column holds text, and so is aligned left."""
+        return [any(isinstance(row[i], str) for row in self.rows) for i in range(len(self.columns))]
+
 
 @dataclass(frozen=True)
 class Plot:
+    """A figure on the page, which is also written as PDF and PNG."""
+
     name: str  # of its files
     caption: str
     inches: tuple[float, float]
     draw: Callable[["Figure"], None]
 
 
-@dataclass(frozen=True)
-class PageSection:
-    title: str
-    blocks: Sequence[str | Table | Plot] = field(default_factory=list)  # a str is a paragraph
+Block = str | Table | Plot  # a str is a paragraph
+
+
+def cell_text(cell: TableValue, digits: int) -> str:
+    """A value as text, such as '49.3 ± 1.3' or '+8.1 (−8.2 to 24.5)'."""
+
+    def number(value: float, sign: str = "") -> str:
+        return f"{value:{sign}z.{digits}f}".replace("-", "−")
+
+    match cell:
+        case Spread(mean, deviation):
+            return number(mean) + ("" if deviation is None else f" ± {number(deviation)}")
+        case Interval(mean, low, high):
+            ends = "" if low is None or high is None else f" ({number(low)} to {number(high)})"
+            return number(mean, "+") + ends
+        case float():
+            return number(cell)
+    return "" if cell is None else str(cell)
+
+
+def settings_table(name: str, comparisons: Iterable[tuple[str, Differences]]) -> Table:
+    caption = "The settings in which the sides differ, including those left at their defaults."
+    rows = [[label, described(found)] for label, found in comparisons]
+    return Table(f"{name}_settings", caption, ["comparison", "settings that differ"], rows)

@@ -1,4 +1,4 @@
-"""A table as text: LaTeX, Markdown and CSV."""
+"""The templates, and a table as LaTeX, Markdown and CSV."""
 
 import re
 import unicodedata
@@ -8,8 +8,9 @@ import jinja2
 import pandas as pd
 
 from arcl_tune.analysis.estimates import Interval, Spread
-from arcl_tune.analysis.report.blocks import Table, TableValue
+from arcl_tune.analysis.report.blocks import Table, cell_text
 from arcl_tune.analysis.rows import not_a_formula
+from arcl_tune.analysis.words import SPLIT_NAMES, counted
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -26,21 +27,6 @@ _LATEX = {
     "-": "-{}",  # or two would become a dash
 }
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-
-
-def cell_text(cell: TableValue, digits: int) -> str:
-    def number(value: float, sign: str = "") -> str:
-        return f"{value:{sign}z.{digits}f}".replace("-", "−")
-
-    match cell:
-        case Spread(mean, deviation):
-            return number(mean) + ("" if deviation is None else f" ± {number(deviation)}")
-        case Interval(mean, low, high):
-            ends = "" if low is None or high is None else f" ({number(low)} to {number(high)})"
-            return number(mean, "+") + ends
-        case float():
-            return number(cell)
-    return "" if cell is None else str(cell)
 
 
 def _latex_text(text: str) -> str:
@@ -65,22 +51,17 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters |= {"cell": cell_text, "latex": _latex_text, "markdown": _markdown_text}
-
-
-def text_columns(table: Table) -> list[bool]:
-    """These are aligned left."""
-    return [any(isinstance(row[i], str) for row in table.rows) for i in range(len(table.columns))]
+TEMPLATES.globals |= {"counted": counted, "split_names": SPLIT_NAMES}
 
 
 def as_files(table: Table) -> dict[str, str]:
-    """By suffix."""
-    context = {"table": table, "is_text": text_columns(table)}
-    marked_up = {s: TEMPLATES.get_template(f"table.{s}").render(context) for s in ("tex", "md")}
+    """The text of each of a table's files, by suffix."""
+    marked_up = {s: TEMPLATES.get_template(f"table.{s}").render(table=table) for s in ("tex", "md")}
     return marked_up | {"csv": _csv(table)}
 
 
 def _csv(table: Table) -> str:
-    """Unrounded, with a column for each part of an estimate."""
+    """The table unrounded, with a column for each part of an estimate."""
     parts = []
     for index, heading in enumerate(table.columns):
         cells = [row[index] for row in table.rows]

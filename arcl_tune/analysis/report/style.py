@@ -1,6 +1,6 @@
 """How figures look."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -24,7 +24,7 @@ RC: dict[Any, Any] = {
 
 
 def log_axis(axes: Axes, which: str = "x") -> None:
-    """With plain numbers, since the usual labels are mathematical text."""
+    """Make an axis logarithmic, with plain numbers in place of mathematical text."""
     axes.set(**{f"{which}scale": "log"})
     axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = sorted(axis.get_view_interval())
@@ -35,12 +35,18 @@ def log_axis(axes: Axes, which: str = "x") -> None:
 
 
 def at_least_a_point(axes: Axes) -> None:
-    """Or the axis would magnify the rounding errors of a constant metric."""
+    """Make the y axis span a point or more, so that it does not magnify rounding errors."""
     low, high = axes.get_ylim()
     if high - low < 1:
         axes.set_ylim((low + high - 1) / 2, (low + high + 1) / 2)
 
 
-def legend_below(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
-    columns = max(1, min(len(labels), 110 // (8 + max(map(len, labels), default=0))))
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+def panels(figure: Figure, count: int, **options: Any) -> list[Axes]:
+    """A row of axes."""
+    return list(figure.subplots(1, count, squeeze=False, **options)[0])
+
+
+def legend_below(figure: Figure, handles: Mapping[str, Any]) -> None:
+    """One legend under all panels, from each label's handle."""
+    columns = max(1, min(len(handles), 110 // (8 + max(map(len, handles), default=0))))
+    figure.legend(handles.values(), list(handles), loc="outside lower center", ncols=columns)

@@ -1,1 +1,1 @@
-"""Each module turns the records into one section of the page."""
+"""Each module yields the blocks of one section of the page. `page.py` lists them in order."""

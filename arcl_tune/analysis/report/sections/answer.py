@@ -1,84 +1,57 @@
-"""The answer, in sentences. Each is rendered from the claims, and from nothing else."""
+"""The answer in sentences, for the page and the terminal. It is written from the claims alone."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from arcl_tune.analysis.claims import (
-    Answer,
-    Comparison,
-    Conclusion,
-    Health,
-    KnobClaim,
-    Limit,
-    Reason,
-)
+from arcl_tune.analysis.claims import Answer, Comparison, Conclusion, KnobClaim, Limit, Reason
 from arcl_tune.analysis.differences import described
-from arcl_tune.analysis.report.blocks import PageSection
-from arcl_tune.analysis.report.formats import cell_text
-from arcl_tune.analysis.report.words import (
-    SPLIT_NAMES,
-    counted,
-    listed,
-    metric_name,
-    p_text,
-    percent,
-)
+from arcl_tune.analysis.report.blocks import cell_text
+from arcl_tune.analysis.words import SPLIT_NAMES, counted, listed, metric_name, p_text, percent
 from arcl_tune.config.keys import format_point, format_value
 
 _MOST_COMPARISONS = 8
 _MOST_STRETCHES = 3
-_ONE_SEED = (
-    "With one seed there is no estimate of noise, so no difference can be called real. "
-    "Rerun the study with more --seeds."
-)
 _LIMITS: dict[Limit, str] = {
-    "buffer is a cost": "A larger buffer is a cost, so read its curve, not only the winner's size.",
-    "two seeds": "Two seeds can agree by chance; a third makes these claims much safer.",
-    "rehearsal": "This is a rehearsal on digits, and says nothing about other data.",
-    "different problems": (
-        "The trials differ in data or ε, so a higher score may only mean an easier problem."
-    ),
+    "buffer is a cost": "A larger buffer costs memory, so choose its size from the whole curve.",
+    "two seeds": "Two seeds can agree by chance. A third would make these claims much safer.",
+    "quick preset": "This is a small-scale check on digits. It says nothing about other data.",
+    "different problems": "The trials differ in data or ε, so some may have an easier problem.",
 }
 _UNDECIDED: dict[Reason, str] = {
-    "confounded": "These trials cannot tell the effect of {} from other knobs'; add trials.",
-    "too few trials": "There are too few finished trials to judge {}.",
-    "pruned trials": "Without the pruned trials, nothing can be said of {}.",
-    "poor fit": "Nothing can be said of {}.",
-    "trials differ": "Some trials are behind the best, but no curve in {} is established.",
+    "confounded": "More trials are needed to separate the effect of {} from the other settings.",
+    "too few trials": "Too few trials have finished to judge the effect of {}.",
+    "pruned trials": "The effect of {} cannot be judged, because trials were pruned.",
+    "poor fit": "The effect of {} cannot be judged from so poor a fit.",
+    "trials differ": "Some trials are worse than the best, but no trend along {} is established.",
 }
-
-
-def section(answer: Answer) -> PageSection:
-    return PageSection("The answer", paragraphs(answer))
+_VERDICTS = {
+    "better": "The first is better.",
+    "worse": "The first is worse.",
+    "no detectable difference": "This gap is within seed noise.",
+}
 
 
 def paragraphs(answer: Answer) -> list[str]:
     found = list(_state(answer))
     if answer.best and answer.kind == "train":
         found.append(
-            f"One run, on the {SPLIT_NAMES[answer.split]} split: "
-            f"{metric_name(answer.objective)} is {cell_text(answer.best.score, 1)}."
+            f"The run's {metric_name(answer.objective)} on the {SPLIT_NAMES[answer.split]} split "
+            f"is {cell_text(answer.best.score, 1)}."
         )
     elif answer.best:
         found += _search(answer) if answer.kind == "search" else _sweep(answer)
-        found += [_ONE_SEED] * (len(answer.seeds) == 1)
-    found += [health_sentence(answer.health), " ".join(_LIMITS[limit] for limit in answer.limits)]
+        if len(answer.seeds) == 1:
+            found.append(
+                "One seed gives no estimate of the noise, so any of these differences may be "
+                "chance. Run the study again with more --seeds."
+            )
+    found += [answer.health.summary(), " ".join(_LIMITS[limit] for limit in answer.limits)]
     return list(filter(None, found))
 
 
-def health_sentence(health: Health) -> str:
-    if not health.findings:
-        return f"Health: no findings in {counted(health.runs, 'run')}." * bool(health.runs)
-    kinds = [f"“{kind}” in {count:,}" for kind, count in health.findings.items()]
-    text = f"Health: of {counted(health.runs, 'run')}, {listed(kinds, most=len(kinds))}."
-    if health.of_the_best is not None:
-        own = listed([f"“{kind}”" for kind in health.of_the_best]) or "no finding"
-        text += f" The leading trial has {own}."
-    return text
-
-
 def _state(answer: Answer) -> Iterator[str]:
+    """Which trials the answer uses, if not all of them."""
     finished = answer.trials.get("finished", 0)
     if not finished:
         yield "No trial has finished on every seed, so there is nothing to conclude yet."
@@ -86,84 +59,79 @@ def _state(answer: Answer) -> Iterator[str]:
         yield "The search's winner has not finished on every seed, so nothing is confirmed yet."
     elif finished < answer.planned_trials:
         state = "" if answer.is_complete else "The study is unfinished. "
-        yield (
-            f"{state}What follows rests on the {finished} of {answer.planned_trials} trials "
-            "that finished on every seed."
-        )
+        share = f"{finished} of {answer.planned_trials} trials"
+        yield f"{state}This answer uses the {share} that finished on every seed."
     if pruned := answer.trials.get("pruned"):
         yield (
-            f"{counted(pruned, 'trial')} fell behind on the first seeds and got no more. "
-            "That hides the poor side of each knob, so the curves understate every effect. For "
-            "sensitivity, search without stopping."
+            f"{counted(pruned, 'trial')} fell behind on the first seeds, so pruning skipped the "
+            "other seeds. Pruning hides each setting's poor values, and the curves understate "
+            "every effect. To measure how much a setting matters, search without 'stopping'."
         )
 
 
 def _search(answer: Answer) -> Iterator[str]:
     if answer.other_objectives:
         yield (
-            f"The search has {len(answer.conclusions)} objectives. Its Pareto front, of trials "
-            "that no other beats on all of them, holds "
-            f"{listed([f'trial {number}' for number in answer.pareto_front])}."
+            f"The search has {len(answer.conclusions)} objectives. Its Pareto front holds "
+            f"{listed([f'trial {number}' for number in answer.pareto_front])}. "
+            "A trial is on the front if no other trial beats it on all objectives."
         )
     for found in answer.conclusions:
         assert found.best
-        yield (
-            f"The best {metric_name(found.objective)} is {cell_text(found.best.score, 1)}, with "
-            f"{format_point(found.best.params)} (trial {found.best.trial}). "
-            + _confirmation(answer, found)
-        )
+        text = f"Trial {found.best.trial} has the best {metric_name(found.objective)}, "
+        text += f"{cell_text(found.best.score, 1)}, with {format_point(found.best.params)}."
+        yield from _with_confirmation(text, answer, found)
         if len(answer.seeds) > 1:
-            yield " ".join(_knobs(answer, found))
+            yield from _knobs(answer, found)
             yield _ties(answer, found)
     if answer.unsearched:
         yield (
-            f"The trials also differ in {listed(answer.unsearched, most=20)}, whose defaults "
-            "follow a searched setting. That setting's effect includes theirs, unless you fix them."
+            f"The trials also differ in {listed(answer.unsearched, most=20)}, because some "
+            "defaults depend on a searched setting. The effect of the searched setting includes "
+            "the effect of these defaults. To separate them, give the defaults fixed values."
         )
     if diverged := answer.trials.get("diverged"):
         values = _ranges(answer, answer.diverged_values)
         yield f"{counted(diverged, 'trial')} diverged, with {values}."
 
 
-def _confirmation(answer: Answer, found: Conclusion) -> str:
-    sentences = []
+def _with_confirmation(text: str, answer: Answer, found: Conclusion) -> Iterator[str]:
+    """The text on the best score, followed by its confirmation or by why it needs one."""
     for each in found.confirmations:
-        changed = f" It differs from the search in {described(each.settings)}."
-        sentences.append(
-            f"On fresh seeds and the test split it scores {cell_text(each.score, 1)} "
-            f"({each.study})." + changed * bool(each.settings)
+        score = cell_text(each.score, 1)
+        text += f" On fresh seeds and the test split it scores {score} (study {each.study})."
+        if each.settings:
+            text += f" That study and this one differ in {described(each.settings)}."
+    if found.confirmations:
+        yield f"{text} Quote the test score rather than the validation score."
+        yield from (_comparison(c) for each in found.confirmations if (c := each.against_baseline))
+    elif (scores := len(found.ranking) + answer.trials.get("pruned", 0)) == 1:
+        yield f"{text} This score was measured on the validation split."
+    else:
+        yield (
+            f"{text} This score is optimistic, because it is the best of {scores:,} validation "
+            "scores. Run 'arcl-tune confirm' to retrain the trial on fresh seeds."
         )
-        if each.against_baseline:
-            sentences.append(_comparison(each.against_baseline))
-    if sentences:
-        return " ".join([*sentences, "Quote the confirmed score, and not this study's own."])
-    if (scores := len(found.ranking) + answer.trials.get("pruned", 0)) == 1:
-        return "That is a validation score."
-    return (
-        f"As the best of {scores:,} validation scores it is optimistic, "
-        "until 'arcl-tune confirm' has retrained it on fresh seeds."
-    )
 
 
 def _knobs(answer: Answer, found: Conclusion) -> Iterator[str]:
+    """The verdict on each searched setting, with the largest effects first."""
     claims = sorted(found.knobs.items(), key=lambda item: -(item[1].span or 0))
     yield from (_effect(key, claim) for key, claim in claims if claim.verdict == "matters")
     for key, claim in claims:
         if claim.more_seeds:
-            yield (
-                f"{key} is a close call ({p_text(claim.p_value)}): if its effect is as fitted, "
-                f"about {_more(claim.more_seeds)} would settle it."
-            )
+            close = f"{key} may matter, but the test is not conclusive ({p_text(claim.p_value)})."
+            yield f"{close} {_to_settle('fitted effect', claim.more_seeds)}"
     if inert := [key for key, claim in claims if claim.verdict == "no detectable effect"]:
-        among = " among the trials that finished" * ("diverged" in answer.trials)
+        among = " among the trials that finished" if "diverged" in answer.trials else ""
         yield (
-            f"No detectable effect{among}: {listed(inert, most=12)}. "
-            "An effect that is small against the noise would go unseen."
+            f"No effect of {listed(inert, most=12)} was detected{among}. "
+            "An effect that is small compared with the seed noise may still exist."
         )
     if found.fits_poorly:
         yield (
-            "Separate curves, one for each knob, fit these trials poorly, as where knobs "
-            "interact. So trust the measured points."
+            "One curve for each setting fits these trials poorly, which happens when settings "
+            "interact. Trust the measured points rather than the curves."
         )
     for reason, sentence in _UNDECIDED.items():
         if keys := [key for key, claim in claims if claim.reason == reason]:
@@ -171,53 +139,48 @@ def _knobs(answer: Answer, found: Conclusion) -> Iterator[str]:
 
 
 def _effect(key: str, claim: KnobClaim) -> str:
-    text = (
-        f"{key} matters ({p_text(claim.p_value)}): its fitted effect spans {claim.span:.1f} points"
-    )
+    text = f"{key} matters ({p_text(claim.p_value)})."
+    text += f" It changes the fitted score by {claim.span:.1f} points."
     if claim.best is not None:
-        place = (
-            f"near {claim.best:z.3g}" if claim.is_continuous else f"at {format_value(claim.best)}"
-        )
-        text += f", and is best {place}"
+        best = f"about {claim.best:z.3g}" if claim.is_continuous else format_value(claim.best)
+        text += f" Its best value is {best}."
     if claim.edge and key != "buffer.size":
-        text += (
-            f". The best trial is at the {claim.edge} end of its range, and beyond it is unknown"
-        )
-    return f"{text}."
+        text += f" The best trial is at the {claim.edge} end of the range."
+        text += " Values beyond that end were not tried."
+    return text
 
 
 def _ties(answer: Answer, found: Conclusion) -> str:
-    if not found.against_best:
+    """Which trials score within seed noise of the best."""
+    if not (found.against_best and found.confidence):
         return ""
     tied = [each for each in found.against_best if each.verdict != "worse"]
-    noun = "trial" if answer.kind == "search" else "cell"
-    assert found.confidence
-    test = f"By the {percent(found.confidence)} interval of each {noun}'s gap to the best,"
+    noun, total = "trial" if answer.kind == "search" else "cell", len(found.ranking)
+    level = f"({percent(found.confidence)} intervals)"
     if not tied:
-        return f"{test} every other finished {noun} is behind."
+        return f"The best {noun} beats every other finished {noun} by more than seed noise {level}."
+    within = f"finished {noun}s score within seed noise of the best {level}."
+    text = f"Including the best, {len(tied) + 1} of {total} {within}"
+    knob_matters = any(claim.verdict == "matters" for claim in found.knobs.values())
     if len(tied) == len(found.against_best):
-        text = f"{test} none can be told from it. That does not show them to be equal."
-        if any(claim.verdict == "matters" for claim in found.knobs.values()):
-            text += " A knob's test uses all trials at once, so it sees more than any one pair."
+        text = f"All {total} {within} This does not prove that they are equal."
+        if knob_matters:
+            text += " A setting can still matter, because its test uses all trials at once."
     elif answer.kind == "search":
-        text = (
-            f"{test} {counted(len(tied), 'trial')} cannot be told from it. Together with the "
-            f"best, they have {_ranges(answer, found.tied_values)}."
-        )
+        text += f" These trials have {_ranges(answer, found.tied_values)}."
     else:
-        text = f"{test} these cannot be told from it: {_names(tied)}."
+        text += f" The best is tied with {listed([each.name for each in tied], separator='; ')}."
     # Until a lone knob matters, its own verdict says how many seeds the question needs.
-    is_said = len(found.knobs) == 1 and all(c.verdict != "matters" for c in found.knobs.values())
-    if not is_said and (close := [each for each in tied if each.more_seeds]):
+    if (knob_matters or len(found.knobs) != 1) and (close := [c for c in tied if c.more_seeds]):
         nearest = min(close, key=lambda each: each.more_seeds or 0)
-        text += (
-            f" The closest call is {nearest.name}, at {cell_text(nearest.difference, 1)}: if that "
-            f"gap holds, about {_more(nearest.more_seeds)} would settle it."
-        )
+        text += f" The tie that is easiest to settle is with {nearest.name}."
+        text += f" Its gap to the best is {_gap(nearest)}. {_to_settle('gap', nearest.more_seeds)}"
     return text
 
 
 def _ranges(answer: Answer, values: dict[str, list[Any]]) -> str:
+    """Each setting's values as text, such as 'aflc.alpha from 0 to 2 or 7'."""
+
     def text(key: str, levels: list[Any]) -> str:
         tried = answer.tried_values[key]
         if type(levels[0]) not in (int, float):
@@ -232,65 +195,59 @@ def _ranges(answer: Answer, values: dict[str, list[Any]]) -> str:
         ]
         if len(parts) > _MOST_STRETCHES:
             parts = [f"at some values from {levels[0]:g} to {levels[-1]:g}"]
-        return f"{key} {' or '.join(parts)}" + " (all that was tried)" * (levels == tried)
+        return f"{key} {' or '.join(parts)}{' (every value tried)' if levels == tried else ''}"
 
     return listed([text(*item) for item in values.items()], most=12, separator="; ")
 
 
 def _sweep(answer: Answer) -> Iterator[str]:
     assert answer.best
-    name = metric_name(answer.objective)
+    name, best, score = metric_name(answer.objective), answer.best.name, answer.best.score
     if answer.is_confirmation:
-        cells = [f"{each.name} {cell_text(each.score, 1)}" for each in answer.ranking]
+        cells = [f"{cell_text(each.score, 1)} for {each.name}" for each in answer.ranking]
+        when = "beforehand, on the validation split"
+        if early := answer.chosen_early:
+            when = f"from an unfinished search, after {early[0]} of its {early[1]} trials"
         yield (
-            f"On fresh seeds and the test split, {name} is: {listed(cells, separator='; ')}. "
-            f"{_choice(answer, answer.best.name)} "
-            "Choosing again by these scores would make them optimistic."
+            f"On fresh seeds and the test split, {name} is {listed(cells)}. "
+            f"The winner, {best}, was chosen {when}. "
+            "Do not choose again by these test scores, because the result would be optimistic."
         )
     else:
-        caveat = "As the best of several test scores it is optimistic."
-        if answer.split == "val":
-            caveat = _confirmation(answer, answer)
-        yield (
-            f"The best {name} on the {SPLIT_NAMES[answer.split]} split is "
-            f"{cell_text(answer.best.score, 1)}, for {answer.best.name}."
-            + f" {caveat}"
-            * (len(answer.ranking) > 1)
-        )
-    # Of two cells, the comparison with the baseline says it all.
-    if len(answer.seeds) > 1 and len(answer.ranking) > 2 and not answer.is_confirmation:
-        yield _ties(answer, answer)
+        split = SPLIT_NAMES[answer.split]
+        text = f"The best {name} on the {split} split is {cell_text(score, 1)}, for {best}."
+        if len(answer.ranking) == 1:
+            yield text
+        elif answer.split == "val":
+            yield from _with_confirmation(text, answer, answer)
+        else:
+            yield f"{text} This score is optimistic, because it is the best of several test scores."
+        # With two cells, the comparison with the baseline already says whether they are tied.
+        if len(answer.seeds) > 1 and len(answer.ranking) > 2:
+            yield _ties(answer, answer)
     by_size = sorted(answer.against_baseline, key=lambda each: -abs(each.difference.mean))
     hidden = by_size[_MOST_COMPARISONS:]
-    shown = by_size[:_MOST_COMPARISONS] if hidden else answer.against_baseline
-    yield from map(_comparison, shown)
+    yield from map(_comparison, by_size[:_MOST_COMPARISONS] if hidden else answer.against_baseline)
     if hidden:
-        yield f"Those are the largest differences. The report's tables have {len(hidden):,} more."
-
-
-def _choice(answer: Answer, winner: str) -> str:
-    if answer.chosen_early is None:
-        return f"The winner, {winner}, was chosen beforehand."
-    finished, planned = answer.chosen_early
-    return (
-        f"The winner, {winner}, was chosen from an unfinished search, after {finished} of its "
-        f"{planned} trials."
-    )
+        yield f"These are the largest gaps. The report's tables list {len(hidden):,} more."
 
 
 def _comparison(found: Comparison) -> str:
     if not found.settings:
-        return f"{found.name}: they have the same settings, and so the same runs."
-    verdict = found.verdict if found.difference.low is not None else "untested"
-    text = f"{found.name}: {verdict}, at {cell_text(found.difference, 1)}."
+        return f"{found.name}: both have the same settings, so they share their runs."
+    text = f"{found.name}: the gap is {_gap(found)}."
+    if found.difference.low is not None:
+        text += f" {_VERDICTS[found.verdict]}"
     if found.more_seeds:
-        text += f" If that gap holds, about {_more(found.more_seeds)} would settle it."
-    return f"{text} They differ in {described(found.settings)}."
+        text += f" {_to_settle('gap', found.more_seeds)}"
+    return f"{text} The two differ in {described(found.settings)}."
 
 
-def _names(comparisons: Sequence[Comparison]) -> str:
-    return listed([each.name for each in comparisons], separator="; ")
+def _gap(found: Comparison) -> str:
+    """As in '+8.1 points (interval −8.2 to 24.5)'."""
+    mean, _, ends = cell_text(found.difference, 1).partition(" (")
+    return f"{mean} points (interval {ends}" if ends else f"{mean} points, untested on one seed"
 
 
-def _more(seeds: int | None) -> str:
-    return counted(seeds or 0, "more seed")
+def _to_settle(what: str, seeds: int | None) -> str:
+    return f"If the {what} is real, about {counted(seeds or 0, 'more seed')} would show it."

@@ -1,66 +1,75 @@
-"""A sweep's scores, as in the papers' tables and beside their figures."""
+"""Tables of scores: a sweep's cells, the published figures, and attacks on some of the images."""
 
+import itertools
 from collections.abc import Iterator
+from statistics import fmean
 
-from arcl_tune.analysis.comparisons import cell_name
-from arcl_tune.analysis.estimates import spread
+from arcl_tune.analysis.estimates import on_all_images, spread, spread_of
 from arcl_tune.analysis.published import published_for, side_by_side
-from arcl_tune.analysis.report.blocks import PageSection, Table, TableValue
-from arcl_tune.analysis.report.sections.contrasts import settings_table
-from arcl_tune.analysis.report.words import SCENARIO_NAMES, metric_name, on_all_images
+from arcl_tune.analysis.report.blocks import Table, TableRows, settings_table
 from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.analysis.words import SCENARIO_NAMES, cell_name, metric_name
+from arcl_tune.metrics import ATTACKS, METRICS, SCENARIOS
 
 
-def section(evidence: StudyStats) -> PageSection:
-    if evidence.is_search or not evidence.ranked:
-        return PageSection("Cells")
-    parts = (_results, _published)
-    return PageSection("Cells", [block for part in parts for block in part(evidence)])
+def blocks(stats: StudyStats) -> Iterator[Table]:
+    if stats.ranked and not stats.is_search:
+        yield from _results(stats)
+        yield from _published(stats)
 
 
-def _results(evidence: StudyStats) -> Iterator[Table]:
-    spec = evidence.spec
-    names = [
-        "balanced_faa",
-        "clean_faa",
-        "robust_faa",
-        *evidence.strong_scores,
-        "clean_forgetting",
-        "robust_forgetting",
-        "clean_learning",
-    ]
+def _results(stats: StudyStats) -> Iterator[Table]:
+    spec, names = stats.spec, list(METRICS)
+    after_robust = names.index("robust_faa") + 1
+    names[after_robust:after_robust] = stats.strong_scores
     for scenario, title in SCENARIO_NAMES.items():
         metrics = [f"{spec.split}/{scenario}/{name}" for name in names]
-        rows: list[list[TableValue]] = []
-        for trial in evidence.trials:
+        rows: TableRows = []
+        for trial in stats.trials:
             state = "" if trial.status == "finished" else f" ({trial.status})"
-            rows.append(
-                [cell_name(spec, trial) + state, *(on_all_images(trial, m) for m in metrics)]
-            )
+            scores = (on_all_images(trial, metric) for metric in metrics)
+            rows.append([cell_name(spec, trial) + state, *scores])
         columns = ["cell", *(metric_name(m, scenario) for m in metrics)]
         caption = (
-            f"{title[0].upper()}{title[1:]}, in percent, as mean ± standard deviation over seeds. "
-            "Robust means under PGD-20, and learning is the accuracy on each task right after "
-            "training it."
+            f"The {title} scores of each cell, in percent, as mean ± standard deviation over "
+            "seeds. Robust scores are measured under PGD-20. Learning is the accuracy on each task "
+            "right after training on it."
         )
         yield Table(f"results_{scenario}", caption, columns, rows)
 
 
-def _published(evidence: StudyStats) -> Iterator[Table]:
-    rows: list[list[TableValue]] = []
+def _published(stats: StudyStats) -> Iterator[Table]:
+    rows: TableRows = []
     settings = []
-    for trial in evidence.trials:
+    for trial in stats.trials:
         if trial.status == "finished" and (paper := published_for(trial)):
-            name = cell_name(evidence.spec, trial)
-            rows += [
-                [name, metric_name(metric), spread(ours), theirs, paper.source]
-                for metric, ours, theirs in side_by_side(trial, paper)
-            ]
+            name = cell_name(stats.spec, trial)
+            for metric, ours, theirs in side_by_side(trial, paper):
+                rows.append([name, metric_name(metric), spread(ours), theirs, paper.source])
             settings.append((f"{name} vs {paper.source}", paper.differences_from(trial)))
     caption = (
-        "The cells that have the published protocol, beside its figures. Mean peak accuracy is "
-        "FAA + forgetting × (T − 1) / T for T tasks: how well each task was known at its best."
+        "The cells that follow a published protocol, beside the published scores. Mean peak "
+        "accuracy shows how well each task was known at its best. For T tasks it is "
+        "FAA + forgetting × (T − 1) / T."
     )
     if rows:
         yield Table("published", caption, ["cell", "metric", "here", "published", "source"], rows)
         yield settings_table("published", settings)
+
+
+def partial_attacks(stats: StudyStats) -> Iterator[Table]:
+    rows: TableRows = []
+    for attack, scenario, trial in itertools.product(ATTACKS, SCENARIOS, stats.trials):
+        metric = f"{stats.spec.split}/{scenario}/{attack}_faa"
+        if metric in trial.means and not (done := trial.runs[0].attacks[attack]).is_on_every_image:
+            names = cell_name(stats.spec, trial), metric_name(metric).removesuffix(" FAA")
+            pgd = fmean(run.attacks[attack].pgd_faa[scenario] for run in trial.runs)
+            worst = trial.worst_under(attack, scenario)
+            rows.append([*names, done.images, pgd, spread_of(trial, metric), worst])
+    caption = (
+        "FAA in percent, as means over seeds. The scores in a row were measured on the same "
+        "images. Compare them with each other, but not with robust FAA on all images."
+    )
+    if rows:
+        columns = ["trial", "attack", "images", "PGD-20", "this attack", "worst case"]
+        yield Table("attacks", caption, columns, rows)

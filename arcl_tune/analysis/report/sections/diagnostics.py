@@ -8,9 +8,9 @@ from typing import Any
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.differences import settings_differences
 from arcl_tune.analysis.estimates import spread
-from arcl_tune.analysis.report.blocks import PageSection, Table, TableValue
-from arcl_tune.analysis.report.sections.contrasts import settings_table
+from arcl_tune.analysis.report.blocks import Block, Table, TableRows, TableValue, settings_table
 from arcl_tune.analysis.report.sections.diagnostics_plots import Diagnosed, plots
+from arcl_tune.analysis.words import listed
 from arcl_tune.config.protocol import Split
 from arcl_tune.errors import InputError
 from arcl_tune.study.store.diagnosis import ANALYSES, DIAGNOSIS_FILE, HeadGradients, read_diagnosis
@@ -18,25 +18,26 @@ from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 MOST_TRIALS = 6
-_SIGMA = 0.3  # the table's
+_SIGMA = 0.3  # the weight noise that the table shows
 
 
-def section(folder: StudyFolder, snapshot: Snapshot) -> PageSection:
+def blocks(folder: StudyFolder, snapshot: Snapshot) -> list[Block]:
     trials, problems = _read(folder, snapshot)
     if not trials:
-        return PageSection("Diagnostics", problems)
+        return [*problems]
     shown, hidden = trials[:MOST_TRIALS], [str(t.record.number) for t in trials[MOST_TRIALS:]]
     if hidden:
-        problems.append(f"Diagnosed too, but not shown: trial {', '.join(hidden)}.")
+        problems.append(f"These trials were diagnosed but are not shown: {', '.join(hidden)}.")
     opening = (
-        "The papers' analyses, on fixed samples of images. They describe these models, and test "
-        "no difference between them."
+        "These are the papers' analyses, run on fixed samples of images. They describe the models, "
+        "but do not test whether the models differ."
     ) + "".join(f" Trial {t.record.number} is {t.record.label}." for t in shown if t.record.label)
     tables = [_table(shown), *_settings(shown, snapshot.study.spec.split)]
-    return PageSection("Diagnostics", [opening, *tables, *_notes(shown), *problems, *plots(shown)])
+    return [opening, *tables, *_notes(shown), *problems, *plots(shown)]
 
 
 def _read(folder: StudyFolder, snapshot: Snapshot) -> tuple[list[Diagnosed], list[str]]:
+    """The diagnosed trials, and a sentence for each diagnosis that cannot be read."""
     keys = {path.parent.name for path in folder.path.glob(f"runs/*/{DIAGNOSIS_FILE}")}
     trials, problems = [], []
     for trial in _in_order(snapshot) if keys else ():
@@ -48,14 +49,14 @@ def _read(folder: StudyFolder, snapshot: Snapshot) -> tuple[list[Diagnosed], lis
                     if diagnosis := read_diagnosis(folder, trial.record, run):
                         by_seed[run.seed] = diagnosis
                 except InputError as error:
-                    problems.append(f"Left out: {error}.")
+                    problems.append(f"A diagnosis was left out: {error}.")
         if by_seed:
             trials.append(Diagnosed(trial.record, by_seed))
     return trials, problems
 
 
 def _in_order(snapshot: Snapshot) -> list[Trial]:
-    """A sweep's baseline, then best first."""
+    """A sweep's baseline, then the trials from best to worst, then the rest."""
     spec = snapshot.study.spec
     baseline = ranking.in_file_order(snapshot)[:1] if spec.kind == "sweep" else []
     return [*baseline, *ranking.ranked(snapshot.trials, spec.objectives), *snapshot.trials]
@@ -95,23 +96,21 @@ def _table(trials: list[Diagnosed]) -> Table:
         values = [v for v in map(measure, trial.findings(analysis)) if v is not None]
         return spread(values) if values else None
 
-    rows: list[list[TableValue]] = [["seeds diagnosed", *(len(t.by_seed) for t in trials)]]
+    rows: TableRows = [["seeds diagnosed", *(len(t.by_seed) for t in trials)]]
     for name, analysis, measure in _ROWS:
         cells = [cell(trial, analysis, measure) for trial in trials]
         if any(cells):
             rows.append([name, *cells])
-    return Table(
-        "diagnostics",
-        "Mean ± standard deviation over seeds. An AUC of 0.5 means that task 1's exemplars cannot "
-        "be told from its other training images, and 1 that the model has memorised them. A "
-        "smaller Hessian trace means a flatter loss.",
-        ["measure", *(trial.name for trial in trials)],
-        rows,
+    caption = (
+        "Values are mean ± standard deviation over seeds. An AUC of 0.5 means that the model "
+        "treats task 1's exemplars like its other training images. An AUC of 1 means that the "
+        "model has memorised the exemplars. A smaller Hessian trace means a flatter loss."
     )
+    return Table("diagnostics", caption, ["measure", *(trial.name for trial in trials)], rows)
 
 
 def _settings(trials: list[Diagnosed], split: Split) -> Iterator[Table]:
-    """Each trial against the first, and against the joint run of its cosine."""
+    """The settings in which each trial differs from the first, and from its joint reference."""
     first = trials[0]
     others = [(t, first.name, first.record.settings) for t in trials[1:]]
     for trial in trials:
@@ -126,7 +125,7 @@ def _settings(trials: list[Diagnosed], split: Split) -> Iterator[Table]:
 
 
 def _notes(trials: list[Diagnosed]) -> Iterator[str]:
-    """Each is said once, with the trials that it holds for."""
+    """The notes on each analysis. A note is given once, with the trials to which it applies."""
     notes: dict[tuple[str, str], list[str]] = defaultdict(list)
     for trial in trials:
         seeds: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -139,27 +138,26 @@ def _notes(trials: list[Diagnosed]) -> Iterator[str]:
     for analysis, title in ANALYSES.items():
         if said := [(text, who) for (name, text), who in notes.items() if name == analysis]:
             yield f"{title}. " + " ".join(
-                f"Trial{'s' * (len(who) > 1)} {', '.join(who)}: {text}." for text, who in said
+                f"For {'trials' if len(who) > 1 else 'trial'} {listed(who)}, {text}."
+                for text, who in said
             )
 
 
 def _notes_on(trial: Diagnosed, seed: int) -> Iterator[tuple[str, str]]:
     found = trial.by_seed[seed]
-    yield from ((name, f"none, since {why}") for name, why in found.not_applicable.items())
+    for name, why in found.not_applicable.items():
+        yield name, f"there is no result, since {why}"
     for name in found.pending:
-        state = f"failed ({found.errors[name]})" if name in found.errors else "not finished"
-        yield name, f"{state}; run arcl-tune diagnose again"
+        state = f"failed ({found.errors[name]})" if name in found.errors else "has not finished"
+        yield name, f"the analysis {state}. Run 'arcl-tune diagnose' again"
     if not found.reference:
-        yield "cosine", "none; name a joint run on the same images with --reference"
+        yield "cosine", "there is no result. Name a joint run on the same images with --reference"
     if cosine := found.cosine:
-        which = (
-            "the same seed" if cosine.reference_seed == seed else f"seed {cosine.reference_seed}"
-        )
-        yield "cosine", f"against {cosine.reference}, on {which}"
+        on = "the same seed" if cosine.reference_seed == seed else f"seed {cosine.reference_seed}"
+        yield "cosine", f"the joint model is {cosine.reference}, on {on}"
     if found.head_gradients and "stream/clean/current" not in found.head_gradients.norms[0]:
-        yield "head_gradients", "not split by class, since the head has no row for each"
-    if surfaces := found.surfaces:
-        if not surfaces.around_exemplars:
-            yield "surfaces", "around training images of task 1, for lack of its exemplars"
-        if surfaces.lacks_earlier_tasks:
-            yield "surfaces", "the final model only; record.task_weights: true keeps each task's"
+        yield "head_gradients", "the norm is not split by class, since the head has no class rows"
+    if found.surfaces and not found.surfaces.around_exemplars:
+        yield "surfaces", "task 1 has no exemplars, so its training images are used"
+    if found.surfaces and found.surfaces.lacks_earlier_tasks:
+        yield "surfaces", "only the final model was kept. Set record.task_weights to keep them all"

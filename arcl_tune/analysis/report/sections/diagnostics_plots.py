@@ -18,10 +18,11 @@ from arcl_tune.analysis.report.blocks import Plot
 from arcl_tune.study.store.diagnosis import Diagnosis
 from arcl_tune.study.store.records import TrialRecord
 
-Curve = tuple[Sequence[float], Sequence[float]]
+Series = tuple[Sequence[float], Sequence[float]]
 
 _MOST_STAGES = 5
-_BANDS = "Lines are means over seeds, and bands their range."
+_SIZE = (style.WIDTH, 3.0)
+_BANDS = "Lines are means over seeds, and bands show the range of the seeds."
 _HEAD_ROWS = {
     "all": "whole head",
     "past": "rows of past classes",
@@ -37,12 +38,14 @@ _HEAD_LINES: dict[tuple[str, str], dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Diagnosed:
+    """A trial with the diagnosis of each of its seeds."""
+
     record: TrialRecord
     by_seed: dict[int, Diagnosis]
 
     @property
     def name(self) -> str:
-        """Short enough for a legend."""
+        """A name that is short enough for a legend."""
         number, short = self.record.number, self.record.variant or self.record.label
         return f"{number}: {short}" if 0 < len(short) <= 28 else f"trial {number}"
 
@@ -55,54 +58,47 @@ def plots(trials: list[Diagnosed]) -> Iterator[Plot]:
         return [trial for trial in trials if trial.findings(analysis)]
 
     if some := having("head_gradients"):
-        yield Plot(
-            "diagnostics_head_gradients",
+        caption = (
             "The L2 norm of the cross-entropy's gradient on the head, before each epoch. Where a "
             "solid line lies above the dotted one, adversarial images push the head harder than "
-            "clean ones. A large stream gradient on the rows of past classes is what overwrites "
-            "them. The loss is over all outputs, as in ER, whatever the learner's own. Lines are "
-            "means over seeds.",
-            (style.WIDTH, 0.9 + 1.5 * len(some)),
-            partial(_head_gradients, some),
+            "clean ones. A large stream gradient on the rows of past classes overwrites those "
+            "rows. For every learner, the loss is taken over all outputs, as in ER. Lines are "
+            "means over seeds."
         )
+        size = (style.WIDTH, 0.9 + 1.5 * len(some))
+        yield Plot("diagnostics_head_gradients", caption, size, partial(_head_gradients, some))
     if having("cosine"):
-        yield Plot(
-            "diagnostics_cosine",
+        caption = (
             "The mean cosine between the input gradients of the final model and of the joint "
-            "model, on each task's scored images. At 1 they point the same way; a lower value "
-            f"means more biased gradients, which can mislead an attack. {_BANDS}",
-            (style.WIDTH, 3.0),
-            partial(_cosine, trials),
+            "model, on each task's scored images. At 1 the gradients point the same way. A lower "
+            f"value means more biased gradients, which can mislead an attack. {_BANDS}"
         )
+        yield Plot("diagnostics_cosine", caption, _SIZE, partial(_cosine, trials))
     if some := having("surfaces"):
-        rows, across = _surface_layout(some)
-        yield Plot(
-            "diagnostics_surfaces",
-            "The median class-IL margin on a plane through images of task 1, which lie at the "
-            "centre. Blue is classified correctly and red wrongly; the black line is the boundary. "
-            "Each title gives the share of all images' planes that is correct; a fall from task to "
-            "task is forgetting. Means over seeds; each trial has its own colour scale.",
-            (min(style.WIDTH, across * (1.4 + 1.9 * len(_stages(some)))), 0.5 + 1.8 * rows),
-            partial(_surfaces, some),
+        caption = (
+            "The median class-IL margin on a plane through images of task 1, with the images at "
+            "the centre. Blue points are classified correctly and red points wrongly. The black "
+            "line is the decision boundary. Each title gives the share of correct points over all "
+            "images, and a fall from task to task shows forgetting. Values are means over seeds. "
+            "Each trial has its own colour scale."
         )
+        rows, across = _surface_layout(some)
+        size = (min(style.WIDTH, across * (1.4 + 1.9 * len(_stages(some)))), 0.5 + 1.8 * rows)
+        yield Plot("diagnostics_surfaces", caption, size, partial(_surfaces, some))
     if having("weight_noise"):
-        yield Plot(
-            "diagnostics_weight_noise",
+        caption = (
             "Loss and accuracy on training images of all tasks, when each weight θ gets Gaussian "
             "noise of standard deviation sigma × |θ|. The less a curve moves from its left end, "
-            f"the flatter the minimum. {_BANDS}",
-            (style.WIDTH, 3.0),
-            partial(_weight_noise, trials),
+            f"the flatter the minimum is. {_BANDS}"
         )
+        yield Plot("diagnostics_weight_noise", caption, _SIZE, partial(_weight_noise, trials))
     if having("lipschitz"):
-        yield Plot(
-            "diagnostics_lipschitz",
-            "LiDER's estimate for each pair of consecutive feature maps of the final model. It "
-            "lies between 0 and 1, and LiDER lowers it. Crosses are the targets of trials that "
-            f"train with LiDER. {_BANDS}",
-            (style.WIDTH, 3.0),
-            partial(_lipschitz, trials),
+        caption = (
+            "LiDER's Lipschitz estimate for each pair of consecutive feature maps of the final "
+            "model. The estimate lies between 0 and 1, and training with LiDER lowers it. Crosses "
+            f"mark the targets of the trials that train with LiDER. {_BANDS}"
         )
+        yield Plot("diagnostics_lipschitz", caption, _SIZE, partial(_lipschitz, trials))
 
 
 def _head_gradients(trials: list[Diagnosed], figure: Figure) -> None:
@@ -116,17 +112,14 @@ def _head_gradients(trials: list[Diagnosed], figure: Figure) -> None:
                 if not np.isnan(norms).all():
                     axes.plot(found[0].tasks, norms, marker="." * (len(norms) <= 10), **look)
             if not axes.lines:
-                axes.text(
-                    0.5, 0.5, "none", ha="center", color=style.MUTED, transform=axes.transAxes
-                )
+                axes.annotate("none", (0.5, 0.5), xycoords=axes, ha="center", color=style.MUTED)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         panels[0].set_ylabel(textwrap.fill(trial.name, 20))
     grid[0, 0].set_ylim(bottom=0)
     for top, bottom, title in zip(grid[0], grid[-1], _HEAD_ROWS.values(), strict=True):
         top.set_title(title)
         bottom.set_xlabel("tasks trained")
-    handles = [Line2D([], [], **look) for look in _HEAD_LINES.values()]
-    style.legend_below(figure, handles, [", ".join(key) for key in _HEAD_LINES])
+    style.legend_below(figure, {", ".join(k): Line2D([], [], **v) for k, v in _HEAD_LINES.items()})
 
 
 def _cosine(trials: list[Diagnosed], figure: Figure) -> None:
@@ -139,14 +132,14 @@ def _cosine(trials: list[Diagnosed], figure: Figure) -> None:
 
 
 def _stages(trials: list[Diagnosed]) -> list[int]:
-    """Evenly spread, with the first and the last."""
+    """The tasks after which surfaces are drawn: the first, the last, and some evenly between."""
     every = sorted({s.after_task for t in trials for s in t.findings("surfaces")[0].stages})
     picks = np.linspace(0, len(every) - 1, min(len(every), _MOST_STAGES)).round()
     return [every[int(pick)] for pick in picks]
 
 
 def _surface_layout(trials: list[Diagnosed]) -> tuple[int, int]:
-    """Rows, and trials in each: final models alone stand side by side."""
+    """The number of rows, and of trials in a row. Lone final models are drawn side by side."""
     across = min(3, len(trials)) if len(_stages(trials)) == 1 else 1
     return math.ceil(len(trials) / across), across
 
@@ -208,19 +201,19 @@ def _lipschitz(trials: list[Diagnosed], figure: Figure) -> None:
     _legend(figure, left)
 
 
-def _numbered(values: Sequence[float] | None) -> Curve:
+def _numbered(values: Sequence[float] | None) -> Series:
     return range(1, len(values or ()) + 1), values or ()
 
 
 def _apart(x: Sequence[float], index: int, count: int) -> Sequence[float]:
-    """Single points would hide each other."""
+    """Shift a trial's single point sideways, so that it does not hide another trial's."""
     return x if len(x) > 1 else [x[0] + 0.08 * (index - (count - 1) / 2)]
 
 
 def _curves(
-    axes: Axes, trials: list[Diagnosed], analysis: str, curve: Callable[[Any], Curve]
+    axes: Axes, trials: list[Diagnosed], analysis: str, curve: Callable[[Any], Series]
 ) -> None:
-    """A trial has the same colour in every figure."""
+    """Draw each trial's mean and range over seeds, in the same colour in every figure."""
     for index, (trial, colour) in enumerate(zip(trials, style.PALETTE, strict=False)):
         if curves := [c for c in map(curve, trial.findings(analysis)) if c[1]]:
             x, y = _apart(curves[0][0], index, len(trials)), np.array([c[1] for c in curves])
@@ -233,4 +226,4 @@ def _curves(
 
 def _legend(figure: Figure, axes: Axes) -> None:
     handles, labels = axes.get_legend_handles_labels()
-    style.legend_below(figure, handles, labels)
+    style.legend_below(figure, dict(zip(labels, handles, strict=True)))

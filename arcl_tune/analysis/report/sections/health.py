@@ -1,48 +1,38 @@
-"""What went wrong, or may have."""
+"""The Health section: the status of the runs, and what went wrong or may have."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from arcl_tune.analysis import health
-from arcl_tune.analysis.report.blocks import PageSection, Table, TableValue
-from arcl_tune.analysis.report.words import counted, listed
+from arcl_tune.analysis.report.blocks import Block, Table, TableRows
 from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.analysis.words import counted, listed
+from arcl_tune.study.store.records import Status
 
-_STATUSES = ("finished", "pruned", "diverged", "failed", "unfinished")
+_STATUSES = get_args(Status)
 
 
-def section(evidence: StudyStats) -> PageSection:
-    snapshot = evidence.snapshot
-    counts = snapshot.counts
-    statuses = listed([f"{counts[s]:,} {s}" for s in _STATUSES])
-    rows: list[list[TableValue]] = [
+def blocks(stats: StudyStats) -> Iterator[Block]:
+    snapshot, runs, counts = stats.snapshot, stats.snapshot.distinct_runs, stats.snapshot.counts
+    statuses = listed([f"{counts[status]:,} {status}" for status in _STATUSES])
+    yield f"The study has {counted(snapshot.planned_runs, 'run')}: {statuses}."
+    for kind, count in sorted(health.runs_by_finding(run for _, run in runs).items()):
+        if kind not in _STATUSES:
+            yield f"The checks found “{kind}” in {counted(count, 'run')}."
+    for knob in stats.knobs if stats.ranked else ():
+        if edge := knob.edge_of(stats.ranked[0]):
+            yield f"The best trial's {knob.key} is at the {edge} edge of its range."
+    for name, values in health.code_versions([run for _, run in snapshot.runs]).items():
+        if len(values) > 1 and (name == "commit" or name.startswith("version.")):
+            yield f"The runs used different code ({name} {listed(values)}), which can cause a gap."
+    rows: TableRows = [
         [kind, trial.number, run.seed, detail]
-        for trial, run in snapshot.distinct_runs
+        for trial, run in runs
         for kind, detail in health.run_findings(run)
     ]
     rows.sort(key=lambda row: (row[0] not in _STATUSES, str(row[0])))
-    runs_by_kind = health.runs_by_finding(run for _, run in snapshot.distinct_runs)
-    notes = [
-        f"{k.capitalize()}: {counted(n, 'run')}."
-        for k, n in sorted(runs_by_kind.items())
-        if k not in _STATUSES
-    ]
-    blocks: list[str | Table] = [f"Of {counted(snapshot.planned_runs, 'run')}: {statuses}."]
-    blocks += [" ".join(notes)] if notes else []
-    blocks += _study_findings(evidence)
     if rows:
-        blocks.append(
-            Table("health", "Each finding.", ["finding", "trial", "seed", "detail"], rows)
-        )
+        columns = ["finding", "trial", "seed", "detail"]
+        yield Table("health", "Each finding, and the run in which it was found.", columns, rows)
     elif counts["finished"]:
-        blocks.append("No run with a buffer collapsed to the last task, or lost a class from it.")
-    return PageSection("Health", blocks)
-
-
-def _study_findings(evidence: StudyStats) -> Iterator[str]:
-    for knob in evidence.knobs if evidence.ranked else ():
-        if edge := health.edge_of(knob, evidence.ranked[0]):
-            yield f"The best trial's {knob.key} is at the {edge} edge of its range."
-    versions = health.code_versions([run for _, run in evidence.snapshot.runs])
-    for name, values in versions.items():
-        if len(values) > 1 and (name == "commit" or name.startswith("version.")):
-            yield f"Different code made the runs, and may explain a gap: {name} {listed(values)}."
+        yield "No run with a buffer collapsed to the last task or lost a class from its buffer."

@@ -1,6 +1,7 @@
-"""The objective over pairs of knobs."""
+"""The figure of the objective over pairs of varied settings."""
 
 import itertools
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -12,82 +13,77 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from arcl_tune.analysis.knobs import Knob
-from arcl_tune.analysis.report.blocks import PageSection, Plot
+from arcl_tune.analysis.report.blocks import Plot
 from arcl_tune.analysis.report.sections.knobs import label_axis
-from arcl_tune.analysis.report.style import WIDTH
-from arcl_tune.analysis.report.words import metric_name
+from arcl_tune.analysis.report.style import WIDTH, panels
 from arcl_tune.analysis.sensitivity import SensitivityModel
 from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.analysis.words import metric_name
 from arcl_tune.config.keys import format_value
+
+KnobPair = tuple[Knob, Knob]
 
 MOST_PAIRS = 3
 _MOST_LEVELS = 12  # for a tile at each combination
 _FEWEST_TO_FIT = 8
-_COLOURS = "viridis"
 
 
-def section(evidence: StudyStats) -> PageSection:
-    metric, pairs = evidence.spec.objectives[0], _pairs(evidence)
-    if not pairs:
-        return PageSection("Pairs of knobs")
-    caption = (
-        f"Mean {metric_name(metric)}, over seeds and any other settings. Numbered tiles and "
-        "outlined dots are measured. A smooth surface is fitted, with the other knobs at their "
-        "average."
-    )
-    size = (min(WIDTH, 1.3 + 4.2 * len(pairs)), 3.4)
-    return PageSection(
-        "Pairs of knobs", [Plot("pairs", caption, size, partial(_draw, evidence, pairs))]
-    )
+def blocks(stats: StudyStats) -> Iterator[Plot]:
+    if pairs := _pairs(stats):
+        caption = (
+            f"The mean {metric_name(stats.spec.objectives[0])} over two settings at a time. "
+            "Numbered tiles and outlined dots are measured means over the seeds and any other "
+            "settings. A smooth surface is a fit, with the other settings at their average."
+        )
+        size = (min(WIDTH, 1.3 + 4.2 * len(pairs)), 3.4)
+        yield Plot("pairs", caption, size, partial(_draw, stats, pairs))
 
 
-def _pairs(evidence: StudyStats) -> list[tuple[Knob, Knob]]:
-    """One method's own knobs first, and then those with the clearest effects."""
-    metric = evidence.spec.objectives[0]
-    knobs = [knob for knob in evidence.knobs if len(knob.levels(evidence.ranked)) > 1]
-    doubt = {key: effect.p_value for key, effect in evidence.effects(metric).items()}
+def _pairs(stats: StudyStats) -> list[KnobPair]:
+    """The pairs to draw: those within one method first, then those with the clearest effects."""
+    metric = stats.spec.objectives[0]
+    p_values = {key: effect.p_value for key, effect in stats.effects(metric).items()}
 
-    def order(pair: tuple[Knob, Knob]) -> tuple[bool, float]:
+    def order(pair: KnobPair) -> tuple[bool, float]:
         methods = {knob.key.split(".")[0] for knob in pair}
-        return len(methods) > 1, sum(doubt.get(knob.key, 1) for knob in pair)
+        return len(methods) > 1, sum(p_values.get(knob.key, 1) for knob in pair)
 
-    pairs = sorted(itertools.combinations(knobs, 2), key=order)
-    drawable = (pair for pair in pairs if _is_drawable(evidence, pair))
+    pairs = sorted(itertools.combinations(stats.varied_knobs, 2), key=order)
+    drawable = (pair for pair in pairs if _is_drawable(stats, pair))
     return list(itertools.islice(drawable, MOST_PAIRS))
 
 
-def _measured(evidence: StudyStats, pair: tuple[Knob, Knob]) -> pd.DataFrame:
-    scores = evidence.scores(evidence.spec.objectives[0])
+def _measured(stats: StudyStats, pair: KnobPair) -> pd.DataFrame:
+    scores = stats.scores(stats.spec.objectives[0])
     columns = [*(knob.values(scores.trials) for knob in pair), scores.values.mean(axis=1)]
     rows = [row for row in zip(*columns, strict=True) if None not in row]
     return pd.DataFrame(rows, columns=["x", "y", "score"])
 
 
-def _is_tiled(pair: tuple[Knob, Knob]) -> bool:
+def _is_tiled(pair: KnobPair) -> bool:
     return all(knob.dimension.size <= _MOST_LEVELS for knob in pair)
 
 
-def _is_drawable(evidence: StudyStats, pair: tuple[Knob, Knob]) -> bool:
-    frame = _measured(evidence, pair)
+def _is_drawable(stats: StudyStats, pair: KnobPair) -> bool:
+    frame = _measured(stats, pair)
     has_axes = _is_tiled(pair) or all(knob.is_numeric for knob in pair)
     return has_axes and frame.x.nunique() > 1 and frame.y.nunique() > 1
 
 
-def _draw(evidence: StudyStats, pairs: list[tuple[Knob, Knob]], figure: Figure) -> None:
-    scores = evidence.scores(evidence.spec.objectives[0])
+def _draw(stats: StudyStats, pairs: list[KnobPair], figure: Figure) -> None:
+    scores = stats.scores(stats.spec.objectives[0])
     means = scores.values.mean(axis=1)
-    colours = ScalarMappable(
-        Normalize(means.min(), means.max()), _COLOURS + "_r" * (scores.sign < 0)
-    )
-    row = figure.subplots(1, len(pairs), squeeze=False)[0]
+    palette = "viridis" if scores.sign > 0 else "viridis_r"  # yellow is always better
+    colours = ScalarMappable(Normalize(means.min(), means.max()), palette)
+    row = panels(figure, len(pairs))
     for axes, pair in zip(row, pairs, strict=True):
-        frame = _measured(evidence, pair)
+        frame = _measured(stats, pair)
         if _is_tiled(pair):
             _tiles(axes, frame, colours)
         else:
-            _surface(axes, pair, frame, colours, evidence.model(scores.metric))
+            _surface(axes, pair, frame, colours, stats.model(scores.metric))
         axes.set(xlabel=pair[0].key, ylabel=pair[1].key)
-    figure.colorbar(colours, ax=list(row), label=metric_name(scores.metric, evidence.scenario))
+    figure.colorbar(colours, ax=row, label=metric_name(scores.metric, stats.scenario))
 
 
 def _scale(colours: ScalarMappable) -> dict[str, Any]:
@@ -107,21 +103,18 @@ def _tiles(axes: Axes, frame: pd.DataFrame, colours: ScalarMappable) -> None:
 
 def _surface(
     axes: Axes,
-    pair: tuple[Knob, Knob],
+    pair: KnobPair,
     frame: pd.DataFrame,
     colours: ScalarMappable,
     model: SensitivityModel | None,
 ) -> None:
     if model and len(frame) >= _FEWEST_TO_FIT:
-        x, y = np.meshgrid(
-            *(k.evenly(v.min(), v.max(), 30) for k, v in zip(pair, (frame.x, frame.y), strict=True))
-        )
+        ranges = (frame.x.min(), frame.x.max()), (frame.y.min(), frame.y.max())
+        x, y = np.meshgrid(pair[0].evenly(*ranges[0], 30), pair[1].evenly(*ranges[1], 30))
         fitted = model.surface(pair, x, y)
         axes.pcolormesh(x, y, fitted, **_scale(colours), shading="gouraud", rasterized=True)
     size = 36 if len(frame) < 100 else 5
     marks = colours.to_rgba(frame.score.to_numpy())
-    axes.scatter(
-        frame.x, frame.y, size, marks, edgecolors="black", linewidths=size / 50, clip_on=False
-    )
+    axes.scatter(frame.x, frame.y, size, marks, edgecolors="black", lw=size / 50, clip_on=False)
     for knob, values, which in zip(pair, (frame.x, frame.y), "xy", strict=True):
         label_axis(axes, knob, sorted(set(values)), which)

@@ -1,24 +1,24 @@
-"""How the numbers were made, and how to make them again."""
+"""The Provenance section: how the numbers were made, and how to make them again."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from arcl_tune.analysis import health
-from arcl_tune.analysis.report.blocks import PageSection, Table, TableValue
-from arcl_tune.analysis.report.words import SPLIT_NAMES, listed
+from arcl_tune.analysis.report.blocks import Table, TableRows
 from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.analysis.words import SPLIT_NAMES, listed
 from arcl_tune.config.keys import format_value
 from arcl_tune.config.protocol import EVALUATION_STEPS
-from arcl_tune.config.stored import restated
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.snapshot import Trial
 
 
-def section(evidence: StudyStats) -> PageSection:
-    snapshot, spec, trials = evidence.snapshot, evidence.spec, evidence.trials
+def blocks(stats: StudyStats) -> Iterator[Table]:
+    snapshot, spec, trials = stats.snapshot, stats.spec, stats.trials
     runs = [run for _, run in snapshot.distinct_runs]
     training = sum(run.seconds for run in runs) / 3600
     attacks = sum(attack.seconds for run in runs for attack in run.attacks.values()) / 3600
+    on_attacks = f" and {attacks:.3f} of attacks" if attacks else ""
 
     def values(*keys: str) -> str:
         return _distinct(
@@ -35,35 +35,25 @@ def section(evidence: StudyStats) -> PageSection:
         "threat model": f"L-infinity, PGD-{EVALUATION_STEPS}: "
         + values("threat.eps", "threat.eval_step_size"),
         "precision": _distinct(run.settings["train.precision"] for run in runs if run.started_at),
-        "sampler": f"{spec.sampler.name}, seed {spec.sampler.seed}" if evidence.is_search else "",
-        "compute": f"{training:.3f} hours of training"
-        + f" and {attacks:.3f} of attacks" * bool(attacks)
-        + ", summed over runs",
+        "sampler": f"{spec.sampler.name}, seed {spec.sampler.seed}" if stats.is_search else "",
+        "compute": f"{training:.3f} hours of training{on_attacks}, summed over runs",
         **{name: _distinct(found) for name, found in health.code_versions(runs).items()},
     }
-    commands: list[list[TableValue]] = [
-        [t.record.number, t.record.variant, rerun_command(evidence, t)] for t in trials
-    ]
-    caption = "The command that reruns each trial, on the first seed. Change --seed for the others."
-    rows = [[name, value] for name, value in facts.items() if value]
-    blocks = [Table("provenance", "What the study ran on.", ["item", "value"], rows)]
-    blocks += [
-        Table("commands", caption, ["trial", "variant", "command"], commands, is_code=True)
-    ] * bool(commands)
-    return PageSection("Provenance", blocks)
+    rows: TableRows = [[name, value] for name, value in facts.items() if value]
+    yield Table("provenance", "The data, software and hardware used.", ["item", "value"], rows)
+    if rows := [[t.record.number, t.record.variant, rerun_command(stats, t)] for t in trials]:
+        caption = "Each command trains a trial again on the first seed. Change --seed for another."
+        yield Table("commands", caption, ["trial", "variant", "command"], rows, is_code=True)
 
 
-def rerun_command(evidence: StudyStats, trial: Trial) -> str:
-    spec, record, run = evidence.spec, trial.record, trial.runs[0]
-    own = spec.variants.get(record.variant or "", {})
-    given = restated(spec, record.params | own, record.settings)
+def rerun_command(stats: StudyStats, trial: Trial) -> str:
+    spec, run = stats.spec, trial.runs[0]
+    given = trial.record.restated(spec)
     given["train.precision"] = run.settings["train.precision"]
     words = ["arcl-tune", "train", "--preset", spec.preset, "--split", spec.split]
-    words += [
-        "--seed",
-        str(run.seed),
-        *["--cpus", f"{spec.resources.cpus:g}"] * (spec.resources.cpus > 1),
-    ]
+    words += ["--seed", str(run.seed)]
+    if spec.resources.cpus > 1:
+        words += ["--cpus", f"{spec.resources.cpus:g}"]
     for key, value in given.items():
         words += ["--set", f"{key}={format_value(value)}"]
     return shlex.join(words)

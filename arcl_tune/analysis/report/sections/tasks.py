@@ -1,16 +1,17 @@
-"""Accuracy task by task."""
+"""The figures of accuracy task by task."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from arcl_tune.analysis.comparisons import cell_name
-from arcl_tune.analysis.report.blocks import PageSection, Plot
+from arcl_tune.analysis.ranking import distinct
+from arcl_tune.analysis.report.blocks import Plot
 from arcl_tune.analysis.report.style import PALETTE, WIDTH, legend_below
-from arcl_tune.analysis.report.words import SCENARIO_NAMES
 from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.analysis.words import SCENARIO_NAMES, cell_name
 from arcl_tune.study.store.snapshot import Trial
 
 _MATRICES = {
@@ -21,50 +22,35 @@ _MATRICES = {
 _MOST_NUMBERED_TASKS = 6
 
 
-def section(evidence: StudyStats) -> PageSection:
-    if not (ranked := evidence.ranked):
-        return PageSection("Task by task")
-    finished = [trial for trial in evidence.trials if trial.status == "finished"]
-    if evidence.is_search:
-        shown = _distinct([*ranked[:3], ranked[len(ranked) // 2], ranked[-1]])
-        matrices, which = ranked[:1], "the three best trials, the median and the worst"
+def blocks(stats: StudyStats) -> Iterator[Plot]:
+    if not (ranked := stats.ranked):
+        return
+    finished = [trial for trial in stats.trials if trial.status == "finished"]
+    if stats.is_search:
+        shown = distinct([*ranked[:3], ranked[len(ranked) // 2], ranked[-1]])
+        matrices, which = ranked[:1], "the three best trials, the median trial and the worst"
     else:
-        shown = _distinct([finished[0], *(finished if len(finished) <= len(PALETTE) else ranked)])
-        shown, matrices = shown[: len(PALETTE)], _distinct([finished[0], ranked[0]])
-        which = (
-            "each cell" if len(finished) <= len(PALETTE) else "the first cell and the highest ones"
-        )
-    curves = (
-        f"Mean accuracy on the tasks so far, for {which}, with one standard deviation over seeds."
-    )
-    tiles = "Accuracy on each task (across) after training each task (down), as means over seeds."
-    return PageSection(
-        "Task by task",
-        [
-            Plot("task_by_task", curves, (WIDTH, 3.5), partial(_draw_curves, evidence, shown)),
-            Plot(
-                "matrices",
-                tiles,
-                (WIDTH, 2.7 * len(matrices)),
-                partial(_draw_matrices, evidence, matrices),
-            ),
-        ],
-    )
+        all_fit = len(finished) <= len(PALETTE)
+        shown = distinct([finished[0], *(finished if all_fit else ranked)])[: len(PALETTE)]
+        matrices = distinct([finished[0], ranked[0]])
+        which = "each cell" if all_fit else "the first cell and the best cells"
+    caption = f"The mean accuracy on the tasks trained so far, for {which}."
+    caption += " Bands show one standard deviation over seeds."
+    yield Plot("task_by_task", caption, (WIDTH, 3.5), partial(_draw_curves, stats, shown))
+    caption = "The mean accuracy over seeds on each task (column) after training each task (row)."
+    size = (WIDTH, 2.7 * len(matrices))
+    yield Plot("matrices", caption, size, partial(_draw_matrices, stats, matrices))
 
 
-def _distinct(trials: list[Trial]) -> list[Trial]:
-    return list({trial.record.fingerprint: trial for trial in trials}.values())
-
-
-def _name(evidence: StudyStats, trial: Trial) -> str:
-    name = cell_name(evidence.spec, trial)
-    if evidence.is_search:
-        return f"trial {trial.record.number}" + f": {name}" * (len(evidence.knobs) < 3)
-    return name
+def _name(stats: StudyStats, trial: Trial) -> str:
+    name, number = cell_name(stats.spec, trial), f"trial {trial.record.number}"
+    if not stats.is_search:
+        return name
+    return f"{number}: {name}" if len(stats.knobs) < 3 else number
 
 
 def _matrices(trial: Trial, name: str) -> np.ndarray:
-    """Seeds × after task × on task. Joint training has the last row only."""
+    """Accuracies as seeds × after task × on task. Joint training has only the last row."""
     tasks = len(trial.runs[0].tasks[-1].accuracies[name])
     matrices = np.full((len(trial.runs), tasks, tasks), np.nan)
     for matrix, run in zip(matrices, trial.runs, strict=True):
@@ -73,7 +59,7 @@ def _matrices(trial: Trial, name: str) -> np.ndarray:
     return matrices
 
 
-def _draw_curves(evidence: StudyStats, trials: list[Trial], figure: Figure) -> None:
+def _draw_curves(stats: StudyStats, trials: list[Trial], figure: Figure) -> None:
     row, lines = figure.subplots(1, len(_MATRICES), sharey=True), {}
     for axes, (name, title) in zip(row, _MATRICES.items(), strict=True):
         for trial, colour in zip(trials, PALETTE, strict=False):
@@ -81,21 +67,18 @@ def _draw_curves(evidence: StudyStats, trials: list[Trial], figure: Figure) -> N
             after = np.flatnonzero(~np.isnan(matrices[0, :, 0]))
             curves = np.nanmean(matrices[:, after], axis=2)
             mean, sd = curves.mean(axis=0), curves.std(axis=0, ddof=len(curves) > 1)
-            (lines[_name(evidence, trial)],) = axes.plot(after + 1, mean, ".-", color=colour)
-            axes.fill_between(
-                after + 1, mean - sd, mean + sd, color=colour, alpha=0.12, linewidth=0
-            )
+            (lines[_name(stats, trial)],) = axes.plot(after + 1, mean, ".-", color=colour)
+            axes.fill_between(after + 1, mean - sd, mean + sd, color=colour, alpha=0.12, lw=0)
         axes.set(title=title, xlabel="tasks trained", ylim=(0, 102))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     row[0].set_ylabel("accuracy, %")
-    legend_below(figure, list(lines.values()), list(lines))
+    legend_below(figure, lines)
 
 
-def _draw_matrices(evidence: StudyStats, trials: list[Trial], figure: Figure) -> None:
-    for part, trial in zip(
-        figure.subfigures(len(trials), squeeze=False)[:, 0], trials, strict=True
-    ):
-        part.suptitle(_name(evidence, trial), fontsize=9.5)
+def _draw_matrices(stats: StudyStats, trials: list[Trial], figure: Figure) -> None:
+    parts = figure.subfigures(len(trials), squeeze=False)[:, 0]
+    for part, trial in zip(parts, trials, strict=True):
+        part.suptitle(_name(stats, trial), fontsize=9.5)
         row = part.subplots(1, len(_MATRICES))
         for axes, (name, title) in zip(row, _MATRICES.items(), strict=True):
             matrix = _matrices(trial, name).mean(axis=0)
@@ -107,13 +90,6 @@ def _draw_matrices(evidence: StudyStats, trials: list[Trial], figure: Figure) ->
             for (after, on), value in np.ndenumerate(matrix):
                 if len(matrix) <= _MOST_NUMBERED_TASKS and not np.isnan(value):
                     ink = "white" if value > 60 else "black"
-                    axes.text(
-                        on + 1,
-                        after + 1,
-                        f"{value:.0f}",
-                        ha="center",
-                        va="center",
-                        color=ink,
-                        fontsize=8,
-                    )
+                    text = f"{value:.0f}"
+                    axes.text(on + 1, after + 1, text, ha="center", va="center", color=ink, size=8)
         part.colorbar(image, ax=list(row), label="accuracy, %", shrink=0.85)

@@ -1,9 +1,9 @@
-"""Names and numbers as they stand in sentences."""
+"""Names, numbers and lists as they are written in the report and the terminal."""
 
 from collections.abc import Sequence
 
-from arcl_tune.analysis.comparisons import has_all_images, per_seed
-from arcl_tune.analysis.estimates import Spread, spread
+from arcl_tune.config.keys import format_point
+from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.store.snapshot import Trial
 
 SCENARIO_NAMES = {"class_il": "class-IL", "task_il": "task-IL"}
@@ -12,19 +12,18 @@ _ATTACK_NAMES = {"autoattack": "AutoAttack", "rays": "RayS", "pgd": "second PGD-
 
 
 def metric_name(metric: str, beside: str = "") -> str:
-    """Without its scenario, if that is the one that `beside` names."""
+    """A metric's name for readers. Its scenario is left out if `beside` ends with it."""
     _, scenario, name = metric.split("/")
     words = " ".join(_ATTACK_NAMES.get(word, word) for word in name.split("_"))
     return words if beside.endswith(scenario) else f"{SCENARIO_NAMES[scenario]} {words}"
 
 
-def spread_of(trial: Trial, metric: str) -> Spread | None:
-    return spread(per_seed(trial, metric)) if metric in trial.means else None
-
-
-def on_all_images(trial: Trial, metric: str) -> Spread | None:
-    """For a row that has robust FAA, with which an attack on fewer images cannot be compared."""
-    return spread_of(trial, metric) if has_all_images(trial, metric) else None
+def cell_name(spec: StudySpec, trial: Trial, separator: str = ", ") -> str:
+    """A trial's variant and grid point, or its searched values."""
+    variant, params = trial.record.variant, trial.record.params
+    shown = {key: value for key, value in params.items() if key in spec.grid or not variant}
+    name = separator.join(filter(None, (variant, format_point(shown, separator))))
+    return name or f"trial {trial.record.number}"
 
 
 def p_text(p_value: float | None) -> str:
@@ -38,6 +37,7 @@ def percent(share: float) -> str:
 
 
 def listed(items: Sequence[str], most: int = 6, separator: str = ", ") -> str:
+    """'a, b and c'. Items after the first `most` are only counted."""
     if len(items) > most:
         items = [*items[:most], f"{len(items) - most} more"]
     last = " and " if separator == ", " else f"{separator}and "
@@ -45,4 +45,5 @@ def listed(items: Sequence[str], most: int = 6, separator: str = ", ") -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """'1 run' or '2 runs'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
