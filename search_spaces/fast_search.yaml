@@ -1,6 +1,8 @@
-# A good setting for little compute: a trial gets its further seeds only if the first went well.
-# The pruned trials leave gaps in the curves, so use the other files for sensitivity.
-# A rehearsal on digits as it stands; add --preset cifar10 for the published protocol.
+# Which α, β and ρ are good, when compute is short? A trial gets more seeds only if it did well on
+# the first. Pruned trials leave gaps in the curves, so use the other files to learn how much each
+# setting matters.
+# This file runs on digits, as a small-scale check.
+# For the published protocol, add --preset cifar10.
 name: fast_search
 preset: quick
 fixed:

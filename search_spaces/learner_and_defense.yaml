@@ -1,11 +1,12 @@
-# Which learner and which defense, each with its own knobs?
-# A rehearsal on digits as it stands; add --preset cifar10 for the published protocol.
+# Which learner and which defense are best, when their own settings are searched too?
+# This file runs on digits, as a small-scale check.
+# For the published protocol, add --preset cifar10.
 name: learner_and_defense
 preset: quick
 space:
   learner.name: [er, derpp, er_ace]
   defense.name: [at, trades, fat]
-  # Each of these is sampled only in the trials that read it.
+  # Each of the next three settings is sampled only in the trials that read it.
   learner.w_logits: {low: 0.03, high: 1, log: true}
   defense.beta: {low: 1, high: 10, log: true}
   defense.extra_steps: [0, 1, 2]

@@ -1,6 +1,7 @@
-# Does LiDER help each learner? The paper's main table.
-# A rehearsal on digits as it stands; the table is --preset cifar100_lider, mini_imagenet and cub200.
-# For its pretrained columns, add --set backbone.weights=PATH and a --name.
+# Does LiDER help each learner? This is the main table of the LiDER paper.
+# This file runs on digits, as a small-scale check.
+# For the published table, run it with --preset cifar100_lider, mini_imagenet and cub200 in turn.
+# For the table's pretrained columns, add --set backbone.weights=PATH and a --name.
 # Run it with 'arcl-tune sweep'.
 name: lider_learners
 preset: quick
@@ -17,4 +18,4 @@ grid:
     cub200: [400, 1000]
     default: [500, 2000]
 seeds: [0, 1, 2]
-split: test  # for a final table; to choose settings, use val
+split: test  # Use test only for a final table. To choose settings, use val.

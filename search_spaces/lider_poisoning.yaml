@@ -1,5 +1,6 @@
-# Does LiDER soften the harm of wrong labels in the buffer?
-# A rehearsal on digits as it stands; add --preset cifar100_lider for the published protocol.
+# Does LiDER reduce the harm done by wrong labels in the buffer?
+# This file runs on digits, as a small-scale check.
+# For the published protocol, add --preset cifar100_lider.
 # Run it with 'arcl-tune sweep'.
 name: lider_poisoning
 preset: quick
@@ -12,4 +13,4 @@ variants:
 grid:
   buffer.poison: [0, 0.01, 0.1, 0.25]
 seeds: [0, 1, 2]
-split: test  # for a final table; to choose settings, use val
+split: test  # Use test only for a final table. To choose settings, use val.

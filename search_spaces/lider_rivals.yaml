@@ -1,6 +1,7 @@
-# LiDER against other regularisers. The rivals' published settings were not available, so search
-# them before you trust this comparison.
-# A rehearsal on digits as it stands; add --preset cifar100_lider for the published protocol.
+# How does LiDER compare with other regularisers? The settings that the LiDER paper used for them
+# were not available, so search those settings before you trust this comparison.
+# This file runs on digits, as a small-scale check.
+# For the published protocol, add --preset cifar100_lider.
 # Run it with 'arcl-tune sweep'.
 name: lider_rivals
 preset: quick
@@ -20,4 +21,4 @@ grid:
     cub200: [400, 1000]
     default: [500, 2000]
 seeds: [0, 1, 2]
-split: test  # for a final table; to choose settings, use val
+split: test  # Use test only for a final table. To choose settings, use val.

@@ -1,5 +1,6 @@
-# Does it matter that LiDER regularises the buffer's examples, and not the stream's?
-# A rehearsal on digits as it stands; add --preset cifar100_lider for the published protocol.
+# Does it matter that LiDER regularises examples from the buffer, rather than from the stream?
+# This file runs on digits, as a small-scale check.
+# For the published protocol, add --preset cifar100_lider.
 # Run it with 'arcl-tune sweep'.
 name: lider_stream
 preset: quick
@@ -17,4 +18,4 @@ grid:
     cub200: [400, 1000]
     default: [500, 2000]
 seeds: [0, 1, 2]
-split: test  # for a final table; to choose settings, use val
+split: test  # Use test only for a final table. To choose settings, use val.

@@ -1,5 +1,6 @@
-# Should LiDER's targets be learned, as its paper says, or stay as they start, as in its code?
-# A rehearsal on digits as it stands; add --preset cifar100_lider for the published protocol.
+# Should LiDER's targets be learned, as its paper says, or stay frozen, as in its code?
+# This file runs on digits, as a small-scale check.
+# For the published protocol, add --preset cifar100_lider.
 # Run it with 'arcl-tune sweep'.
 name: lider_targets
 preset: quick
@@ -9,8 +10,8 @@ fixed:
 variants:
   learned: {lider.targets: learned}
   frozen: {lider.targets: frozen}
-  constant: {lider.targets: constant}  # the paper's constant is not known
+  constant: {lider.targets: constant}  # We do not know which constant the paper used.
 grid:
   learner.name: [er_ace, derpp]
 seeds: [0, 1, 2]
-split: test  # for a final table; to choose settings, use val
+split: test  # Use test only for a final table. To choose settings, use val.

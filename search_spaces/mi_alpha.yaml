@@ -1,5 +1,6 @@
-# Mi et al.'s three values of α, for AFLC alone and without the future prior.
-# A rehearsal on digits as it stands; add --preset cifar10 for the published protocol.
+# How do the three values of α in Mi et al. compare? This uses AFLC alone, without the future prior.
+# This file runs on digits, as a small-scale check.
+# For the published protocol, add --preset cifar10.
 # Run it with 'arcl-tune sweep'.
 name: mi_alpha
 preset: quick
@@ -11,4 +12,4 @@ variants:
 grid:
   aflc.alpha: [0, 3.5, 7]
 seeds: [0, 1, 2]
-split: test  # for a final table; to choose settings, use val
+split: test  # Use test only for a final table. To choose settings, use val.

@@ -1,11 +1,12 @@
-# Do AFLC and RAER help on every dataset and buffer size? Run it once for each preset.
-# A rehearsal on digits as it stands; --preset tiny_imagenet is Mi et al.'s Table III.
+# Do AFLC and RAER help on every dataset and buffer size? Run this file once for each preset.
+# This file runs on digits, as a small-scale check.
+# For Table III of Mi et al., add --preset tiny_imagenet.
 # Run it with 'arcl-tune sweep'.
 name: mi_datasets
 preset: quick
 fixed:
   defense.name: trades
-variants:  # with the future prior, the paper's formula is α = 0 here
+variants:  # With the future prior, the paper's formula equals α = 0 here.
   trades: {}
   trades_aflc_raer: {aflc.enabled: true, aflc.alpha: 0, raer.enabled: true}
 grid:
@@ -14,4 +15,4 @@ grid:
     cifar100: [500, 2000]
     default: [200, 5120]
 seeds: [0, 1, 2]
-split: test  # for a final table; to choose settings, use val
+split: test  # Use test only for a final table. To choose settings, use val.

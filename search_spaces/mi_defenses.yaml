@@ -1,9 +1,10 @@
-# Which defense suits ER, and what do AFLC and RAER add? Mi et al.'s Table II.
-# A rehearsal on digits as it stands; the table is --preset cifar10 and --preset cifar100.
+# Which defense suits ER, and what do AFLC and RAER add? This is Table II of Mi et al.
+# This file runs on digits, as a small-scale check.
+# For the published table, run it with --preset cifar10 and again with --preset cifar100.
 # Run it with 'arcl-tune sweep'.
 name: mi_defenses
 preset: quick
-variants:  # with the future prior, the paper's formula is α = 0 here
+variants:  # With the future prior, the paper's formula equals α = 0 here.
   at: {defense.name: at}
   trades: {defense.name: trades}
   fat: {defense.name: fat}
@@ -17,4 +18,4 @@ grid:
     cifar100: [500, 2000]
     default: [200, 5120]
 seeds: [0, 1, 2]
-split: test  # for a final table; to choose settings, use val
+split: test  # Use test only for a final table. To choose settings, use val.

@@ -1,5 +1,6 @@
-# What does adversarial training cost each learner? Mi et al.'s Table I.
-# A rehearsal on digits as it stands; add --preset cifar10 for the published protocol.
+# What does adversarial training cost each learner? This is Table I of Mi et al.
+# This file runs on digits, as a small-scale check.
+# For the published protocol, add --preset cifar10.
 # Run it with 'arcl-tune sweep'.
 name: mi_learners
 preset: quick
@@ -13,4 +14,4 @@ grid:
     cifar100: [500, 2000]
     default: [200, 5120]
 seeds: [0, 1, 2]
-split: test  # for a final table; to choose settings, use val
+split: test  # Use test only for a final table. To choose settings, use val.

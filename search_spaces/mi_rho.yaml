@@ -1,5 +1,6 @@
-# Mi et al.'s four values of ρ, for RAER alone.
-# A rehearsal on digits as it stands; add --preset cifar10 for the published protocol.
+# How do the four values of ρ in Mi et al. compare? This uses RAER alone.
+# This file runs on digits, as a small-scale check.
+# For the published protocol, add --preset cifar10.
 # Run it with 'arcl-tune sweep'.
 name: mi_rho
 preset: quick
@@ -7,6 +8,6 @@ fixed:
   defense.name: trades
   raer.enabled: true
 grid:
-  raer.rho: [11, 10, 5, 1]  # 11 admits every example, the same as RAER off
+  raer.rho: [11, 10, 5, 1]  # A ρ of 11 admits every example, as if RAER were off.
 seeds: [0, 1, 2]
-split: test  # for a final table; to choose settings, use val
+split: test  # Use test only for a final table. To choose settings, use val.
