@@ -5,6 +5,7 @@ A metric's full name is SPLIT/SCENARIO/NAME, such as val/class_il/robust_faa.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import sqrt
 from statistics import fmean
 
@@ -40,6 +41,7 @@ def learning(matrix: Matrix) -> float:
 class Metric:
     """One number for a run, from its accuracy matrices."""
 
+    label: str  # as reports print it
     formula: Callable[..., float]
     matrices: tuple[str, ...]  # the formula's arguments: clean, robust or both
     sign: int = 1  # -1 if lower is better
@@ -47,17 +49,16 @@ class Metric:
     is_change: bool = False  # between two accuracies on a task, so it leaves out the last task
 
 
+_change = partial(Metric, needs_task_sequence=True, is_change=True)
+
+# In the order of a report's columns.
 METRICS = {
-    "balanced_faa": Metric(balanced_faa, ("clean", "robust")),
-    "clean_faa": Metric(final_average_accuracy, ("clean",)),
-    "robust_faa": Metric(final_average_accuracy, ("robust",)),
-    "clean_forgetting": Metric(
-        forgetting, ("clean",), sign=-1, needs_task_sequence=True, is_change=True
-    ),
-    "robust_forgetting": Metric(
-        forgetting, ("robust",), sign=-1, needs_task_sequence=True, is_change=True
-    ),
-    "clean_learning": Metric(learning, ("clean",), needs_task_sequence=True),
+    "balanced_faa": Metric("balanced FAA", balanced_faa, ("clean", "robust")),
+    "clean_faa": Metric("clean FAA", final_average_accuracy, ("clean",)),
+    "robust_faa": Metric("robust FAA", final_average_accuracy, ("robust",)),
+    "clean_forgetting": _change("clean forgetting", forgetting, ("clean",), sign=-1),
+    "robust_forgetting": _change("robust forgetting", forgetting, ("robust",), sign=-1),
+    "clean_learning": Metric("clean learning", learning, ("clean",), needs_task_sequence=True),
 }
 # What `evaluate` adds is robust FAA under other attacks.
 _UNDER_ATTACK = {f"{attack}_faa": METRICS["robust_faa"] for attack in (*ATTACKS, "worst")}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -102,15 +102,20 @@ def _to_text(text: str, kind: Text) -> str:
         raise ValueError(f"{problem}; or give {' or '.join(kind.words)}") from None
 
 
+@cache
+def _keys_of(section: str, model: type[Section]) -> dict[str, Key]:
+    fields = {f"{section}.{name}": info for name, info in model.model_fields.items()}
+    return {key: Key.of(info, key) for key, info in fields.items()}
+
+
 def collect_keys(own_learners: Iterable[str] = ()) -> dict[str, Key]:
     """Every setting by its dotted key, with those of the given plug-in learners."""
-    keys = {}
+    keys: dict[str, Key] = {}
     for section, section_info in Settings.model_fields.items():
         names = [*VARIANTS.get(section, ()), *(own_learners if section == "learner" else ())]
         models: list[Any] = [variant_model(section, name) for name in names]
         for model in models or [section_info.annotation]:
-            for name, info in model.model_fields.items():
-                keys[f"{section}.{name}"] = Key.of(info, f"{section}.{name}")
+            keys |= _keys_of(section, model)
     return keys | {
         "learner.name": Key(str, Text(tuple(LEARNERS), plugins.to_reference)),
         "defense.name": Key(str, Text(tuple(DEFENSES))),

@@ -14,12 +14,7 @@ from arcl_tune.config.keys import KEYS, Key, collect_keys, read_fields
 from arcl_tune.config.nodes import Node, from_python
 from arcl_tune.config.presets import DEFAULT_PRESET, PRESETS
 from arcl_tune.config.protocol import Split
-from arcl_tune.config.search_fields import (
-    read_objectives,
-    read_sampler,
-    read_start,
-    read_stopping,
-)
+from arcl_tune.config.search_fields import read_objectives, read_sampler, read_start, read_stopping
 from arcl_tune.config.space import read_dimension, refuse_repeats
 from arcl_tune.config.spec import Kind, Resources, Seed, StudySpec
 from arcl_tune.config.sweep_fields import MAX_CELLS, for_preset, read_grid, variant_nodes
@@ -150,6 +145,8 @@ def _build(
     checks.check_nothing_is_overridden(asked_for, searched, gridded, variants)
     space = {key: read_dimension(node, keys[key]) for key, node in searched.items()}
     seeds = read_seeds(field("seeds", DEFAULT_SEEDS))
+    resources = field("resources").fields(Resources.model_fields)
+    numbers = {key: field(key, default) for key, default in DEFAULT_NUMBERS.items()}
     spec = StudySpec(
         kind=kind,
         name=name,
@@ -168,12 +165,8 @@ def _build(
         stopping=read_stopping(field("stopping", "none"), len(seeds)),
         seeds=seeds,
         names_its_seeds="seeds" in fields,
-        resources=Resources(
-            **read_fields(field("resources").fields(Resources.model_fields), Resources)
-        ),
-        **read_fields(
-            {key: field(key, value) for key, value in DEFAULT_NUMBERS.items()}, StudySpec
-        ),
+        resources=Resources(**read_fields(resources, Resources)),
+        **read_fields(numbers, StudySpec),
     )
     checks.check_every_key_is_read(spec, asked_for | searched | gridded, variants)
     if split == "test":

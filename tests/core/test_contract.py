@@ -11,7 +11,7 @@ from arcl_tune.config.learners import LEARNERS
 from arcl_tune.config.rules import refusal
 from arcl_tune.config.settings import COMPONENTS
 from arcl_tune.config.study_file import Options, load_train
-from arcl_tune.core import evaluation
+from arcl_tune.core import evaluation, probe
 from arcl_tune.errors import InputError
 from tests.core.helpers import TINY_RESNET, finish, restored, same_run, same_weights, start, trained
 
@@ -49,12 +49,14 @@ def subsets(items):
 
 
 @pytest.fixture
-def one_step_evaluation(monkeypatch):
-    """PGD-20 would take most of the time of these hundreds of runs."""
-    monkeypatch.setattr(evaluation, "EVALUATION_STEPS", 1)
+def training_only(monkeypatch):
+    """PGD-20 and the probes, which have tests of their own, would take half of these runs' time."""
+    monkeypatch.setattr(evaluation, "EVALUATION_STEPS", 0)
+    monkeypatch.setattr(probe, "check_backbone", lambda *arguments: None)
+    monkeypatch.setattr(probe, "check_classifier", lambda *arguments: None)
 
 
-@pytest.mark.usefixtures("one_step_evaluation")
+@pytest.mark.usefixtures("training_only")
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_every_combination_trains_to_a_result_of_its_own_or_is_refused(learner, device):
     extras = [(rival,) for rival in ACROSS_TASKS]
@@ -82,12 +84,13 @@ def test_every_combination_trains_to_a_result_of_its_own_or_is_refused(learner, 
     assert twins == []
 
 
-@pytest.mark.usefixtures("one_step_evaluation")
+@pytest.mark.usefixtures("training_only")
 @pytest.mark.parametrize(
     ("learner", "defense"),
     [*zip(LEARNERS, itertools.cycle(["at", "fat"])), *(("derpp", name) for name in DEFENSES)],
 )
-def test_a_run_resumed_after_every_epoch_equals_an_unbroken_one(learner, defense):
+def test_a_run_resumed_after_every_epoch_equals_an_unbroken_one(learner, defense, monkeypatch):
+    monkeypatch.setattr(evaluation, "EVALUATION_STEPS", 1)
     values = given(learner, defense, taken_by(learner, ON_THE_BUFFER + ACROSS_TASKS))
     values |= {"data.tasks": 5, "train.epochs": 2, "train.batch_size": 5, "train.momentum": 0.5}
     values |= {"data.augment": "crop_flip", "buffer.poison": 0.3, "train.lr_drops": "0.5"}
@@ -101,7 +104,7 @@ def test_a_run_resumed_after_every_epoch_equals_an_unbroken_one(learner, defense
     assert np.array_equal(resumed.memory.buffer.rows, unbroken.memory.buffer.rows)
 
 
-@pytest.mark.usefixtures("one_step_evaluation")
+@pytest.mark.usefixtures("training_only")
 @pytest.mark.parametrize("learner", WITH_MEMORY)
 def test_the_buffer_fills_up_and_never_beyond_its_capacity(learner, device):
     values = given(learner, "at") | {"data.tasks": 5, "data.train_per_class": 9, "train.epochs": 2}
@@ -117,7 +120,7 @@ def test_the_buffer_fills_up_and_never_beyond_its_capacity(learner, device):
             assert len(buffer) == sum(result.buffer[:seen]) == whole_shares
 
 
-@pytest.mark.usefixtures("one_step_evaluation")
+@pytest.mark.usefixtures("training_only")
 @pytest.mark.parametrize("learner", WITH_MEMORY)
 def test_a_neutral_component_changes_nothing(learner):
     base = given(learner, "at") | {"data.augment": "crop_flip"}
@@ -128,6 +131,7 @@ def test_a_neutral_component_changes_nothing(learner):
     assert same_run(trained(base), trained(given(learner, "at", switches) | base | neutral))
 
 
+@pytest.mark.usefixtures("training_only")
 @pytest.mark.parametrize("learner", [name for name in WITH_MEMORY if taken_by(name, ["raer"])])
 def test_rho_0_keeps_the_buffer_empty(learner, device):
     trainer = trained(given(learner, "at", ["raer"]) | {"raer.rho": 0}, device=device)
@@ -136,10 +140,10 @@ def test_rho_0_keeps_the_buffer_empty(learner, device):
     ] * 2
 
 
-@pytest.mark.usefixtures("one_step_evaluation")
+@pytest.mark.usefixtures("training_only")
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_each_of_a_learners_own_settings_changes_its_run(learner):
-    base = given(learner, "at") | {"data.tasks": 5, "data.train_per_class": 8, "train.epochs": 2}
+    base = given(learner, "at") | {"data.tasks": 5, "data.train_per_class": 8}
     base |= {"train.batch_size": 4, "buffer.size": 30, "threat.train_steps": 1}
     plain = trained(base)
     other = {"reduction": "sum", "gradient_samples": 1, "neighbours": 1, "per_class": 2.5}
@@ -170,7 +174,7 @@ def test_a_step_never_waits_for_the_device(learner, defense, monkeypatch):
     assert trainer.step(run.images.batch(run.task_rows)).device == meta
 
 
-@pytest.mark.usefixtures("one_step_evaluation")
+@pytest.mark.usefixtures("training_only")
 @pytest.mark.parametrize(
     ("learner", "defense"), [("xder", "score"), ("gss", "none"), ("icarl", "fat")]
 )
