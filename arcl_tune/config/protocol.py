@@ -28,15 +28,17 @@ EVALUATION_STEPS = 20
 class BackboneFacts(NamedTuple):
     """What is known of a backbone before it is built."""
 
+    implementation: str  # as module:class, within arcl_tune.core.backbones
     gains_from_bfloat16: bool = False  # a small network spends more on casts than it saves
     has_torchvision_weights: bool = False
 
 
+_FROM_TORCHVISION = {"gains_from_bfloat16": True, "has_torchvision_weights": True}
 BACKBONES = {
-    "small_cnn": BackboneFacts(),
-    "resnet18": BackboneFacts(gains_from_bfloat16=True),
-    "resnet50": BackboneFacts(gains_from_bfloat16=True, has_torchvision_weights=True),
-    "efficientnet_b2": BackboneFacts(gains_from_bfloat16=True, has_torchvision_weights=True),
+    "small_cnn": BackboneFacts("small_cnn:SmallCnn"),
+    "resnet18": BackboneFacts("resnet18:ResNet18", gains_from_bfloat16=True),
+    "resnet50": BackboneFacts("imagenet:ResNet50", **_FROM_TORCHVISION),
+    "efficientnet_b2": BackboneFacts("imagenet:EfficientNetB2", **_FROM_TORCHVISION),
 }
 
 _IF_ON_DISK = ReadIf(
@@ -100,7 +102,7 @@ class BackboneSettings(Section):
 
     @property
     def gains_from_bfloat16(self) -> bool:
-        return BACKBONES.get(self.name, BackboneFacts()).gains_from_bfloat16
+        return self.name in BACKBONES and BACKBONES[self.name].gains_from_bfloat16
 
 
 def _training_step(threat: dict[str, Any]) -> float:

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from arcl_tune.core.backbones.base import Backbone
-from arcl_tune.core.modes import eval_mode
+from arcl_tune.core.backbones.base import Backbone, eval_mode
 
 
 class Network(nn.Module):

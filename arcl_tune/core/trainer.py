@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from arcl_tune.config.settings import Settings
 from arcl_tune.core import aflc, hardware, probe
 from arcl_tune.core.backbones import build_backbone
-from arcl_tune.core.backbones.base import ImageShape
+from arcl_tune.core.backbones.base import ImageShape, eval_mode
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches
 from arcl_tune.core.buffer import Memory
 from arcl_tune.core.context import Context
@@ -22,7 +22,6 @@ from arcl_tune.core.diagnostics.head_gradients import HeadGradientRecorder
 from arcl_tune.core.evaluation import Classifier, Diverged, Verdicts, accuracies, evaluate, stalls
 from arcl_tune.core.learners.base import learner_class
 from arcl_tune.core.lr_schedule import scheduled_rate
-from arcl_tune.core.modes import eval_mode
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.core.regularisers.base import Regulariser
 from arcl_tune.core.rng import RngStreams

@@ -1,17 +1,23 @@
+"""Small runs for the core's tests, and ways to compare them."""
+
 import io
 from dataclasses import asdict
 from functools import cache
+from statistics import fmean
+from unittest import mock
 
 import torch
 
 from arcl_tune.config.keys import to_settings
 from arcl_tune.config.resolve import resolve
 from arcl_tune.core.data.benchmark import load_benchmark
+from arcl_tune.core.evaluation import accuracies
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.metrics import summarise
 
 CPU = torch.device("cpu")
 TINY = {"data.train_per_class": 20, "data.eval_per_class": 5, "train.epochs": 2}
+TWO_TASKS = TINY | {"data.tasks": 2, "data.train_per_class": 10, "threat.train_steps": 2}
 TINY_RESNET = {
     "backbone.name": "resnet18",
     "data.tasks": 2,
@@ -41,8 +47,22 @@ def trained(values, seed=0, device=CPU):
     return finish(start(values, seed, device))
 
 
+def without_pgd_evaluation():
+    """Skip the steps of PGD-20 after each task, which take most of a small run's time.
+
+    The weights, the buffer and the clean accuracies stay as they are.
+    """
+    return mock.patch("arcl_tune.core.evaluation.EVALUATION_STEPS", 0)
+
+
+def fitted(values, seed=0, device=CPU):
+    """A finished run for tests that read none of its recorded robust accuracies."""
+    with without_pgd_evaluation():
+        return trained(values, seed, device)
+
+
 def restored(values, trainer):
-    """A new run, carried to where `training` stands through a checkpoint file."""
+    """A new run, carried to where `trainer` stands through a checkpoint file."""
     checkpoint = io.BytesIO()
     torch.save(trainer.state_dict(), checkpoint)
     checkpoint.seek(0)
@@ -54,8 +74,9 @@ def restored(values, trainer):
 def in_task(values, number):
     """A run one epoch into a task, which counts from 1, and a batch of that task."""
     trainer = start(values)
-    while len(trainer.results) < number - 1 or not trainer.epoch:
-        trainer.train_epoch()
+    with without_pgd_evaluation():
+        while len(trainer.results) < number - 1 or not trainer.epoch:
+            trainer.train_epoch()
     run = trainer.learner.run
     return trainer, run.images.batch(run.task_rows[::3])
 
@@ -65,6 +86,16 @@ def class_il(trainer):
     matrices = {f"val/{n}": [r.accuracies[n] for r in results] for n in results[0].accuracies}
     metrics = summarise(matrices, "val")
     return {name.split("/")[2]: value for name, value in metrics.items() if "class_il" in name}
+
+
+def clean_scores(trainer):
+    return {name: value for name, value in class_il(trainer).items() if name.startswith("clean")}
+
+
+def robust_faa(trainer):
+    """The final class-IL accuracy under PGD-20, evaluated now."""
+    tasks = [task.current for task in trainer.tasks]
+    return fmean(accuracies(trainer.evaluate(), trainer.scored, tasks)["class_il/robust"])
 
 
 def same_weights(first, second):

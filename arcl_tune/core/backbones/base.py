@@ -1,6 +1,7 @@
-"""The interface of a backbone, and the parts that the built-in backbones share."""
+"""The interface of a backbone, and the parts that backbones share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -66,3 +67,16 @@ class BatchNorm(nn.BatchNorm2d):
                 maps, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
             )
         return super().forward(maps)
+
+
+@contextmanager
+def eval_mode(*modules: nn.Module) -> Iterator[None]:
+    """Use eval mode inside the block. Each layer then gets its own earlier mode back."""
+    modes = [(layer, layer.training) for module in modules for layer in module.modules()]
+    for module in modules:
+        module.eval()
+    try:
+        yield
+    finally:
+        for layer, was_training in modes:
+            layer.training = was_training

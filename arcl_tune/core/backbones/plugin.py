@@ -5,8 +5,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from arcl_tune.config import plugins
-from arcl_tune.core.backbones.base import Backbone, ImageShape
-from arcl_tune.core.modes import eval_mode
+from arcl_tune.core.backbones.base import Backbone, ImageShape, eval_mode
 from arcl_tune.errors import InputError
 
 

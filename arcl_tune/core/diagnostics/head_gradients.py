@@ -8,9 +8,9 @@ from torch.nn import functional
 
 from arcl_tune.config.protocol import ThreatSettings
 from arcl_tune.core.attacks.pgd import Pgd, cross_entropy_ascent
+from arcl_tune.core.backbones.base import eval_mode
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.context import Context
-from arcl_tune.core.modes import eval_mode
 from arcl_tune.core.network import FrozenNetwork
 from arcl_tune.core.task import Task
 
