@@ -47,17 +47,18 @@ def trained(values, seed=0, device=CPU):
     return finish(start(values, seed, device))
 
 
-def without_pgd_evaluation():
-    """Skip the steps of PGD-20 after each task, which take most of a small run's time.
+def evaluation_steps(steps):
+    """Shorten the PGD-20 after each task, which takes most of a small run's time.
 
-    The weights, the buffer and the clean accuracies stay as they are.
+    The weights, the buffer and the clean accuracies stay as they are. Use it as a context manager
+    or as a decorator. Two steps are enough for a test that only compares two runs.
     """
-    return mock.patch("arcl_tune.core.evaluation.EVALUATION_STEPS", 0)
+    return mock.patch("arcl_tune.core.evaluation.EVALUATION_STEPS", steps)
 
 
 def fitted(values, seed=0, device=CPU):
     """A finished run for tests that read none of its recorded robust accuracies."""
-    with without_pgd_evaluation():
+    with evaluation_steps(0):
         return trained(values, seed, device)
 
 
@@ -74,7 +75,7 @@ def restored(values, trainer):
 def in_task(values, number):
     """A run one epoch into a task, which counts from 1, and a batch of that task."""
     trainer = start(values)
-    with without_pgd_evaluation():
+    with evaluation_steps(0):
         while len(trainer.results) < number - 1 or not trainer.epoch:
             trainer.train_epoch()
     run = trainer.learner.run

@@ -1,3 +1,5 @@
+"""The built-in backbones, and loading pretrained weights."""
+
 from pathlib import Path
 
 import pytest

@@ -1,3 +1,5 @@
+"""The replay buffer, what RAER admits to it, and the batches that are drawn from it."""
+
 import numpy as np
 import pytest
 import torch

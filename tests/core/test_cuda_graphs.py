@@ -1,10 +1,21 @@
+"""Captured attacks give the same run as eager ones."""
+
 import pytest
 import torch
 
 from arcl_tune.core.cuda_graphs import CapturedFunction
-from tests.core.helpers import TINY, TINY_RESNET, finish, restored, same_run, start, trained
+from tests.core.helpers import (
+    TINY_RESNET,
+    TWO_TASKS,
+    evaluation_steps,
+    finish,
+    restored,
+    same_run,
+    start,
+    trained,
+)
 
-SHORT = TINY | {"threat.train_steps": 2, "train.batch_size": 8, "data.tasks": 2}
+SHORT = TWO_TASKS | {"train.batch_size": 8}
 GUARDED = {"aflc.enabled": True, "aflc.in_attack": True, "raer.enabled": True, "raer.rho": 2}
 
 
@@ -21,6 +32,7 @@ GUARDED = {"aflc.enabled": True, "aflc.in_attack": True, "raer.enabled": True, "
     ],
     ids=lambda values: f"{values.get('learner.name', 'er')}-{values.get('defense.name', 'at')}",
 )
+@evaluation_steps(2)
 def test_a_captured_run_is_the_eager_run(values, device):
     """Weights, AFLC's v, masks and the number of classes all change after the recording."""
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
@@ -29,6 +41,7 @@ def test_a_captured_run_is_the_eager_run(values, device):
         assert same_run(captured, trained(SHORT | values, device=device))
 
 
+@evaluation_steps(2)
 def test_a_captured_run_resumes():
     values = SHORT | {"train.capture": True}
     trainer = start(values)

@@ -1,3 +1,5 @@
+"""Reading datasets, splitting them and ordering their classes."""
+
 import gzip
 import hashlib
 import os

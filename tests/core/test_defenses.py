@@ -11,7 +11,7 @@ from arcl_tune.config.defenses import FatSettings
 from arcl_tune.core.attacks.pgd import Pgd
 from arcl_tune.core.defenses.base import Adversary
 from arcl_tune.core.defenses.fat import Fat
-from tests.core.helpers import TINY, TINY_RESNET, in_task, start, trained
+from tests.core.helpers import TINY, TINY_RESNET, fitted, in_task, start
 
 
 @pytest.mark.parametrize(
@@ -37,8 +37,8 @@ def test_fat_stops_each_example_where_it_is_first_misclassified(extra_steps, off
 
 
 def test_lbgats_guide_is_an_undefended_er_network():
-    guide = trained(TINY | {"defense.name": "lbgat", "threat.train_steps": 1}).state_dict()["guide"]
-    undefended = trained(TINY | {"defense.name": "none"}).network.state_dict()
+    guide = fitted(TINY | {"defense.name": "lbgat", "threat.train_steps": 1}).state_dict()["guide"]
+    undefended = fitted(TINY | {"defense.name": "none"}).network.state_dict()
     assert all(torch.allclose(guide[name], undefended[name], atol=1e-6) for name in guide)
 
 

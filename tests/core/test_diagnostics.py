@@ -14,9 +14,18 @@ from arcl_tune.core.diagnostics import flatness, smoothness
 from arcl_tune.core.diagnostics.head_gradients import head_norms
 from arcl_tune.core.diagnostics.samples import fixed_generator, random_signs
 from arcl_tune.core.learners.xder_rpc import PolytopeHead
-from arcl_tune.core.regularisers.lider import _transmission
 from arcl_tune.core.task import Task
-from tests.core.helpers import TINY_RESNET, finish, restored, same_run, start, trained, wave
+from tests.core.helpers import (
+    TINY_RESNET,
+    evaluation_steps,
+    finish,
+    fitted,
+    restored,
+    same_run,
+    start,
+    trained,
+    wave,
+)
 
 FAST = {
     "data.train_per_class": 6,
@@ -76,6 +85,7 @@ def test_the_recorded_norms_are_of_the_weights_before_the_epoch():
         FAST | {"learner.name": "icarl"},
     ],
 )
+@evaluation_steps(2)
 def test_recording_changes_nothing_and_survives_a_resume(values):
     unbroken = trained(values | RECORDING)
     assert same_run(unbroken, trained(values))
@@ -176,7 +186,7 @@ def test_the_trace_is_that_of_the_exact_hessian():
 
 
 def test_icarls_curvature_is_of_the_nearest_mean_and_not_of_the_head():
-    trainer = trained(FAST | {"learner.name": "icarl"})
+    trainer = fitted(FAST | {"learner.name": "icarl"})
     images = trainer.scored.batch(np.arange(10)).images
     with trainer.eval_classifier() as classifier:
         expected = classifier.scores(images)
@@ -192,7 +202,10 @@ def test_layer_estimates_are_singular_values():
     trainer = start(FAST)
     parts = [trainer.scored.batch(rows) for rows in (np.arange(7), np.arange(7, 10))]
     _, first, second = trainer.network.feature_maps(trainer.scored.batch(np.arange(10)).images)
-    exact = torch.linalg.svdvals(_transmission(first, second))[:, 0].mean().item()
+    # Both maps are pooled to 16 channels at 16 positions, with a unit vector at each position.
+    p = functional.avg_pool2d(functional.normalize(first), 2).flatten(2)
+    q = functional.normalize(functional.avg_pool1d(second.flatten(2).mT, 2), dim=2)
+    exact = torch.linalg.svdvals(p @ q / 16)[:, 0].mean().item()
     assert smoothness.lipschitz_estimates(trainer.network, parts).tolist() == approx(
         [exact], rel=0.02
     )

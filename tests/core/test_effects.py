@@ -1,24 +1,25 @@
-"""Each method does what it is for, on the quick preset."""
+"""Each method does what it is for, on the digits of the quick preset."""
 
 from functools import cache
 
 import pytest
 
-from tests.core.helpers import class_il, trained
+from tests.core.helpers import clean_scores, fitted, robust_faa
 
 NONE = {"defense.name": "none"}
-AFLC = {"aflc.enabled": True}
+SHORT = {"train.epochs": 5, "threat.train_steps": 2}
+AFLC = SHORT | {"aflc.enabled": True}
 AFLC_RAER = AFLC | {"aflc.alpha": 3.5, "raer.enabled": True, "buffer.size": 100}
 
 
 @pytest.fixture(scope="module")
 def run(device):
-    cached = cache(lambda pairs: trained(dict(pairs), device=device))
+    cached = cache(lambda pairs: fitted(dict(pairs), device=device))
     return lambda values: cached(tuple(values.items()))
 
 
 def test_replay_forgets_less_than_sgd_and_joint_is_the_ceiling(run):
-    sgd, er, joint = (class_il(run(NONE | {"learner.name": n})) for n in ("sgd", "er", "joint"))
+    sgd, er, joint = (clean_scores(run(NONE | {"learner.name": n})) for n in ("sgd", "er", "joint"))
     assert er["clean_forgetting"] < sgd["clean_forgetting"] - 30
     assert sgd["clean_faa"] + 20 < er["clean_faa"] < joint["clean_faa"] - 10
 
@@ -28,16 +29,22 @@ def test_joint_fills_only_the_last_row(run):
     assert len(result.accuracies["class_il/clean"]) == 5 and sum(result.buffer) == 0
 
 
-@pytest.mark.parametrize("defense", ["at", "trades"])
-def test_a_defense_is_more_robust_than_none(run, defense):
+@pytest.mark.parametrize(
+    ("defense", "values"),
+    [
+        ("at", SHORT | {"buffer.size": 200}),
+        ("trades", {"buffer.size": 100}),  # in a shorter run, its gain depends on the seed
+    ],
+)
+def test_a_defense_is_more_robust_than_none(run, defense, values):
     undefended, defended = (
-        class_il(run({"defense.name": name, "buffer.size": 100})) for name in ("none", defense)
+        robust_faa(run(values | {"defense.name": n})) for n in ("none", defense)
     )
-    assert defended["robust_faa"] > undefended["robust_faa"] + 10
+    assert defended > undefended + 10
 
 
 def test_alpha_7_forgets_less_than_alpha_0(run):
-    low, high = (class_il(run(AFLC | {"aflc.alpha": alpha})) for alpha in (0, 7))
+    low, high = (clean_scores(run(AFLC | {"aflc.alpha": alpha})) for alpha in (0, 7))
     assert high["clean_forgetting"] < low["clean_forgetting"] - 10
     assert high["clean_learning"] < low["clean_learning"]
 
@@ -62,6 +69,6 @@ def test_raer_turns_examples_away_by_default_when_the_attack_is_short(run):
 def test_one_default_step_defends_better_than_a_quarter_of_eps(run):
     one_step = {"buffer.size": 200, "train.epochs": 5, "threat.train_steps": 1}
     default, quarter = (
-        class_il(run(one_step | step)) for step in ({}, {"threat.train_step_size": 0.15 / 4})
+        robust_faa(run(one_step | step)) for step in ({}, {"threat.train_step_size": 0.15 / 4})
     )
-    assert default["robust_faa"] > quarter["robust_faa"] + 5
+    assert default > quarter + 5

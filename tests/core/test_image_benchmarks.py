@@ -354,11 +354,15 @@ print(TINY_IMAGENET.read(pathlib.Path("data"), None).train.images.sum())
     )
 
 
+def bytes_in_the_cache():
+    return sum(path.stat().st_size for path in CACHE.iterdir())
+
+
 def test_a_cache_folder_that_fills_up():
     write_tiny()
     reader = start_reader("resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))")
     assert "Set XDG_CACHE_HOME" in reader.communicate()[1]
-    assert [path.suffix for path in CACHE.iterdir()] == [".lock"]
+    assert bytes_in_the_cache() == 0
 
 
 def test_a_killed_decode_is_never_read_and_its_litter_is_cleared():
@@ -366,9 +370,10 @@ def test_a_killed_decode_is_never_read_and_its_litter_is_cleared():
     reader = start_reader("os.fsync = lambda _: signal.raise_signal(signal.SIGKILL)")
     reader.communicate()
     assert reader.returncode == -signal.SIGKILL
-    assert sorted(path.suffix for path in CACHE.iterdir()) == [".lock", ".partial"]
+    large = 18 * 64 * 64 * 3
+    assert bytes_in_the_cache() > large and not any(CACHE.glob("*.npy"))
     assert_tiny_reads(size=8)
-    assert sorted(path.suffix for path in CACHE.iterdir()) == [".lock", ".npy"]
+    assert 0 < bytes_in_the_cache() < large / 10
 
 
 def test_two_processes_that_both_miss_the_cache_decode_once():

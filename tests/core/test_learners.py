@@ -14,7 +14,7 @@ from arcl_tune.core.batches import Batch
 from arcl_tune.core.learners.gdumb import cutmix
 from arcl_tune.core.learners.herded import herding
 from arcl_tune.core.learners.xder_base import squash
-from tests.core.helpers import TINY, class_il, in_task, start, trained
+from tests.core.helpers import TINY, clean_scores, fitted, in_task, robust_faa, start
 
 # The buffer is smaller than a batch, so every replay batch is the whole of it.
 PLAIN = TINY | {"defense.name": "none", "buffer.size": 12, "train.batch_size": 16}
@@ -86,7 +86,7 @@ def test_raer_lets_new_classes_in_where_past_logits_stay_high(name, device):
     values = {"learner.name": name, "raer.enabled": True, "buffer.size": 100, "train.lr": 0.1}
     values |= {"threat.eps": 0.05, "threat.train_steps": 2, "raer.rho": 2}
     values |= {"train.epochs": 3, "data.eval_per_class": 1}
-    assert min(trained(values, device=device).results[-1].buffer) > 0
+    assert min(fitted(values, device=device).results[-1].buffer) > 0
 
 
 def test_xder_sums_its_terms():
@@ -157,7 +157,7 @@ def test_icarl_distils_the_previous_network_on_the_task_and_its_exemplars():
 
 
 def test_icarl_herds_and_is_scored_by_the_nearest_mean_and_not_by_its_head():
-    trainer = trained(learner("icarl") | {"buffer.size": 30, "data.eval_per_class": 20})
+    trainer = fitted(learner("icarl") | {"buffer.size": 30, "data.eval_per_class": 20})
     images, buffer = trainer.learner.run.images, trainer.memory.buffer
 
     def features(rows):
@@ -169,8 +169,9 @@ def test_icarl_herds_and_is_scored_by_the_nearest_mean_and_not_by_its_head():
     scored = trainer.benchmark.scored
     pixels = torch.tensor(scored.images).permute(0, 3, 1, 2) / 255
     nearest = torch.cdist(trainer.network.features(pixels), means).argmin(dim=1).numpy()
-    assert class_il(trainer)["clean_faa"] == approx(100 * (nearest == scored.labels).mean())
-    assert 0 < class_il(trainer)["robust_faa"] < class_il(trainer)["clean_faa"] - 20
+    clean_faa = clean_scores(trainer)["clean_faa"]
+    assert clean_faa == approx(100 * (nearest == scored.labels).mean())
+    assert 0 < robust_faa(trainer) < clean_faa - 20
 
 
 def test_gdumb_owes_nothing_to_the_network_of_the_task_before():
@@ -275,7 +276,9 @@ def test_with_its_defaults_a_learner_remembers_far_more_than_the_last_task(name,
     """A learner without memory scores at most 100 / 5."""
     values = {"learner.name": name, "defense.name": "none", "buffer.size": 50}
     values |= {"data.eval_per_class": 10}
+    if name not in ("der", "flair"):  # these two need all the images for a clear margin
+        values |= {"data.train_per_class": 60}
     if name == "flair":
         values |= {"defense.name": "at", "threat.eps": 0.05, "threat.train_steps": 2}
-    faa = class_il(trained(values, device=device))["clean_faa"]
+    faa = clean_scores(fitted(values, device=device))["clean_faa"]
     assert faa > 30

@@ -1,3 +1,5 @@
+"""PGD, the evaluation that uses it, and the frozen network that it attacks."""
+
 import copy
 
 import numpy as np
@@ -13,7 +15,7 @@ from arcl_tune.core.data.arrays import ImageSet
 from arcl_tune.core.defenses.base import Adversary, small_noise
 from arcl_tune.core.evaluation import Classifier, accuracies, evaluate
 from arcl_tune.core.network import FrozenNetwork
-from tests.core.helpers import CPU, TINY_RESNET, start, trained
+from tests.core.helpers import CPU, TINY_RESNET, fitted, start
 
 PGD = Pgd(eps=0.1, step_size=0.025, steps=10)
 
@@ -32,7 +34,7 @@ def random_images(count=8):
 
 @pytest.fixture(scope="module")
 def resnet():
-    return trained(TINY_RESNET).network
+    return fitted(TINY_RESNET).network
 
 
 @pytest.mark.parametrize("confidence", [1, 1000])
@@ -77,10 +79,14 @@ def test_evaluation_matches_the_exact_robust_accuracy_of_a_linear_model(confiden
     assert first_only["class_il/clean"] == rows["task_il/clean"][:1]  # unseen classes cannot win
 
 
+@pytest.fixture(scope="module")
+def undefended():
+    return fitted({"learner.name": "joint", "defense.name": "none", "train.epochs": 4})
+
+
 @pytest.mark.parametrize("steps", [1, 20])
-def test_dropping_fallen_images_spares_work_and_no_image(steps):
-    trainer = trained({"learner.name": "joint", "defense.name": "none", "train.epochs": 4})
-    network, batch = trainer.network.double().eval(), trainer.scored.batch(np.arange(300))
+def test_dropping_fallen_images_spares_work_and_no_image(undefended, steps):
+    network, batch = undefended.network.double().eval(), undefended.scored.batch(np.arange(300))
     images, labels, seen = batch.images.double(), batch.labels, []
 
     def model(inputs):
@@ -152,11 +158,10 @@ def test_the_attack_loop_never_reads_a_value_on_the_host(resnet):
     assert attacked.logits.shape == (2, 8, 10)
 
 
-def test_resnet18_has_the_published_size():
-    network = start(TINY_RESNET).network
+def test_resnet18_has_the_published_size(resnet):
     two_more_input_channels = 2 * 64 * 9
-    assert sum(w.numel() for w in network.parameters()) + two_more_input_channels == 11_173_962
-    maps = network.feature_maps(random_images())
+    assert sum(w.numel() for w in resnet.parameters()) + two_more_input_channels == 11_173_962
+    maps = resnet.feature_maps(random_images())
     assert [tuple(m.shape[1:3]) for m in maps] == [
         *[(1, 8), (64, 8), (64, 8)],
         *[(128, 4), (256, 2), (512, 1)],

@@ -10,7 +10,7 @@ from torch.nn import functional
 from arcl_tune.config.protocol import BACKBONES
 from arcl_tune.core import probe
 from arcl_tune.errors import InputError
-from tests.core.helpers import TINY, same_run, start, trained
+from tests.core.helpers import TINY, evaluation_steps, same_run, start, trained
 
 
 class Plain(nn.Module):
@@ -147,6 +147,7 @@ def test_a_backbone_that_pgd_cannot_measure_is_refused_before_training(backbone,
     "backbone",
     [ZeroBranch, AllZero, MostlyDead, Drops, UnorderedSums, StraightThrough, ConstantSum, Frozen],
 )
+@evaluation_steps(2)
 def test_a_sound_backbone_is_taken_and_its_run_is_as_without_the_probe(backbone, monkeypatch):
     values = on(backbone) | {"data.tasks": 2, "train.epochs": 1, "threat.train_steps": 1}
     state = torch.get_rng_state()

@@ -10,9 +10,9 @@ from torch.nn import functional
 from arcl_tune.core import gradients
 from arcl_tune.core.regularisers.laplace import OnlineLaplace
 from arcl_tune.errors import InputError
-from tests.core.helpers import TINY, TINY_RESNET, class_il, in_task, start, trained
+from tests.core.helpers import TINY, TINY_RESNET, clean_scores, fitted, in_task, start
 
-PLAIN = TINY | {"defense.name": "none"}
+PLAIN = TINY | {"defense.name": "none", "data.eval_per_class": 1}
 
 
 def flat(tensors):
@@ -124,7 +124,7 @@ def test_stable_sgd_drops_out_in_training_only():
 def test_a_rivals_defaults_leave_replay_working(rival, device):
     values = {"learner.name": "er_ace", "defense.name": "none", f"{rival}.enabled": True}
     values |= {"buffer.size": 50, "data.train_per_class": 60, "data.eval_per_class": 10}
-    assert class_il(trained(values, device=device))["clean_faa"] > 30
+    assert clean_scores(fitted(values, device=device))["clean_faa"] > 30
 
 
 def test_laplace_refuses_factors_that_would_fill_the_memory():

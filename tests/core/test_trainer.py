@@ -1,3 +1,5 @@
+"""The training loop: settings that must or must not change a run, resuming, and learning rates."""
+
 import numpy as np
 import pytest
 import torch
@@ -13,8 +15,11 @@ from arcl_tune.core.regularisers.lider import layer_estimates
 from tests.core.helpers import (
     TINY,
     TINY_RESNET,
-    class_il,
+    TWO_TASKS,
+    clean_scores,
+    evaluation_steps,
     finish,
+    fitted,
     restored,
     same_run,
     same_weights,
@@ -22,6 +27,7 @@ from tests.core.helpers import (
     trained,
 )
 
+FIVE_TASKS = TINY | {"threat.train_steps": 2}
 LIDER = {"lider.enabled": True}
 EVERYTHING = {
     "defense.name": "trades",
@@ -35,20 +41,24 @@ EVERYTHING = {
 
 
 @pytest.mark.parametrize("defense", ["none", "at", "trades"])
+@evaluation_steps(2)
 def test_rho_11_is_raer_off(defense):
-    base = TINY | {"defense.name": defense, "aflc.enabled": True}
+    base = TWO_TASKS | {"defense.name": defense, "aflc.enabled": True, "threat.train_steps": 10}
     off = trained(base)
     assert same_run(off, trained(base | {"raer.enabled": True, "raer.rho": 11}))
-    assert not same_weights(off, trained(base | {"raer.enabled": True, "raer.rho": 1}))
+    assert not same_weights(off, fitted(base | {"raer.enabled": True, "raer.rho": 1}))
 
 
 def test_rho_0_admits_nothing_and_leaves_sgd():
-    empty = trained(TINY | {"raer.enabled": True, "raer.rho": 0})
-    assert same_weights(empty, trained(TINY | {"learner.name": "sgd"}))
-    assert sum(empty.results[-1].offered) == 2 * 2 * 20 and sum(empty.results[-1].buffer) == 0
+    empty = fitted(TWO_TASKS | {"raer.enabled": True, "raer.rho": 0})
+    assert same_weights(empty, fitted(TWO_TASKS | {"learner.name": "sgd"}))
+    epochs, classes, per_class = 2, 5, 10
+    assert sum(empty.results[-1].offered) == epochs * classes * per_class
+    assert sum(empty.results[-1].buffer) == 0
 
 
-@pytest.mark.parametrize("base", [TINY, TINY_RESNET], ids=["small_cnn", "resnet18"])
+@pytest.mark.parametrize("base", [TWO_TASKS, TINY_RESNET], ids=["small_cnn", "resnet18"])
+@evaluation_steps(2)
 def test_zero_lider_weights_are_lider_off(base):
     base = base | {"data.augment": "crop_flip"}
     zero = trained(base | LIDER | {"lider.w_target": 0, "lider.w_zero": 0})
@@ -57,7 +67,7 @@ def test_zero_lider_weights_are_lider_off(base):
 
 def test_lider_lowers_the_estimates(device):
     def mean_estimate(values):
-        trainer = trained(TINY | {"defense.name": "none"} | values, device=device)
+        trainer = fitted(TINY | {"defense.name": "none"} | values, device=device)
         maps = trainer.network.feature_maps(trainer.memory.draw(20, "test").images)
         return layer_estimates(maps, torch.Generator(device)).mean()
 
@@ -68,7 +78,7 @@ def test_lider_lowers_the_estimates(device):
 
 def test_lider_does_not_wreck_training_on_greyscale_images(device):
     values = LIDER | {"defense.name": "none", "lider.w_target": 0, "lider.w_zero": 0.3}
-    assert class_il(trained(values, device=device))["clean_faa"] > 50
+    assert clean_scores(fitted(values, device=device))["clean_faa"] > 50
 
 
 @pytest.mark.parametrize("mode", ["learned", "frozen", "constant"])
@@ -98,6 +108,14 @@ def test_an_er_step_is_its_equation(reduction):
     assert trainer.step(stream).item() == approx(expected.item(), rel=1e-5)
 
 
+TRADES_WITH_AFLC = TWO_TASKS | {"defense.name": "trades", "aflc.enabled": True, "train.epochs": 1}
+
+
+@pytest.fixture(scope="module")
+def unchanged(device):
+    return fitted(TRADES_WITH_AFLC, device=device)
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -117,23 +135,22 @@ def test_an_er_step_is_its_equation(reduction):
     ],
     ids=str,
 )
-def test_an_option_changes_the_run(change, device):
-    base = TINY | {"defense.name": "trades", "aflc.enabled": True, "train.epochs": 1}
-    base |= {"data.tasks": 2, "data.eval_per_class": 1}
-    assert not same_weights(trained(base, device=device), trained(base | change, device=device))
+def test_an_option_changes_the_run(change, unchanged, device):
+    assert not same_weights(unchanged, fitted(TRADES_WITH_AFLC | change, device=device))
 
 
 @pytest.mark.parametrize(
     ("values", "epochs"),
     [
-        (TINY | EVERYTHING, 3),
-        (TINY | EVERYTHING, 4),
-        (TINY | {"buffer.replay_from": "task_start"}, 5),
-        (TINY | {"learner.name": "joint"}, 1),
+        (FIVE_TASKS | EVERYTHING, 3),
+        (FIVE_TASKS | EVERYTHING, 4),
+        (FIVE_TASKS | {"buffer.replay_from": "task_start"}, 5),
+        (FIVE_TASKS | {"learner.name": "joint"}, 1),
         (TINY_RESNET | EVERYTHING | {"train.epochs": 2, "raer.rho": 2}, 3),
     ],
     ids=["mid-task", "task end", "frozen replay", "joint", "resnet18"],
 )
+@evaluation_steps(2)
 def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(values, epochs):
     unbroken = start(values)
     for _ in range(epochs):
@@ -142,14 +159,17 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(values, epochs):
     assert same_run(finish(resumed), finish(unbroken))
 
 
+@evaluation_steps(2)
 def test_seeds_are_paired_across_knobs():
-    plain, changed = start(TINY), start(TINY | {"defense.name": "trades"} | LIDER)
-    assert same_weights(plain, changed) and not same_weights(plain, start(TINY, seed=1))
+    plain, changed = start(TWO_TASKS), start(TWO_TASKS | {"defense.name": "trades"} | LIDER)
+    assert same_weights(plain, changed) and not same_weights(plain, start(TWO_TASKS, seed=1))
     assert np.array_equal(finish(plain).memory.buffer.rows, finish(changed).memory.buffer.rows)
 
 
 def test_evaluation_does_not_disturb_training():
-    assert same_weights(trained(TINY), trained(TINY | {"data.eval_per_class": 9}))
+    plain, unattacked = trained(TWO_TASKS), fitted(TWO_TASKS)
+    assert same_weights(plain, trained(TWO_TASKS | {"data.eval_per_class": 9}))
+    assert same_weights(plain, unattacked) and clean_scores(plain) == clean_scores(unattacked)
 
 
 def test_the_callers_random_state_is_left_alone():
