@@ -5,6 +5,7 @@ from pathlib import Path
 from arcl_tune.api.arguments import PathLike
 from arcl_tune.errors import InputError
 from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.locks import locked
 
 
 def report(study: PathLike, *, out: PathLike | None = None) -> Path:
@@ -27,8 +28,11 @@ def report(study: PathLike, *, out: PathLike | None = None) -> Path:
     from arcl_tune.analysis.report.page import write_report
 
     folder = StudyFolder(study)
+    folder.read_study()  # a mistyped folder must not be created
     target = Path(out).expanduser().absolute() if out else folder.report
     try:
-        return write_report(folder, target)
+        target.mkdir(parents=True, exist_ok=True)
+        with locked(target / ".lock"):
+            return write_report(folder, target)
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error}; choose a folder with --out") from None

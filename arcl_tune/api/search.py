@@ -34,7 +34,8 @@ def search(
             values, and may not be keys of its `space`.
         trials: The number of trials in place of the file's. Raise it to extend a study.
         seeds: The seeds in place of the file's, as a list or as "0,1,2".
-        name: The study's name. Default: the file's `name`, or else the file's own name.
+        name: The study's name. Default: the file's `name`, or else the file's own name, or
+            "study" for a dict.
         root: The folder that holds the studies and MLflow's store.
         address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
         progress: Whether to show progress on standard error.

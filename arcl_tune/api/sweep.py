@@ -35,7 +35,8 @@ def sweep(
         seeds: The seeds in place of the file's, as a list or as "0,1,2".
         split: "val" or "test", in place of the file's. A run that is scored on "test" trains on
             the whole training set.
-        name: The study's name. Default: the file's `name`, or else the file's own name.
+        name: The study's name. Default: the file's `name`, or else the file's own name, or
+            "study" for a dict.
         root: The folder that holds the studies and MLflow's store.
         address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
         progress: Whether to show progress on standard error.

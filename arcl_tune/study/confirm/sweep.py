@@ -10,7 +10,7 @@ from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.study_file import Options, load_sweep
 from arcl_tune.errors import InputError
 from arcl_tune.metrics import metric_of
-from arcl_tune.study.confirm.variants import Variants, read_settings
+from arcl_tune.study.confirm.variants import VariantBuilder, read_settings
 from arcl_tune.study.setup.inputs import load_inputs
 from arcl_tune.study.store.identity import sources_of
 from arcl_tune.study.store.snapshot import BASELINE, Snapshot, Trial, variant_name, winner_name
@@ -36,7 +36,7 @@ def confirming_study(
     tuned, winner, kept = snapshot.study.spec, trials[0], earlier.variants if earlier else {}
     learners = sorted({values["learner.name"] for values in tuned.branch_settings()})
     overrides = read_settings(options.overrides, "--set", learners)
-    variants = Variants(tuned, options.preset or tuned.preset, overrides)
+    variants = VariantBuilder(tuned, options.preset or tuned.preset, overrides)
     by_name = {variant_name(trial): trial for trial in snapshot.trials}
     names = dict.fromkeys([*map(variant_name, trials), *(n for n in kept if n != BASELINE)])
     rows = {n: variants.of_trial(by_name[n]) if n in by_name else kept[n] for n in names}
@@ -70,7 +70,7 @@ def confirming_study(
     return spec.model_copy(update=origin | {"objectives": _objectives(tuned, spec)})
 
 
-def _earlier_baseline(variants: Variants, winner: Trial, earlier: StudySpec) -> Values:
+def _earlier_baseline(variants: VariantBuilder, winner: Trial, earlier: StudySpec) -> Values:
     """An earlier confirmation's baseline. If the winner is new, the same change to that winner."""
     kept, former = earlier.variants[BASELINE], winner_name(earlier)
     if former == variant_name(winner):
@@ -88,7 +88,7 @@ def _refuse_idle_change(spec: StudySpec, winner: Trial) -> None:
 
 
 def _refuse_another_baseline(
-    variants: Variants, baseline: Values, winner: Trial, earlier: StudySpec
+    variants: VariantBuilder, baseline: Values, winner: Trial, earlier: StudySpec
 ) -> None:
     was = variants.resolve(variants.as_trained(earlier.variants[BASELINE], winner))
     if differing := {k: v for k, v in variants.resolve(baseline).items() if was.get(k) != v}:

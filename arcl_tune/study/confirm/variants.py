@@ -23,7 +23,7 @@ def read_settings(given: Mapping[str, Any] | None, option: str, learners: Iterab
 
 
 @dataclass(frozen=True)
-class Variants:
+class VariantBuilder:
     """Builds the variants of a confirmation on this preset, with these values from --set."""
 
     tuned: StudySpec

@@ -49,7 +49,8 @@ class Plan:
         slots: How many runs train at once.
         run_seconds: The mean time of one run.
         device_hours: The total hours of one GPU, or of one CPU core if no GPU is used.
-        wall_seconds: The time from launch to end, with the start of Ray and the report.
+        wall_seconds: The time from launch to end, with the start of Ray and the report if the
+            file is a search or a sweep.
         memory_bytes: The peak resident memory of all the study's processes on this machine.
         run_memory_bytes: The peak resident memory of the largest run, with the data.
         run_gpu_bytes: The peak GPU memory of the largest run, with the data; 0 without a GPU.

@@ -31,7 +31,8 @@ class Analyses:
     def __init__(
         self, run: StoredRun, reference: StoredRun | None, data: Benchmark, device: torch.device
     ) -> None:
-        self._subject, self._reference, self._benchmark, self._device = run, reference, data, device
+        self._subject, self._reference = run, reference
+        self._benchmark, self._device = data, device
         self._final = final = run.load(data, device)
         self._images = images = final.learner.run.images
         self._weights = list(trained_weights(final.network).values())

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from arcl_tune.errors import InputError
-from arcl_tune.study.store.files import is_locked, write_atomically
+from arcl_tune.study.store.files import write_atomically
 from arcl_tune.study.store.records import FORMAT, Record, RunRecord, StudyRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
@@ -86,10 +86,6 @@ class StudyFolder:
         content = record.model_dump_json(indent=1).encode() + b"\n"
         for target in (_spare_of(path), path):
             write_atomically(target, content)
-
-    @property
-    def is_running(self) -> bool:
-        return self.path.is_dir() and is_locked(self.lock)
 
     def restore_damaged_records(self) -> None:
         for path in self.path.rglob("*.json"):

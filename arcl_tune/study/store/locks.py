@@ -1,17 +1,34 @@
 """File locks, which end with their process, and the claim of one command on a study."""
 
+import fcntl
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TextIO
 
 from arcl_tune.errors import InputError
-from arcl_tune.study.store.files import is_locked, locked
 from arcl_tune.study.store.folder import StudyFolder
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[TextIO]:
+    """Hold a lock on a file. Without `wait`, a lock that is held raises BlockingIOError."""
+    with path.open("a+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield file
 
 
 def is_running(folder: StudyFolder) -> bool:
     """Whether some command has claimed the study."""
-    return folder.path.is_dir() and is_locked(folder.lock)
+    try:
+        with folder.lock.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except BlockingIOError:
+        return True
+    return False
 
 
 @contextmanager
