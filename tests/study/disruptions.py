@@ -19,11 +19,13 @@ import psutil
 import arcl_tune
 from tests.study.helpers import (
     COMMAND,
+    FIVE_TASKS,
     STUDY,
     TWO_SLOTS,
     finished_at,
     mlflow_runs,
     wait_for,
+    with_fixed,
     write_study_file,
 )
 
@@ -33,11 +35,11 @@ FAULTS = {
     "SIGTERM": (signal.SIGTERM, None),
     "Ctrl-C": (signal.SIGINT, None),
     "kill -9 of a worker": (signal.SIGKILL, "ray::ImplicitFunc"),
-    "kill -9 of Tune's driver": (signal.SIGKILL, "ray_child"),
+    "kill -9 of Tune's driver": (signal.SIGKILL, "arcl_tune.study.ray.child"),
 }
 SHARE_DURING_START_UP, START_UP_SECONDS, TRAINING_SECONDS = 0.25, 8, 1
 # TPE learns from results as the default sampler does, and needs no torch at each new launch.
-SEARCH = STUDY | {"sampler": {"name": "tpe", "startup_trials": 2}}
+SEARCH = with_fixed(FIVE_TASKS) | {"sampler": {"name": "tpe", "startup_trials": 2}}
 RUNS = STUDY["trials"] * len(STUDY["seeds"])
 MARK = "DISRUPTED_SEARCH"
 
@@ -113,8 +115,10 @@ class Search:
         assert {run.info.status for run in parents + children} == {"FINISHED"}
         for child in children:
             assert len(client.get_metric_history(child.info.run_id, "curve/train/loss")) == 5
-        rows = arcl_tune.status(self.path).rows
-        return [(row["trial"], row["seed"], row["params"], row["matrices"]) for row in rows]
+        return [
+            (trial.number, run.seed, trial.params, run.matrices, [task.loss for task in run.tasks])
+            for trial, run in arcl_tune.status(self.path).snapshot.runs
+        ]
 
 
 def title_of(process):
@@ -134,6 +138,7 @@ def disrupt(root, faults, seed, options=()):
     try:
         searches[0].launch()
         while waiting:
+            assert len(searches) <= faults + 1, f"searches keep ending before a {waiting[-1]}"
             searches.append(search := Search(file, f"disrupted{len(searches)}", options))
             while waiting:
                 search.launch()

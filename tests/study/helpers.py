@@ -1,24 +1,49 @@
+"""Small studies, and ways to run and read them."""
+
+import copy
 import json
 import os
+import re
 import subprocess
 import sys
 import time
+from unittest import mock
 
+import numpy as np
 import torch
+import yaml
+from typer.testing import CliRunner
 
 import arcl_tune
+from arcl_tune.cli.main import app
 from arcl_tune.config.study_file import Options, load_search, load_sweep
+from arcl_tune.study.ray.launch import AttackPlan
+from arcl_tune.study.runs.attack import AttackRunner
 from arcl_tune.study.runs.train import TrainRunner
+from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.setup.inputs import load_inputs
 from arcl_tune.study.setup.precision import settle_auto_precision
 from arcl_tune.study.setup.resume import open_study
 from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.tracking import store
 from arcl_tune.tracking.store import Store
 
 COMMAND = [sys.executable, "-m", "arcl_tune"]
 OBJECTIVE = "val/class_il/balanced_faa"
 TWO_SLOTS = {"LOKY_MAX_CPU_COUNT": "2"}
-SMALL = {"data.train_per_class": 30, "data.eval_per_class": 10, "train.epochs": 2}
+CPU = torch.device("cpu")
+# Most of a small run's time is the evaluation, which grows with the square of the number of tasks.
+_SIZES = {
+    "data.tasks": 2,
+    "data.train_per_class": 12,
+    "data.eval_per_class": 4,
+    "train.epochs": 2,
+    "train.batch_size": 10,
+    "threat.eps": 0.05,
+}
+SMALL = _SIZES | {"threat.train_steps": 1}
+UNDEFENDED = _SIZES | {"defense.name": "none"}
+FIVE_TASKS = {"data.tasks": 5}
 STUDY = {
     "name": "small",
     "fixed": SMALL | {"aflc.enabled": True},
@@ -31,9 +56,33 @@ STUDY = {
 }
 
 
-def cli(*arguments, variables=None):
+def cli(*arguments):
+    """Run a command in this process, which spares it seconds of imports. Errors are raised."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def cli_process(*arguments, variables=None):
     command, environment = [*COMMAND, *map(str, arguments)], os.environ | (variables or {})
     return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def with_fixed(values, study=STUDY):
+    return study | {"fixed": study["fixed"] | values}
+
+
+def arrays(**per_class):
+    """Random images of four classes, for an npz file. `val=3` adds a validation split."""
+    generator, made = np.random.default_rng(0), {}
+    for part, count in ({"train": 10, "test": 2} | per_class).items():
+        made[f"x_{part}"] = generator.integers(256, size=(4 * count, 8, 8, 3), dtype=np.uint8)
+        made[f"y_{part}"] = np.repeat(np.arange(4), count)
+    return made
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
 
 
 def write_study_file(path, study=STUDY):
@@ -68,6 +117,27 @@ def mlflow_runs(root, name):
     return client, [r for child, r in is_child if not child], [r for child, r in is_child if child]
 
 
+def root_with_store(root):
+    """A root with an empty MLflow store, which spares a subprocess the migrations."""
+    root.mkdir(exist_ok=True)
+    store.migrate(Store.at(root).database)
+    return root
+
+
+def without_ray(slots=1):
+    """A context in which commands train here, the very runs that Ray would on so many slots."""
+
+    def train(launch):
+        folder = StudyFolder(launch.study_path)
+        settle_auto_precision(folder, lambda: True)
+        queue = TrialQueue(folder, slots)
+        while started := queue.start_next():
+            runner = TrainRunner(folder, folder.read_trial(started[0]), started[1])
+            queue.end(*started, runner.execute(launch.benchmarks, CPU, {}))
+
+    return mock.patch("arcl_tune.api.launch.run_on_ray", train)
+
+
 class Bench:
     """A study whose runs the test itself executes, in this process."""
 
@@ -89,11 +159,37 @@ class Bench:
 
         runner = TrainRunner(self.folder, self.folder.read_trial(trial), seed)
         try:
-            return runner.execute(
-                self.benchmarks, torch.device("cpu"), {"commit": "c"}, on_task_end
-            )
+            return runner.execute(self.benchmarks, CPU, {"commit": "c"}, on_task_end)
         except KeyboardInterrupt:
             return None
 
+    def attack(self, name, images=None, seed=0):
+        plan = AttackPlan(name, images, [])
+        runner = AttackRunner(self.folder, self.folder.read_trial(0), seed, plan)
+        return runner.execute(self.benchmarks, CPU, {})
+
     def file(self, name, trial=0, seed=0):
         return self.folder.run_folder(self.folder.read_trial(trial), seed) / name
+
+
+def trained(root, values=None):
+    """A study with one finished run."""
+    study = {"fixed": SMALL | (values or {}), "space": {"train.lr": [0.1]}, "seeds": [0]}
+    bench = Bench(root, study, [{"train.lr": 0.1}])
+    assert bench.run().status == "finished"
+    return bench
+
+
+def following(refusal, study):
+    """The study file with the lines that the refusal names."""
+    study = copy.deepcopy(study)
+    blocks = re.findall(r"^  (under .*|at the top.*):\n((?:    .*\n)+)", refusal, flags=re.M)
+    assert blocks, refusal
+    for place, lines in blocks:
+        if place == "under fixed":
+            study["fixed"] |= yaml.safe_load(lines)
+        elif place.startswith("under"):
+            study["variants"][place.split()[-1]] |= yaml.safe_load(lines)
+        else:
+            study |= yaml.safe_load(lines)
+    return study

@@ -10,7 +10,17 @@ import pytest
 import arcl_tune
 from arcl_tune.errors import InputError
 from arcl_tune.study.ray.address import cluster_address
-from tests.study.helpers import COMMAND, STUDY, Bench, mlflow_runs, wait_for, write_study_file
+from tests.study.helpers import (
+    COMMAND,
+    FIVE_TASKS,
+    STUDY,
+    Bench,
+    mlflow_runs,
+    root_with_store,
+    wait_for,
+    with_fixed,
+    write_study_file,
+)
 from tests.study.nodes import ADDRESS, Node, can_make_nodes, guarded_environment
 
 LEARNER = """
@@ -53,9 +63,10 @@ def nodes(tmp_path_factory):
         yield head, worker
 
 
-def start_sweep(node, study, *options):
-    file = write_study_file(Path(f"{study['name']}.yaml"), study)
-    command = [*COMMAND, "sweep", file, "--address", ADDRESS, *options]
+def start_sweep(node, study, root=Path("studies")):
+    file = write_study_file(Path("small.yaml"), study)
+    command = [*COMMAND, "sweep", file, "--address", ADDRESS, "--no-report"]
+    command += ["--root", root_with_store(root)]
     return node.popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
 
 
@@ -79,7 +90,7 @@ def test_a_node_that_does_not_see_the_study_is_named(nodes):
     head, worker = nodes
     (root := Path("not shared").absolute()).mkdir()
     worker.shell('mount -t tmpfs none "$1"', root)
-    status, messages = outcome(start_sweep(head, SWEEP, "--root", root))
+    status, messages = outcome(start_sweep(head, SWEEP, root))
     assert status == 2, messages
     assert "1 of 2 nodes" in messages and f"worker ({worker.ip}) does not see {root}" in messages
     assert not (root / "small" / "runs").exists()
@@ -89,9 +100,9 @@ def test_a_node_that_does_not_see_the_study_is_named(nodes):
 def test_a_sweep_that_loses_a_node_gives_the_rows_of_one_node(nodes):
     head, worker = nodes
     Path("witness.py").write_text(LEARNER)
-    study = SWEEP | {"fixed": SWEEP["fixed"] | {"learner.name": "witness:Witness"}}
+    study = with_fixed(FIVE_TASKS | {"learner.name": "witness:Witness"}, SWEEP)
     root = Path("étude ?%20").absolute()
-    command = start_sweep(head, study, "--root", root)
+    command = start_sweep(head, study, root)
     wait_for(lambda: 2 in tasks_begun("worker") or command.poll() is not None)
     worker.kill()
     status, messages = outcome(command)
@@ -105,7 +116,9 @@ def test_a_sweep_that_loses_a_node_gives_the_rows_of_one_node(nodes):
     rows = arcl_tune.status(root / "small").rows
     points = [(row["params"], row["seed"]) for row in rows]
     assert points == [({"aflc.alpha": alpha}, seed) for alpha in (1, 3.5) for seed in (0, 1)]
-    alone = Bench(Path("alone"), points=[{"aflc.alpha": 1.0}, {"aflc.alpha": 3.5}])
+    alone = Bench(
+        Path("alone"), with_fixed(FIVE_TASKS), points=[{"aflc.alpha": 1.0}, {"aflc.alpha": 3.5}]
+    )
     for row in rows:
         run = alone.run(row["trial"], row["seed"])
         assert (row["metrics"], row["matrices"]) == (run.metrics, run.matrices)

@@ -1,15 +1,20 @@
+"""The command line: bad input, and the commands that start no Ray."""
+
 import json
-import re
 import subprocess
 import sys
-import urllib.request
 from pathlib import Path
+from statistics import fmean
 
-import psutil
 import pytest
+from pytest import approx
 
 from arcl_tune.analysis.rows import to_csv
-from tests.study.helpers import COMMAND, Bench, cli
+from tests.core.helpers import trained
+from tests.study.helpers import SMALL, cli, cli_process
+
+CHECKOUT = Path(__file__).parents[2]
+SET_SMALL = [f"--set={key}={value}" for key, value in SMALL.items()]
 
 
 def test_a_bad_file_is_refused_before_any_heavy_import():
@@ -37,15 +42,40 @@ def test_a_bad_file_is_refused_before_any_heavy_import():
     ],
 )
 def test_bad_input_has_status_2(arguments, cause):
-    process = cli(*arguments)
+    process = cli_process(*arguments)
     assert process.returncode == 2 and cause in process.stderr and "Traceback" not in process.stderr
 
 
-def test_init_keeps_a_users_edits():
-    assert cli("init", "work").stdout.count("wrote") == 21
+def test_init_copies_the_shipped_files_and_keeps_a_users_edits():
+    def files_that_init(verb):
+        lines = map(str.split, cli("init", "work").stdout.splitlines())
+        return {words[-1] for words in lines if words[:1] == [verb]}
+
+    shipped = {file.relative_to(CHECKOUT) for file in CHECKOUT.glob("search_spaces/*.yaml")}
+    expected = {f"work/{file}" for file in (*shipped, "slurm.sbatch")}
+    assert files_that_init("wrote") == expected
     edited = Path("work/search_spaces/aflc_alpha.yaml")
     edited.write_text("mine")
-    assert cli("init", "work").stdout.count("kept") == 21 and edited.read_text() == "mine"
+    assert files_that_init("kept") == expected and edited.read_text() == "mine"
+
+
+def test_train_json_prints_only_the_row_of_the_run_that_the_core_trains():
+    command = ("train", *SET_SMALL, "--set=buffer.size=30", "--seed=3", "--name=one", "--json")
+    done = cli(*command)
+    row = json.loads(done.stdout)
+    assert (done.exit_code, row["status"], row["seed"]) == (0, "finished", 3)
+    results = trained(SMALL | {"buffer.size": 30}, seed=3).results
+    for name in ("class_il/clean", "class_il/robust", "task_il/clean", "task_il/robust"):
+        assert row["matrices"][f"val/{name}"] == [result.accuracies[name] for result in results]
+        assert row["metrics"][f"val/{name}_faa"] == approx(fmean(results[-1].accuracies[name]))
+    assert json.loads(cli("export", "studies/one").stdout) == [row]
+    assert cli(*command).stdout == done.stdout  # with the same finished_at
+
+
+def test_train_json_of_a_diverged_run_is_a_row_and_status_1():
+    done = cli("train", *SET_SMALL, "--set=train.lr=1e20", "--json")
+    row = json.loads(done.stdout, parse_constant=pytest.fail)  # NaN is not JSON
+    assert (done.exit_code, row["status"], row["metrics"]) == (1, "diverged", {})
 
 
 def test_csv_text_is_never_a_formula():
@@ -53,26 +83,3 @@ def test_csv_text_is_never_a_formula():
     row |= {"error": "=cmd()", "params": {}, "metrics": {"forgetting": -3.0}, "settings": {}}
     row["attacks"] = {}
     assert to_csv([row]).splitlines()[1].endswith(",'=cmd(),-3.0")
-
-
-def test_ui_rebuilds_the_store_and_serves_it_on_loopback(tmp_path):
-    Bench(tmp_path / "a b?").run()
-    ui = psutil.Popen([*COMMAND, "ui", "a b?/small"], stdout=subprocess.PIPE, text=True)
-    try:
-        base, experiment = re.search(
-            r"(http\S+)/#/experiments/(\d+)", ui.stdout.readline()
-        ).groups()
-        request = urllib.request.Request(
-            f"{base}/api/2.0/mlflow/runs/search",
-            json.dumps({"experiment_ids": [experiment]}).encode(),
-            {"Content-Type": "application/json"},
-        )
-        runs = json.load(urllib.request.urlopen(request))["runs"]
-        names = {run["info"]["run_name"] for run in runs}
-        assert names == {"trial 0: aflc.alpha=3.5", "trial 0, seed 0"}
-        family = ui.children(recursive=True)
-        assert {c.laddr.ip for p in family for c in p.net_connections()} == {"127.0.0.1"}
-    finally:
-        ui.terminate()
-    assert ui.wait(30) == 143
-    assert not psutil.wait_procs(family, timeout=30)[1]

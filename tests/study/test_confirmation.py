@@ -1,4 +1,4 @@
-"""A confirmation compares what it says it does, and the test split chooses nothing."""
+"""A confirmation compares what it says it does, and its test scores choose nothing."""
 
 import shutil
 from copy import deepcopy
@@ -14,14 +14,14 @@ from sklearn.datasets import load_digits
 import arcl_tune
 from arcl_tune.analysis import confirmation
 from arcl_tune.analysis.report.sections import diagnostics
+from arcl_tune.api.confirm import refuse_changed_inputs
 from arcl_tune.api.diagnose import diagnose_study, runs_to_diagnose
 from arcl_tune.config.study_file import Options, load_train
 from arcl_tune.errors import InputError
-from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.store.diagnosis import Diagnosis
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.snapshot import Trial
-from tests.study.helpers import OBJECTIVE, SMALL, STUDY, Bench
+from tests.study.helpers import OBJECTIVE, SMALL, STUDY, UNDEFENDED, Bench, without_ray
 
 SEARCH = {
     "name": "small",
@@ -34,33 +34,6 @@ LOSER = {"buffer.size": 20, "train.lr": 0.001, "aflc.alpha": 7.0}
 WINNER = {"buffer.size": 200, "train.lr": 0.2, "aflc.alpha": 0.5}
 
 
-def test_scrambling_the_test_split_changes_no_proposal_and_no_ranking(tmp_path):
-    digits, generator = load_digits(), np.random.default_rng(0)
-    x, y = digits.images / 16, digits.target
-    tests = {"true": y[1400:], "scrambled": generator.permutation(y[1400:])}
-    outcomes, test_scores = [], []
-    for name, labels in tests.items():
-        np.savez(name, x_train=x[:1400], y_train=y[:1400], x_test=x[1400:], y_test=labels)
-        data = {"data.name": "npz", "data.path": f"{name}.npz", "defense.name": "none"}
-        study = STUDY | {"sampler": {"name": "tpe", "startup_trials": 2}, "seeds": [0], "trials": 6}
-        if name == "scrambled":
-            results = arcl_tune.search(study, overrides=data, name=name, report=False)
-        else:  # the same schedule, without another start of Ray
-            bench = Bench(tmp_path, study | {"fixed": study["fixed"] | data}, points=[])
-            schedule = TrialQueue(bench.folder, slots=1)
-            while run := schedule.start_next():
-                schedule.end(*run, bench.run(*run))
-            results = arcl_tune.status(bench.folder.path)
-        rows = [(row["params"], row["metrics"]) for row in results.rows]
-        outcomes.append((rows, [trial.record.number for trial in results.ranked]))
-        scored = arcl_tune.train(
-            study, overrides=data | {"train.epochs": 8}, split="test", progress=False
-        )
-        test_scores.append(scored.best["metrics"]["test/task_il/clean_faa"])
-    assert outcomes[0] == outcomes[1] and len(outcomes[0][1]) == 6
-    assert test_scores[0] > test_scores[1] + 15  # so the scrambling would have shown
-
-
 def test_data_that_changed_in_place_confirms_nothing(tmp_path):
     x, y = load_digits().images / 16, load_digits().target
     np.savez("own", x_train=x, y_train=y, x_test=x, y_test=y)
@@ -68,7 +41,7 @@ def test_data_that_changed_in_place_confirms_nothing(tmp_path):
     bench = Bench(tmp_path, STUDY | {"fixed": fixed, "seeds": [0]})
     bench.run()
     snapshot = bench.folder.snapshot()
-    confirmation.refuse_changed_inputs(snapshot.study.spec, *confirming(snapshot, top=1))
+    refuse_changed_inputs(snapshot.study.spec, *confirming(snapshot, top=1))
     np.savez("own", x_train=1 - x, y_train=y, x_test=x, y_test=y)
     with pytest.raises(InputError, match=r"own\.npz.* has changed since trial 0"):
         arcl_tune.confirm(bench.folder.path)
@@ -122,7 +95,8 @@ def search(stopped, tmp_path):
 @pytest.fixture(scope="module")
 def confirmed(stopped):
     options = {"top": 2, "baseline": {"aflc.enabled": False}, "seeds": [5]}
-    return arcl_tune.confirm(stopped.path, **options, progress=False, report=False)
+    with without_ray():  # test_search.py confirms a search on Ray
+        return arcl_tune.confirm(stopped.path, **options, progress=False, report=False)
 
 
 def test_the_baseline_scores_what_the_winner_does_with_that_one_change(confirmed):
@@ -249,7 +223,7 @@ def test_a_trial_is_confirmed_as_it_was_trained_though_a_default_has_changed(sea
     best = yaml.safe_load(confirmation.winner_file(spec, search.snapshot(), trials[0]))
     assert load_train(best, Options()).resolve({}) == on_test(then)
     wider, _ = confirming(search.snapshot(), overrides={"threat.eps": 0.2})
-    assert settings(wider, "trial_1")["threat.train_step_size"] == pytest.approx(0.2 / 4)
+    assert settings(wider, "trial_1")["threat.train_step_size"] == pytest.approx(1.25 * 0.2)
 
 
 def test_on_another_preset_the_knobs_carry_over_and_the_data_does_not(snapshot):
@@ -272,8 +246,8 @@ def test_diagnose_takes_the_searchs_winner_and_not_the_best_test_score(confirmed
 
 def test_diagnose_names_what_else_sets_its_reference_apart(tmp_path, monkeypatch):
     monkeypatch.setattr(Diagnosis, "pending", ["cosine"])
-    joint = {"learner.name": "joint", "defense.name": "none", "train.lr": 0.05}
-    reference = arcl_tune.train(overrides=SMALL | joint, progress=False)
+    joint = {"learner.name": "joint", "train.lr": 0.05}
+    reference = arcl_tune.train(overrides=UNDEFENDED | joint, progress=False)
     subject, said = StudyFolder(arcl_tune.train(overrides=SMALL, progress=False).path), []
     options = {"trials": None, "seeds": None, "overrides": None, "device": torch.device("cpu")}
     diagnose_study(subject, reference=reference.path, say=said.append, **options)

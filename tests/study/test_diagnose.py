@@ -1,6 +1,5 @@
 """`diagnose` on small studies that are trained in this process."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -13,7 +12,6 @@ from pytest import approx
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.report.blocks import Plot, Table
-from arcl_tune.analysis.report.page import write_report
 from arcl_tune.analysis.report.sections.diagnostics import section
 from arcl_tune.api.diagnose import diagnose_study, runs_to_diagnose
 from arcl_tune.config.study_file import Options, load_sweep
@@ -27,8 +25,8 @@ from arcl_tune.study.setup.resume import open_study
 from arcl_tune.study.store.diagnosis import Diagnosis
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.lease import RunLease
+from tests.study.helpers import CPU, cli, edit_json
 
-CPU = torch.device("cpu")
 FAST = {
     "data.train_per_class": 8,
     "data.eval_per_class": 2,
@@ -106,15 +104,11 @@ def prose(folder):
     return " ".join(b for b in section(folder, folder.snapshot()).blocks if isinstance(b, str))
 
 
-def edit(path, change):
-    content = json.loads(path.read_text())
-    change(content)
-    path.write_text(json.dumps(content))
-
-
-def test_a_sweep_from_its_runs_to_its_page(study, tmp_path):
+def test_the_command_takes_a_sweep_from_its_runs_to_its_page(study):
     assert not section(study, study.snapshot()).blocks
-    diagnose(study, trials=[0, 1], seeds=None, reference=study.path)
+    done = cli("diagnose", study.path, "--trial=0", "--trial=1", "--reference", study.path)
+    page = study.path / "report" / "index.html"
+    assert (done.exit_code, done.stdout) == (0, f"{page}\n") and "Hessian trace" in page.read_text()
     er, lider = found(study, 0, 1), found(study, 1, 1)
     assert er.cosine.reference_seed == 1 and len(er.cosine.by_task) == 2
     assert er.head_gradients.tasks == [0, 0.5, 1, 1.5]
@@ -129,10 +123,10 @@ def test_a_sweep_from_its_runs_to_its_page(study, tmp_path):
     cell = next(row for row in table.rows if row[0] == "Hessian trace")[1]
     traces = [found(study, 0, seed).hessian.trace for seed in (0, 1)]
     assert (cell.mean, cell.sd) == approx((np.mean(traces), np.std(traces, ddof=1)))
-    write_report(study, tmp_path / "page")
-    plots = [block.name for block in made.blocks if isinstance(block, Plot)]
-    assert set(plots) <= {path.stem for path in tmp_path.glob("page/figures/*.png")}
-    assert len(plots) == 5
+    plots = {block.name for block in made.blocks if isinstance(block, Plot)}
+    assert plots <= {path.stem for path in page.parent.glob("figures/*.png")}
+    kinds = ("head_gradients", "cosine", "surfaces", "weight_noise", "lipschitz")
+    assert plots >= {f"diagnostics_{kind}" for kind in kinds}
 
 
 def test_the_section_needs_no_torch():
@@ -177,7 +171,9 @@ def test_a_rerun_repeats_only_what_failed_or_has_another_reference(study, monkey
     assert found(study).cosine.by_task != first.cosine.by_task and len(calls) == 2
     assert "on seed 1" in prose(study)
 
-    edit(run_folder(study) / "run.json", lambda r: r.update(finished_at="2001-01-01T00:00:00Z"))
+    edit_json(
+        run_folder(study) / "run.json", lambda r: r.update(finished_at="2001-01-01T00:00:00Z")
+    )
     assert not prose(study)  # it was trained again
     diagnose(study)
     assert len(calls) == 3
@@ -207,7 +203,8 @@ def test_a_planted_buffer_has_the_auc_that_counting_pairs_gives(study, monkeypat
         return torch.from_numpy(batch.rows + 20.5 * np.isin(batch.rows, members))
 
     monkeypatch.setattr(guessing, "membership_scores", planted)
-    diagnose(study)
+    assert cli("diagnose", study.path, "--trial=0", "--seeds=0", "--device=cpu").exit_code == 0
+    assert [file.parent for file in study.path.glob("runs/*/diagnosis.json")] == [run_folder(study)]
     wins = members[:, None] + 20.5 > np.setdiff1d(rows, members)
     assert found(study).guessing.auc == approx(wins.mean()) and 0.6 < wins.mean() < 0.95
     assert found(study).guessing.members == len(members)
@@ -275,8 +272,8 @@ def test_a_run_without_the_record_settings(study):
     def forget(content):
         content["settings"] = {k: v for k, v in content["settings"].items() if "record." not in k}
 
-    edit(study.path / "trials" / "0001.json", forget)
-    edit(run_folder(study, 1) / "run.json", forget)
+    edit_json(study.path / "trials" / "0001.json", forget)
+    edit_json(run_folder(study, 1) / "run.json", forget)
     diagnose(study, trials=[1])
     assert found(study, 1).not_applicable.keys() == {"head_gradients"}
     assert found(study, 1).hessian and "--reference" in prose(study)

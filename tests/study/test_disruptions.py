@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import arcl_tune
 from tests.study.disruptions import FAULTS, disrupt
 from tests.study.helpers import SMALL, cli, finished_at, mlflow_runs, write_study_file
 
@@ -58,18 +59,22 @@ def test_each_kind_of_kill_leaves_a_search_as_an_unbroken_one_beside_it(tmp_path
     assert all(outcome == unbroken for outcome in disrupted)
 
 
-def test_runs_out_of_memory_show_the_cause_and_are_retried_alone(tmp_path):
+def test_runs_out_of_memory_show_the_cause_and_are_retried_alone_as_the_sweep_grows(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
     Path("greedy.py").write_text(GREEDY)
     Path("scarce").touch()
-    learners = {"learner.name": ["greedy:Killed", "greedy:Refused", "er"]}
-    file = write_study_file(Path("memory.yaml"), {"fixed": SMALL, "grid": learners, "seeds": [0]})
-    first = cli("sweep", file, "--no-report")
-    assert first.returncode == 1 and "2 failed, 1 finished" in first.stdout
+    variants = {name: {"learner.name": f"greedy:{name}"} for name in ("Killed", "Refused")}
+    study = {"fixed": SMALL, "variants": variants | {"er": {}}, "seeds": [0]}
+    first = cli("sweep", write_study_file(Path("memory.yaml"), study), "--no-report")
+    assert first.exit_code == 1 and "2 failed, 1 finished" in first.stdout
     assert "out of memory" in first.stdout and "can't allocate memory" in first.stdout
-    before = finished_at(Path("studies/memory"))
+    before = finished_at(path := Path("studies/memory"))
 
     Path("scarce").unlink()
-    assert cli("sweep", file, "--no-report").returncode == 0
-    assert before.items() < finished_at(Path("studies/memory")).items()
-    _, _, children = mlflow_runs(tmp_path / "studies", "memory")
-    assert [child.info.status for child in children] == ["FINISHED"] * 3
+    study["variants"]["other_data"] = {"data.train_per_class": 7}
+    assert cli("sweep", write_study_file(Path("memory.yaml"), study), "--no-report").exit_code == 0
+    assert before and before.items() < finished_at(path).items()
+    offered = [sum(row["buffer"]["offered"][0]) for row in arcl_tune.status(path).rows]
+    assert offered == [2 * 5 * per_class for per_class in (12, 12, 12, 7)]  # epochs × classes
+    _, _, children = mlflow_runs(path.parent, "memory")
+    assert [child.info.status for child in children] == ["FINISHED"] * 4

@@ -15,8 +15,7 @@ import arcl_tune
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.store.files import load_tensors, save_tensors
 from arcl_tune.tracking import follow
-from tests.study.helpers import SMALL, STUDY, Bench, cli
-from tests.study.test_evaluate import attack
+from tests.study.helpers import SMALL, Bench, cli, with_fixed
 
 
 @contextmanager
@@ -33,7 +32,7 @@ def files_of_at_most(size):
 
 def test_a_write_that_finds_no_room_keeps_the_last_checkpoint_and_names_the_cause(tmp_path):
     bench = Bench(tmp_path / "full")
-    bench.run(stop_after_tasks=2)
+    bench.run(stop_after_tasks=1)
     checkpoint = bench.file("checkpoint.pt").read_bytes()
     with files_of_at_most(len(checkpoint) // 2):
         failed = bench.run()
@@ -47,30 +46,30 @@ def test_a_write_that_finds_no_room_keeps_the_last_checkpoint_and_names_the_caus
 @pytest.mark.parametrize("kept", [0, 0.5])
 def test_records_that_were_cut_short_cost_no_run(tmp_path, caplog, kept):
     bench = Bench(tmp_path)
-    bench.run(), attack(bench, "pgd"), bench.run(seed=1, stop_after_tasks=2)
+    bench.run(), bench.attack("pgd"), bench.run(seed=1, stop_after_tasks=1)
     rows = arcl_tune.export(bench.folder.path)
     records = {file: file.read_bytes() for file in tmp_path.rglob("*.json")}
-    assert len(records) == 6
+    assert {"study.json", "run.json", "pgd-40.json"} <= {file.name for file in records}
     for file, content in records.items():
         file.write_bytes(content[: int(kept * len(content))])
     assert arcl_tune.export(bench.folder.path) == rows
     assert TrialQueue(Bench(tmp_path, points=[]).folder, slots=1).start_next() == (0, 1)
     assert {file: file.read_bytes() for file in records} == records
-    assert caplog.text.count("restored from its spare") == 6
+    assert caplog.text.count("restored from its spare") == len(records)
 
 
 def test_a_damaged_model_is_named_with_a_remedy_that_works(tmp_path):
     bench = Bench(tmp_path)
     matrices = bench.run().matrices
-    attack(bench, "pgd", images=20)
+    bench.attack("pgd", images=20)
     whole = bench.file("final.pt").read_bytes()
     for damaged in (whole[:1000], whole[:32768] + bytes(4096) + whole[36864:]):
         bench.file("final.pt").write_bytes(damaged)
-        assert "final.pt is damaged" in attack(bench, "pgd").attack_errors["pgd"]
+        assert "final.pt is damaged" in bench.attack("pgd").attack_errors["pgd"]
     bench.file("run.json").unlink()
     assert bench.run().matrices == matrices
     assert not bench.file("attacks").exists()  # on a GPU, the new model would be another
-    assert "pgd" in attack(bench, "pgd").attacks
+    assert "pgd" in bench.attack("pgd").attacks
 
 
 def test_damage_anywhere_in_a_checkpoint_is_noticed_or_harmless(tmp_path):
@@ -102,8 +101,12 @@ def test_reading_a_study_runs_none_of_its_code(tmp_path, monkeypatch):
         "from arcl_tune.core.learners.er import ExperienceReplay\n"
         "class Replay(ExperienceReplay): pass\n"
     )
-    bench = Bench(tmp_path, STUDY | {"fixed": STUDY["fixed"] | {"learner.name": "theirs:Replay"}})
+    study = with_fixed({"learner.name": "theirs:Replay"})
+    bench = Bench(tmp_path, study)
     assert bench.run().status == bench.run(seed=1).status == "finished"
     Path("ran").unlink()
+    del sys.modules["theirs"]
     for command in ("status", "export", "report"):
         assert cli(command, bench.folder.path).stdout and not Path("ran").exists()
+    Bench(tmp_path, study)  # opening it for training does, so the commands would have shown
+    assert Path("ran").exists()

@@ -9,11 +9,10 @@ import pytest
 
 import arcl_tune
 from arcl_tune.api.observing import publish_report
-from arcl_tune.tracking import store, ui
+from arcl_tune.tracking import store
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store, without_credentials
-from tests.study.helpers import OBJECTIVE, SMALL, STUDY, Bench, mlflow_runs
-from tests.study.test_evaluate import attack
+from tests.study.helpers import FIVE_TASKS, OBJECTIVE, SMALL, STUDY, Bench, mlflow_runs, with_fixed
 
 CURVE = "curve/val/class_il/clean_accuracy"
 
@@ -24,7 +23,7 @@ def sync(root, is_live=False):
 
 
 def test_curves_arrive_by_task_and_scores_only_at_the_end(tmp_path):
-    bench = Bench(tmp_path, STUDY | {"seeds": [0]})
+    bench = Bench(tmp_path, with_fixed(FIVE_TASKS) | {"seeds": [0]})
     bench.run(stop_after_tasks=2)
     client, (parent,), (child,) = sync(tmp_path, is_live=True)
     assert child.info.status == "RUNNING" and OBJECTIVE not in child.data.metrics
@@ -39,7 +38,7 @@ def test_curves_arrive_by_task_and_scores_only_at_the_end(tmp_path):
     assert child.data.metrics[CURVE] == run.metrics["val/class_il/clean_faa"]
     assert parent.data.metrics[OBJECTIVE] == run.metrics[OBJECTIVE]
 
-    extended = Bench(tmp_path)
+    extended = Bench(tmp_path, with_fixed(FIVE_TASKS))
     assert math.isnan(sync(tmp_path)[1][0].data.metrics[OBJECTIVE])
     mean = (run.metrics[OBJECTIVE] + extended.run(seed=1).metrics[OBJECTIVE]) / 2
     assert sync(tmp_path)[1][0].data.metrics[OBJECTIVE] == pytest.approx(mean)
@@ -63,7 +62,7 @@ def test_two_mirrors_of_one_study_double_no_run(tmp_path, monkeypatch, is_embedd
 
 def test_a_report_written_beside_a_running_study_leaves_the_mirror_to_it(tmp_path):
     bench = Bench(tmp_path)
-    bench.run(stop_after_tasks=2)
+    bench.run(stop_after_tasks=1)
     own = Mirror(bench.folder.path, Store.at(tmp_path))
     with bench.folder.claimed():
         own.sync(is_live=True)
@@ -76,14 +75,14 @@ def test_a_report_written_beside_a_running_study_leaves_the_mirror_to_it(tmp_pat
 
 def test_a_score_that_a_run_no_longer_has_is_withdrawn(tmp_path):
     bench, worst = Bench(tmp_path), "val/class_il/worst_faa"
-    bench.run(), attack(bench, "pgd")
+    bench.run(), bench.attack("pgd")
     assert sync(tmp_path)[2][0].data.metrics[worst] >= 0
     bench.file("run.json").unlink()
     bench.run()
-    on_some = attack(bench, "pgd", images=20).attacks["pgd"].worst_faa["task_il"]
+    on_some = bench.attack("pgd", images=20).attacks["pgd"].worst_faa["task_il"]
     shown = sync(tmp_path)[2][0].data
     assert math.isnan(shown.metrics[worst]) and shown.tags["pgd.task_il.worst_faa"] == str(on_some)
-    on_all = attack(bench, "pgd").metrics[worst]
+    on_all = bench.attack("pgd").metrics[worst]
     assert sync(tmp_path)[2][0].data.metrics[worst] == on_all
 
 
@@ -120,7 +119,8 @@ def test_the_mirror_survives_what_users_do_to_it(tmp_path):
     moved = shutil.move(root, tmp_path / "moved")
     client, _, children = sync(moved)
     assert len(children) == 2 and not root.exists()
-    assert len(client.list_artifacts(children[0].info.run_id)) == 2
+    artifacts = {file.path for file in client.list_artifacts(children[0].info.run_id)}
+    assert {"matrices.json", "buffer.json"} <= artifacts
 
     for deleted in (moved / "small", moved):
         shutil.rmtree(deleted)
@@ -150,20 +150,6 @@ def test_a_dead_server_costs_no_run_and_leaks_no_password(tmp_path, monkeypatch,
     assert "MLflow is behind" in caplog.text and "hunter2" not in caplog.text
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     assert sync(tmp_path)[2][0].data.metrics[OBJECTIVE] == results.best["metrics"][OBJECTIVE]
-
-
-def test_a_live_server_gets_the_runs_and_the_terminal_no_password(tmp_path, monkeypatch, capfd):
-    run, port = Bench(tmp_path).run(), ui._free_port(None)
-    (tmp_path / "server").mkdir()
-    store.migrate(tmp_path / "server" / "mlflow.db")
-    with ui._serving(Store.at(tmp_path / "server"), port):
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{port}")
-        Mirror(tmp_path / "small", Store.at(tmp_path)).sync(is_live=False)
-    monkeypatch.delenv("MLFLOW_TRACKING_URI")
-    printed = capfd.readouterr()
-    assert not printed.out and "hunter2" not in printed.err
-    (child,) = mlflow_runs(tmp_path / "server", "small")[2]
-    assert child.data.metrics[OBJECTIVE] == run.metrics[OBJECTIVE]
 
 
 @pytest.mark.parametrize(

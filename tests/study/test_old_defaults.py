@@ -1,12 +1,7 @@
 """Studies that relied on a default which has changed since."""
 
-import copy
-import json
-import re
-
 import numpy as np
 import pytest
-import yaml
 
 import arcl_tune
 from arcl_tune.api.evaluate import reload_data
@@ -15,8 +10,7 @@ from arcl_tune.config.study_file import Options, load_sweep, load_train
 from arcl_tune.errors import InputError
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.store.folder import StudyFolder
-from tests.core.test_own_validation import arrays
-from tests.study.helpers import Bench
+from tests.study.helpers import Bench, arrays, edit_json, following
 
 TINY = {"data.train_per_class": 4, "data.eval_per_class": 2, "train.epochs": 1, "data.tasks": 2}
 OWN = {"data.name": "npz", "data.path": "own.npz"}
@@ -56,21 +50,6 @@ def stored(root, study, points, old, trained=False):
 
 def first_release(values):
     return {"aflc.alpha": 3.5, "raer.rho": 5, "threat.train_step_size": values["threat.eps"] / 4}
-
-
-def following(refusal, study):
-    """The study file with the lines that the refusal names."""
-    study = copy.deepcopy(study)
-    blocks = re.findall(r"^  (under .*|at the top.*):\n((?:    .*\n)+)", refusal, flags=re.M)
-    assert blocks, refusal
-    for place, lines in blocks:
-        if place == "under fixed":
-            study["fixed"] |= yaml.safe_load(lines)
-        elif place.startswith("under"):
-            study["variants"][place.split()[-1]] |= yaml.safe_load(lines)
-        else:
-            study |= yaml.safe_load(lines)
-    return study
 
 
 def refusal_of(root, study):
@@ -156,16 +135,10 @@ def test_a_users_own_change_is_not_blamed_on_a_default(tmp_path):
     assert "aflc.alpha: 3.5 -> 0.0" in refusal and "defaults" not in refusal
 
 
-def edit(file, change):
-    content = json.loads(file.read_text())
-    change(content)
-    file.write_text(json.dumps(content))
-
-
 def test_a_study_on_two_default_seeds_gets_no_third_unasked(tmp_path):
     study = {"name": "old", "fixed": TINY, "grid": {"train.lr": [0.1]}}
     folder = stored(tmp_path, study | {"seeds": [0, 1]}, None, first_release)
-    edit(folder.study_file, lambda record: record["spec"].pop("names_its_seeds"))
+    edit_json(folder.study_file, lambda record: record["spec"].pop("names_its_seeds"))
     mended = following(refusal_of(tmp_path, study), study)
     assert mended == study | {"seeds": [0, 1]}
     assert Bench(tmp_path, mended, points=[]).folder.snapshot().planned_runs == 2
@@ -207,7 +180,9 @@ def test_data_without_a_split_of_its_own_resumes_as_it_is(tmp_path):
 def test_a_stored_run_on_the_test_split_resumes_although_it_records_a_fraction(tmp_path):
     study = study_of({}, grid={"train.lr": [0.1]}, split="test")
     folder = stored(tmp_path, study, None, first_release)
-    edit(folder.trial_file(0), lambda trial: trial["settings"].update({"data.val_fraction": 0.25}))
+    edit_json(
+        folder.trial_file(0), lambda trial: trial["settings"].update({"data.val_fraction": 0.25})
+    )
     assert len(Bench(tmp_path, study, points=[]).folder.read_trials()) == 1
 
 
@@ -215,7 +190,7 @@ def test_one_run_is_told_the_option_to_add(tmp_path):
     overrides = TINY | {"aflc.enabled": True}
     options = {"name": "one", "root": tmp_path, "progress": False}
     first = arcl_tune.train(overrides=overrides | {"aflc.alpha": 3.5}, **options)
-    edit(StudyFolder(first.path).study_file, lambda r: r["spec"]["fixed"].pop("aflc.alpha"))
+    edit_json(StudyFolder(first.path).study_file, lambda r: r["spec"]["fixed"].pop("aflc.alpha"))
     with pytest.raises(InputError, match=r"add this to the command:\n  --set aflc\.alpha=3\.5\n"):
         arcl_tune.train(overrides=overrides, **options)
 

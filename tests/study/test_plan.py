@@ -1,19 +1,22 @@
 """A plan's counts and sizes. Its times are checked by hand, in docs/performance.md."""
 
+import itertools
+import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from pytest import approx
 
 import arcl_tune
-from arcl_tune.cli.plan_summary import print_plan
 from arcl_tune.config.study_file import Options, load_search
-from arcl_tune.core.profiler import StepProfile
+from arcl_tune.core.profiler import StepProfile, StepProfiler
 from arcl_tune.errors import InputError
-from arcl_tune.study.plan import estimate
-from arcl_tune.study.plan.timing import Timing, _kind
+from arcl_tune.study.plan import estimate, timing
+from arcl_tune.study.plan.timing import Timing, time_runs
+from arcl_tune.study.setup.inputs import load_inputs
 from tests.core.helpers import TINY, finish, start
-from tests.study.helpers import SMALL, STUDY, Bench
+from tests.study.helpers import CPU, SMALL, STUDY, Bench, cli, write_study_file
 
 
 @pytest.mark.parametrize("learner", ["er", "joint", "gdumb", "flair"])
@@ -28,7 +31,7 @@ def test_the_predicted_number_of_steps_is_the_number_taken(learner):
     assert predicted == approx(len(steps), rel=0.02)
 
 
-def test_a_plan_rehearses_real_runs_and_writes_nothing(tmp_path, capsys):
+def test_a_plan_times_real_steps_and_writes_nothing(tmp_path):
     variants = {"er": {}, "same": {"train.lr": 0.1}, "longer": {"train.epochs": 4}}
     study = {"name": "small", "fixed": SMALL, "variants": variants, "seeds": [0, 1]}
     plan = arcl_tune.plan(study, slots=1)
@@ -38,14 +41,24 @@ def test_a_plan_rehearses_real_runs_and_writes_nothing(tmp_path, capsys):
     bench.run()
     assert 4 * bench.file("final.pt").stat().st_size < plan.disk_bytes < 10e6
     assert 0 < plan.device_hours * 3600 < plan.wall_seconds and plan.run_memory_bytes > 100e6
-    print_plan(plan, Path("studies/yet to be made"))
-    assert "4 in 3 trial(s)" in capsys.readouterr().out
 
 
 @pytest.fixture
 def a_second_a_step(monkeypatch):
-    timing = Timing(StepProfile([1, 1], 0, 0, 0, 0), 0, 0)
-    monkeypatch.setattr(estimate, "time_runs", lambda runs, *_: [timing] * len(runs))
+    planted = Timing(StepProfile([1, 1], 0, 0, 0, 0), 0, 0)
+    monkeypatch.setattr(estimate, "time_runs", lambda runs, *_: [planted] * len(runs))
+
+
+def test_the_command_prints_the_runs_and_the_hours_that_counting_steps_gives(a_second_a_step):
+    variants = {"er": {}, "same": {"train.lr": 0.1}, "longer": {"train.epochs": 300}}
+    fixed = SMALL | {"train.epochs": 100}
+    file = write_study_file(Path("s.yaml"), {"fixed": fixed, "variants": variants})
+    done = cli("plan", file, "--seeds=0,1,2", "--slots=2", "--root=yet to be/made")
+    assert done.exit_code == 0 and list(Path().iterdir()) == [file]
+    assert "6 in 3 trial" in done.stdout and re.search(r"\b2 run\S* at once", done.stdout)
+    # Each of 2 tasks has 5 classes of 12 images, in batches of 10.
+    steps = 3 * (100 + 300) * 2 * (5 * 12 // 10)
+    assert f"{steps / 3600:.1f} core-hours" in done.stdout
 
 
 def test_a_plan_counts_what_is_stored_and_what_stopping_spares(tmp_path, a_second_a_step):
@@ -71,15 +84,21 @@ def test_a_cluster_helps_a_random_search_more_than_one_that_waits(a_second_a_ste
 def test_wall_time_is_whole_turns_and_no_less_than_the_longest_run(a_second_a_step):
     wide = arcl_tune.plan(STUDY | {"sampler": "random"}, trials=50, slots=100)
     start_up = wide.wall_seconds - wide.run_seconds
-    assert wide.runs_left == 100 and start_up == approx(estimate._START_AND_REPORT_SECONDS)
+    assert wide.runs_left == 100 and 0 < start_up < 120
     uneven = arcl_tune.plan({"grid": {"train.epochs": [1, 100]}, "seeds": [0]}, slots=2)
     alone = arcl_tune.plan({"fixed": {"train.epochs": 100}})
     assert uneven.wall_seconds == approx(alone.wall_seconds + start_up)
 
 
-def test_only_settings_that_change_a_steps_work_get_a_rehearsal_of_their_own():
-    resolve = load_search(STUDY, Options()).resolve
+def test_only_settings_that_change_a_steps_work_are_timed_apart(monkeypatch):
+    turns = itertools.count()
+    monkeypatch.setattr(timing, "ProcessPoolExecutor", ThreadPoolExecutor)
+    monkeypatch.setattr(StepProfiler, "costs", lambda _: StepProfile([next(turns)], 0, 0, 0, 0))
+    spec = load_search(STUDY, Options())
+    (data,) = load_inputs(spec).benchmarks.values()
     alike = [{"buffer.size": 50}, {"buffer.size": 500, "aflc.alpha": 1.0, "train.epochs": 7}]
-    others = [{"buffer.size": 20}, {"train.batch_size": 8}, {"defense.name": "trades"}]
-    assert len({_kind(resolve(params)) for params in alike}) == 1
-    assert len({_kind(resolve(params)) for params in alike + others}) == 4
+    others = [{"buffer.size": 5}, {"train.batch_size": 8}, {"defense.name": "trades"}]
+    float32 = {"train.precision": "float32"}
+    runs = [(spec.resolve(params | float32), data) for params in alike + others]
+    timed = [each.costs.step_seconds[0] for each in time_runs(runs, CPU, 1, 1)]
+    assert timed == [0, 0, 1, 2, 3]

@@ -12,8 +12,7 @@ import arcl_tune
 from arcl_tune.analysis.health import run_findings
 from arcl_tune.core import probe
 from arcl_tune.errors import InputError
-from tests.study.helpers import SMALL, Bench, cli
-from tests.study.test_evaluate import attack
+from tests.study.helpers import UNDEFENDED, Bench, cli
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
 EXAMPLE, STUDY_FILE = (
@@ -79,7 +78,7 @@ class Faulty(Learner):
     def step(self, stream):
         return Step(self.run.supervise(stream).loss)
 """
-QUICK = SMALL | {"defense.name": "none", "train.epochs": 1}
+QUICK = UNDEFENDED | {"train.epochs": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -109,9 +108,9 @@ def test_the_manuals_example_runs_on_rays_workers(write):
     write(EXAMPLE.replace("\n    pixels =", needs_the_callers_folders))
     Path("mine.yaml").write_text(STUDY_FILE)
     done = cli("search", "mine.yaml", "--seeds", "0", "--set", "train.epochs=3", "--no-report")
-    assert done.returncode == 0, done.stderr
+    assert done.exit_code == 0, done.output
     write("raise SystemExit('reading a study must not run its code')")
-    assert cli("report", "studies/mine").returncode == 0
+    assert cli("report", "studies/mine").exit_code == 0
     rows = json.loads(cli("export", "studies/mine").stdout)
     faa = {
         row["params"]["learner.w_replay"]: row["metrics"]["val/class_il/clean_faa"] for row in rows
@@ -153,7 +152,7 @@ def test_lider_and_per_example_gradients_take_a_plugged_backbone():
         ({"learner.name": "mine:WeightedReplay", "learner.margin": 1}, "learner.name: xder or"),
         ({"data.name": "mine:raises"}, "KeyError: 'oops'"),
         ({"data.name": "mine:Unfinished"}, "calling mine:Unfinished"),
-        ({"data.name": "mine:small_digits"}, "6 classes do not divide into 5"),
+        ({"data.name": "mine:small_digits", "data.tasks": 5}, "6 classes do not divide into 5"),
         (
             {
                 "data.name": "mine:small_digits",
@@ -199,20 +198,20 @@ def test_a_learner_that_breaks_the_contract_gets_no_result(values, cause):
     ("backbone", "cause"), [("Rounds", "input gradient of zero"), ("Random", "random in eval mode")]
 )
 def test_a_stored_run_whose_backbone_fails_the_probe_names_the_cause(backbone, cause, tmp_path):
-    fixed = QUICK | {"backbone.name": f"mine:{backbone}", "data.tasks": 2, "threat.eps": 0}
+    fixed = QUICK | {"backbone.name": f"mine:{backbone}", "threat.eps": 0}
     with pytest.MonkeyPatch.context() as unprobed:
         for check in ("check_backbone", "check_classifier"):
             unprobed.setattr(probe, check, lambda *arguments: None)
         study = {"fixed": fixed, "space": {"train.lr": [0.1]}, "seeds": [0]}
         bench = Bench(tmp_path, study, points=[{"train.lr": 0.1}])
         assert bench.run().status == "finished"
-    assert cause in attack(bench, "pgd").attack_errors["pgd"]
+    assert cause in bench.attack("pgd").attack_errors["pgd"]
     with pytest.raises(InputError, match=cause):
         arcl_tune.diagnose(bench.folder.path, progress=False)
 
 
 def test_images_without_a_gradient_are_a_health_finding(tmp_path):
-    fixed = QUICK | {"learner.name": "mine:DeploysRounding", "data.tasks": 2}
+    fixed = QUICK | {"learner.name": "mine:DeploysRounding"}
     study = {"fixed": fixed | {"data.eval_per_class": 2}, "space": {"train.lr": [0.1]}}
     bench = Bench(tmp_path, study, points=[{"train.lr": 0.1}])
     run = bench.run()
@@ -221,7 +220,7 @@ def test_images_without_a_gradient_are_a_health_finding(tmp_path):
     details = [text for kind, text in run_findings(run) if kind == "images without a gradient"]
     assert any(f"task_il: PGD-20 had no gradient on {stalls.images} " in text for text in details)
     warning = f"task_il: PGD-20 has no gradient on {stalls.images} of pgd's 20 images"
-    assert warning in attack(bench, "pgd").attacks["pgd"].warnings
+    assert warning in bench.attack("pgd").attacks["pgd"].warnings
 
 
 def test_code_may_be_mended_but_not_changed_once_it_has_results(write):

@@ -8,14 +8,13 @@ import torch
 
 import arcl_tune
 from arcl_tune.errors import InputError
-from tests.study.helpers import SMALL, Bench
+from tests.study.helpers import UNDEFENDED, Bench
 
-QUICK = SMALL | {"defense.name": "none"}
 FAA = "val/class_il/clean_faa"
 
 
 def train(values, **options):
-    return arcl_tune.train(overrides=QUICK | values, progress=False, **options)
+    return arcl_tune.train(overrides=UNDEFENDED | values, progress=False, **options)
 
 
 def final(results):
@@ -40,12 +39,12 @@ def test_an_earlier_run_pretrains_the_backbone_but_not_the_head():
 
 def test_weights_may_move_but_not_change(tmp_path):
     def bench(weights):
-        study = {"fixed": QUICK | {"backbone.weights": weights}, "space": {"train.lr": [0.1]}}
+        study = {"fixed": UNDEFENDED | {"backbone.weights": weights}, "space": {"train.lr": [0.1]}}
         return Bench(tmp_path, study, points=[] if Path("study").exists() else [{"train.lr": 0.1}])
 
     first, second = (final(train({}, seed=seed)) for seed in (0, 1))
     shutil.copy(first, "w.pt")
-    bench("w.pt").run(stop_after_tasks=2)
+    bench("w.pt").run(stop_after_tasks=1)
     Path("w.pt").rename("moved.pt")
     resumed = bench("moved.pt").run()
     assert resumed.matrices == train({"backbone.weights": first}).rows[0]["matrices"]

@@ -10,7 +10,7 @@ from pytest import approx
 from arcl_tune.metrics import SCENARIOS, summarise
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import RunRecord, TaskRecord, now
-from tests.study.test_evaluate import attack, trained
+from tests.study.helpers import trained
 
 IMAGES = [40, 25, 10]
 CORRECT = {"clean": [[37], [21, 22], [13, 11, 7]], "robust": [[19], [11, 9], [3, 4, 3]]}
@@ -46,10 +46,10 @@ def test_the_resolution_is_the_largest_change_that_one_image_makes(metric):
 
 
 def test_a_run_and_its_attacks_record_their_images(tmp_path):
-    run = attack(trained(tmp_path), "pgd", images=20)
-    assert (run.task_images, run.attacks["pgd"].task_images) == ([20] * 5, [4] * 5)
-    assert run.resolution("val/class_il/robust_faa") == approx(1)
-    assert run.resolution("val/class_il/pgd_faa") == approx(5)
+    run = trained(tmp_path).attack("pgd", images=20)
+    assert (run.task_images, run.attacks["pgd"].task_images) == ([20] * 2, [10] * 2)
+    assert run.resolution("val/class_il/robust_faa") == approx(100 / 40)
+    assert run.resolution("val/class_il/pgd_faa") == approx(100 / 20)
     assert run.resolution("val/class_il/rays_faa") is None
 
 

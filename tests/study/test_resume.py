@@ -36,10 +36,10 @@ def epochs_trained(monkeypatch):
 
 def test_a_run_resumes_mid_task_and_repeats_no_epoch(tmp_path, epochs_trained):
     broken = Bench(tmp_path / "broken")
-    epochs_trained["stop_at"] = 5
+    epochs_trained["stop_at"] = 3
     assert broken.run() is None
     resumed = broken.run()
-    assert broken.run() == resumed and epochs_trained["done"] == 10
+    assert broken.run() == resumed and epochs_trained["done"] == 4
     assert not broken.file("checkpoint.pt").exists()
 
     unbroken = Bench(tmp_path / "unbroken")
@@ -50,9 +50,9 @@ def test_a_run_resumes_mid_task_and_repeats_no_epoch(tmp_path, epochs_trained):
 
 def test_task_ends_are_checkpointed_whatever_the_interval(tmp_path, epochs_trained):
     bench = Bench(tmp_path, STUDY | {"checkpoint_minutes": 60})
-    epochs_trained["stop_at"] = 5
+    epochs_trained["stop_at"] = 3
     bench.run()
-    assert bench.run().status == "finished" and epochs_trained["done"] == 11
+    assert bench.run().status == "finished" and epochs_trained["done"] == 5
 
 
 @pytest.mark.parametrize("kept", [0, 100, 50_000, -30])
@@ -62,7 +62,7 @@ def test_a_damaged_checkpoint_restarts_the_run(tmp_path, kept):
     checkpoint = bench.file("checkpoint.pt")
     checkpoint.write_bytes(checkpoint.read_bytes()[:kept])
     run = bench.run()
-    assert run.status == "finished" and len(run.tasks) == 5
+    assert run.status == "finished" and len(run.tasks) == 2
 
 
 def test_a_failed_run_shows_its_cause_and_is_retried(tmp_path):

@@ -7,32 +7,51 @@ import os
 import re
 import shlex
 import shutil
+import tempfile
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from pytest import approx
+from sklearn.datasets import load_digits
 
 import arcl_tune
 from arcl_tune.config.study_file import Options, load_sweep
+from arcl_tune.errors import InputError
 from tests.study.helpers import (
     OBJECTIVE,
     SMALL,
+    STUDY,
     TWO_SLOTS,
     cli,
+    cli_process,
     finished_at,
     mlflow_runs,
+    with_fixed,
+    without_ray,
     write_study_file,
 )
 
 
+def digits_file(path, scramble_test_labels=False):
+    """The settings that read the digits from a new npz file."""
+    digits = load_digits()
+    x, y = digits.images / 16, digits.target
+    y_test = np.random.default_rng(0).permutation(y[1400:]) if scramble_test_labels else y[1400:]
+    np.savez(path, x_train=x[:1400], y_train=y[:1400], x_test=x[1400:], y_test=y_test)
+    return {"data.name": "npz", "data.path": str(path)}
+
+
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
+    """One search, in a process of its own, which also makes its own MLflow store."""
     root = tmp_path_factory.mktemp("search") / "é [b]r?%20t"
-    file = write_study_file(root.parent / "small.yaml")
-    process = cli("search", file, "--root", root, variables=TWO_SLOTS)
+    study = with_fixed(digits_file(root.parent / "digits.npz"))
+    file = write_study_file(root.parent / "small.yaml", study)
+    process = cli_process("search", file, "--root", root, "--no-report", variables=TWO_SLOTS)
     assert process.returncode == 0, process.stderr
     rows = json.loads(cli("export", root / "small", "--format", "json").stdout)
     return SimpleNamespace(root=root, study=root / "small", file=file, process=process, rows=rows)
@@ -50,8 +69,8 @@ def test_every_trial_runs_on_every_seed(unbroken):
     assert len({json.dumps(row["matrices"]) for row in rows}) > 5
     for row in rows:
         matrix = row["matrices"]["val/class_il/robust"]
-        assert row["status"] == "finished" and list(map(len, matrix)) == [1, 2, 3, 4, 5]
-        assert row["metrics"]["val/class_il/robust_faa"] == approx(sum(matrix[-1]) / 5)
+        assert row["status"] == "finished" and list(map(len, matrix)) == [1, 2]
+        assert row["metrics"]["val/class_il/robust_faa"] == approx(sum(matrix[-1]) / 2)
         assert sum(row["buffer"]["held"][-1]) == 20
     table = list(
         csv.DictReader(io.StringIO(cli("export", unbroken.study, "--format", "csv").stdout))
@@ -71,7 +90,7 @@ def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
 
     command = suggested(unbroken.process, "confirm")
     done = cli(*command[1:], "--top", 1, "--baseline", "aflc.enabled=false")
-    assert done.returncode == 0, done.stderr
+    assert done.exit_code == 0, done.output
     confirmed = arcl_tune.status(unbroken.root / "small-confirm").rows
     variants = ("baseline", f"trial_{leader[0]}")
     assert [(r["variant"], r["seed"]) for r in confirmed] == [
@@ -81,6 +100,10 @@ def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
     assert confirmed[0]["settings"]["aflc.enabled"] is False
     searched = unbroken.rows[2 * int(leader[0])]["settings"]
     assert confirmed[3]["settings"] | {"data.val_fraction": 0.25} == searched
+
+    by_hand = {"data.name": "npz", "data.path": searched["data.path"], "aflc.enabled": False}
+    alone = arcl_tune.train(overrides=SMALL | by_hand, seed=2, split="test")
+    assert alone.rows[0]["matrices"] == confirmed[0]["matrices"]
 
     command = suggested(done, "train")
     assert arcl_tune.train(command[2]).rows[0]["matrices"] == confirmed[3]["matrices"]
@@ -95,6 +118,23 @@ def test_train_reproduces_a_row_of_the_search(unbroken):
     assert results.rows[0]["matrices"] == row["matrices"]
 
 
+def test_scrambling_the_test_split_changes_no_proposal_and_no_ranking(unbroken, tmp_path):
+    scrambled = with_fixed(digits_file(tmp_path / "other.npz", scramble_test_labels=True))
+    with without_ray(slots=2):
+        ours, theirs = arcl_tune.search(scrambled, report=False), arcl_tune.status(unbroken.study)
+    outcomes = [
+        ([(r["params"], r["metrics"]) for r in each.rows], [t.record.number for t in each.ranked])
+        for each in (ours, theirs)
+    ]
+    assert outcomes[0] == outcomes[1] and len(ours.ranked) == STUDY["trials"]
+    longer = {"overrides": {"train.epochs": 8}, "split": "test", "progress": False}
+    true_score, scrambled_score = (
+        arcl_tune.train(study, **longer).best["metrics"]["test/task_il/clean_faa"]
+        for study in (unbroken.file, scrambled)
+    )
+    assert true_score > scrambled_score + 15  # so the scrambling would have shown
+
+
 def test_mlflow_holds_each_run_under_its_trial(unbroken):
     client, parents, children = mlflow_runs(unbroken.root, "small")
     assert (len(parents), len(children)) == (5, 10)
@@ -106,7 +146,7 @@ def test_mlflow_holds_each_run_under_its_trial(unbroken):
         assert child.info.status == "FINISHED"
         assert row["metrics"].items() <= child.data.metrics.items()
         assert float(params["aflc.alpha"]) == row["params"]["aflc.alpha"]
-        assert (params["threat.eps"], params["train.precision"]) == ("0.15", "float32")
+        assert (params["threat.eps"], params["train.precision"]) == ("0.05", "float32")
         assert tags["device"] and tags["commit"] and tags["version.torch"]
         assert client.get_run(tags["mlflow.parentRunId"]).data.tags["trial"] == tags["trial"]
     saved = client.download_artifacts(child.info.run_id, "matrices.json", ".")
@@ -132,12 +172,9 @@ def test_a_copied_study_is_extended_without_repeating_a_run(unbroken, tmp_path):
     assert best == results.trials[OBJECTIVE][0] == results.best["metrics"][OBJECTIVE]
 
 
-def test_a_diverged_run_is_recorded_and_the_study_goes_on(capsys, monkeypatch):
-    from arcl_tune.cli.summary import print_study
-
-    monkeypatch.setattr(
-        "arcl_tune.study.ray.launch.TURNS_PER_TUNER", 2
-    )  # so a second Tuner ends it
+def test_a_diverged_run_is_recorded_and_the_study_goes_on(monkeypatch):
+    # With so few turns, a second Tuner ends the study.
+    monkeypatch.setattr("arcl_tune.study.ray.launch.TURNS_PER_TUNER", 2)
     study = {
         "fixed": SMALL,
         "space": {"train.lr": [0.1, 1e20], "buffer.size": [10, 100]},
@@ -151,8 +188,7 @@ def test_a_diverged_run_is_recorded_and_the_study_goes_on(capsys, monkeypatch):
     assert set(results.runs.query("status == 'diverged'")["train.lr"]) == {1e20}
     assert {point["params"]["train.lr"] for point in results.pareto_front} == {0.1}
     assert all(name.startswith("MLFLOW") for name, _ in os.environ.items() - environment.items())
-    print_study(results)
-    summary = capsys.readouterr().out
+    summary = cli("status", results.path).stdout
     assert "holds only 4" in summary and "diverged: the loss" in summary
     by_size = summary.partition("What memory buys")[2]
     assert by_size.index("buffer.size=10 ") < by_size.index("buffer.size=100")
@@ -163,5 +199,7 @@ def test_a_gpu_that_torch_cannot_use_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
     monkeypatch.setenv("TMPDIR", str(tmp_path))  # too long for Ray's sockets
     Path("trainables.py").write_text("raise ImportError('the user has a module of this name')")
-    process = cli("search", write_study_file(tmp_path / "small.yaml"))
-    assert process.returncode == 2 and "resources: {gpus: 0}" in process.stderr
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", None)  # so that it reads TMPDIR again
+    with pytest.raises(InputError, match=re.escape("resources: {gpus: 0}")):
+        cli("search", write_study_file(tmp_path / "small.yaml"))

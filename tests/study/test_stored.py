@@ -12,9 +12,7 @@ import arcl_tune
 from arcl_tune.errors import InputError
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.store.records import FORMAT
-from tests.study.helpers import Bench
-from tests.study.test_evaluate import attack
-from tests.study.test_old_defaults import following
+from tests.study.helpers import Bench, following
 
 STORED = Path(__file__).with_name("stored")
 pytestmark = pytest.mark.parametrize("number", range(1, FORMAT + 1))
@@ -36,7 +34,7 @@ def reopened(number, name, root):
 def test_a_finished_study_is_whole_and_its_model_can_be_attacked(number, tmp_path):
     bench, row = reopened(number, "finished", tmp_path)
     assert TrialQueue(bench.folder, slots=1).is_exhausted
-    rescored = attack(bench, "pgd").attacks["pgd"].pgd_faa["task_il"]
+    rescored = bench.attack("pgd").attacks["pgd"].pgd_faa["task_il"]
     assert rescored == approx(row["metrics"]["val/task_il/robust_faa"], abs=2)
 
 

@@ -10,11 +10,8 @@ from statistics import fmean
 import pytest
 
 import arcl_tune
-from arcl_tune.config.study_file import Options, load_sweep
 from arcl_tune.errors import InputError
-from arcl_tune.study.setup.resume import refuse_changes
-from arcl_tune.study.store.folder import StudyFolder
-from tests.study.helpers import SMALL, cli, mlflow_runs, write_study_file
+from tests.study.helpers import SMALL, cli, mlflow_runs, without_ray, write_study_file
 
 VARIANTS = {"er": {}, "=same α": {"aflc.enabled": False}, "sgd": {"learner.name": "sgd"}}
 SWEEP = {"fixed": SMALL, "variants": VARIANTS, "grid": {"buffer.size": [50]}, "seeds": [0, 1]}
@@ -24,7 +21,7 @@ SWEEP = {"fixed": SMALL, "variants": VARIANTS, "grid": {"buffer.size": [50]}, "s
 def swept(tmp_path_factory):
     root = tmp_path_factory.mktemp("sweep")
     done = cli("sweep", write_study_file(root / "s.yaml", SWEEP), "--root", root)
-    assert done.returncode == 0, done.stderr
+    assert done.exit_code == 0, done.output
     assert "2 of the runs are the same as another cell's" in done.stdout
     return root / "s"
 
@@ -34,7 +31,7 @@ def test_every_cell_has_rows_and_the_same_run_is_trained_once(swept):
     assert [(r["variant"], r["seed"]) for r in rows] == [(v, s) for v in VARIANTS for s in (0, 1)]
     assert rows[4]["params"] == {"learner.name": "sgd"} and rows[0]["params"] == {"buffer.size": 50}
     assert [r["finished_at"] for r in rows[:2]] == [r["finished_at"] for r in rows[2:4]]
-    assert len(list(swept.glob("runs/*"))) == 4
+    assert len({r["finished_at"] for r in rows}) == 4
     alone = arcl_tune.train(overrides=SMALL | {"learner.name": "sgd"}, seed=1, progress=False)
     assert alone.rows[0]["matrices"] == rows[5]["matrices"]
     _, parents, children = mlflow_runs(swept.parent, "s")
@@ -50,14 +47,15 @@ def test_every_cell_has_rows_and_the_same_run_is_trained_once(swept):
 
 def test_more_variants_and_grid_values_extend_a_sweep_even_with_other_data(swept, tmp_path):
     study = shutil.copytree(swept, tmp_path / "s")
-    other_data = {"data.tasks": 2, "data.train_per_class": 10}
-    more = {"variants": {"two_tasks": other_data} | VARIANTS, "grid": {"buffer.size": [10, 50]}}
+    other_data = {"data.tasks": 1, "data.train_per_class": 10}
+    more = {"variants": {"one_task": other_data} | VARIANTS, "grid": {"buffer.size": [10, 50]}}
     before = arcl_tune.status(study).rows
-    results = arcl_tune.sweep(SWEEP | more, name="s", root=tmp_path, report=False)
+    with without_ray():  # test_disruptions.py extends a sweep on Ray
+        results = arcl_tune.sweep(SWEEP | more, name="s", root=tmp_path, report=False)
     assert results.counts == {"finished": 14} and results.rows[:6] == before
-    assert len(list(study.glob("runs/*"))) == 10
-    row = next(row for row in results.rows if row["variant"] == "two_tasks")
-    assert [sum(task) for task in row["buffer"]["offered"]] == [2 * 5 * 10] * 2
+    assert len({row["finished_at"] for row in results.rows}) == 10
+    row = next(row for row in results.rows if row["variant"] == "one_task")
+    assert [sum(task) for task in row["buffer"]["offered"]] == [2 * 10 * 10]
 
 
 @pytest.mark.parametrize(
@@ -74,13 +72,13 @@ def test_more_variants_and_grid_values_extend_a_sweep_even_with_other_data(swept
 )
 def test_any_other_change_is_refused(swept, change, difference):
     with pytest.raises(InputError, match=difference):
-        refuse_changes(StudyFolder(swept), load_sweep(SWEEP | change, Options()))
+        arcl_tune.sweep(SWEEP | change, name="s", root=swept.parent)
 
 
 def test_an_evaluation_joins_the_rows_and_mlflow_and_is_not_repeated(swept, tmp_path):
     study = shutil.copytree(swept, tmp_path / "s")
-    done = cli("evaluate", study, "--attack", "PGD", "--top", 1, "--images", 50, "--no-report")
-    assert done.returncode == 0 and "FAA under pgd" in done.stdout, done.stderr
+    done = cli("evaluate", study, "--attack", "PGD", "--top", 1, "--images", 30, "--no-report")
+    assert done.exit_code == 0 and "FAA under pgd" in done.stdout, done.output
     results, before = arcl_tune.status(study), arcl_tune.status(swept)
     attacked = [row for row in results.rows if row["attacks"]]
     assert attacked[0]["trial"] == before.best["trial"] and len(attacked) < 6
@@ -89,7 +87,7 @@ def test_an_evaluation_joins_the_rows_and_mlflow_and_is_not_repeated(swept, tmp_
         for old, new in zip(before.rows, results.rows, strict=True)
     )
     table = list(csv.DictReader(io.StringIO(arcl_tune.export(study, "csv"))))
-    assert {line["pgd_images"] for line in table} == {"50", ""}
+    assert {line["pgd_images"] for line in table} == {"30", ""}
 
     _, parents, children = mlflow_runs(tmp_path, "s")
     second = "val/class_il/pgd_faa"

@@ -6,7 +6,7 @@ import pytest
 from arcl_tune.config.study_file import Options, load_sweep, load_train
 from arcl_tune.errors import InputError
 from arcl_tune.study.setup.inputs import load_inputs
-from tests.core.test_own_validation import arrays
+from tests.study.helpers import arrays
 
 FRACTION = {"data.val_fraction": 0.3}
 FRACTIONS = {"data.val_fraction": [0.1, 0.3]}

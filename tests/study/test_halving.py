@@ -1,4 +1,4 @@
-"""Successive halving, on the real schedule with planted results."""
+"""Successive halving, on the real trial queue with planted results."""
 
 import json
 
@@ -13,11 +13,11 @@ from arcl_tune.api.evaluate import runs_to_attack
 from arcl_tune.config.study_file import Options, load_search
 from arcl_tune.errors import InputError
 from arcl_tune.study.search.halving import is_among_best
-from arcl_tune.study.search.proposals import _scores
+from arcl_tune.study.search.proposals import propose
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.search.trial_scores import TrialScores
 from arcl_tune.tracking.entries import trial_entry
-from tests.analysis.helpers import finished_run
+from benchmarks.simulation import finished_run
 from tests.study.helpers import STUDY, Bench
 
 FIRST_SEED = [50, 40, 60, 55, 30, 52, 70, 45]
@@ -31,10 +31,10 @@ def planted(trial, seed):
 
 def drive(folder, slots, score=planted, order=0, stop_after=None):
     """Runs end in a random order. A score may be a status instead."""
-    schedule, running, ended = TrialQueue(folder, slots), [], []
+    queue, running, ended = TrialQueue(folder, slots), [], []
     generator = np.random.default_rng(order)
-    while not schedule.is_exhausted and len(ended) != stop_after:
-        while len(running) < slots and (run := schedule.start_next()):
+    while not queue.is_exhausted and len(ended) != stop_after:
+        while len(running) < slots and (run := queue.start_next()):
             running.append(run)
         number, seed = running.pop(generator.integers(len(running)))
         trial = folder.read_trial(number)
@@ -43,7 +43,7 @@ def drive(folder, slots, score=planted, order=0, stop_after=None):
         if isinstance(outcome, str):
             run.metrics = {}
             run.end(outcome, "planted")
-        schedule.end(number, seed, run)
+        queue.end(number, seed, run)
         ended.append((number, seed))
     return ended
 
@@ -114,9 +114,18 @@ def test_lower_forgetting_is_better_and_a_trade_off_is_never_behind(tmp_path):
 
 
 def test_the_sampler_is_told_a_pruned_score_without_its_seeds_luck():
-    whole = TrialScores({}, ["finished"] * 2, np.array([[60.0], [20.0]]))
-    pruned = TrialScores({}, ["finished", "pruned"], np.array([[55.0], [np.nan]]))
-    assert _scores([whole, pruned]) == {0: [40], 1: [35]}
+    def proposal_after(statuses, scores):
+        trials = [
+            TrialScores({"aflc.alpha": 1.0}, ["finished"] * 2, np.array([[60.0], [20.0]])),
+            TrialScores({"aflc.alpha": 3.0}, ["finished"] * 2, np.array([[64.0], [24.0]])),
+            TrialScores({"aflc.alpha": 6.0}, statuses, np.array(scores)[:, None]),
+        ]
+        return propose(load_search(STUDY, Options()), trials, known=3)
+
+    # The first seed scores 20 above the mean of both, so 55 on that seed is worth 35.
+    pruned = proposal_after(["finished", "pruned"], [55, np.nan])
+    assert pruned == proposal_after(["finished"] * 2, [35.0, 35.0])
+    assert pruned != proposal_after(["finished"] * 2, [36.0, 36.0])
 
 
 def test_rows_mlflow_and_the_report_own_up_to_pruning(tmp_path):

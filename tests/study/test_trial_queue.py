@@ -1,3 +1,5 @@
+"""Which run comes next, where it fits, and what happens when its worker is lost."""
+
 import pytest
 import torch
 
@@ -7,48 +9,48 @@ from arcl_tune.study.ray.placement import place
 from arcl_tune.study.runs.train import TrainRunner
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.store.lease import Superseded
-from tests.study.helpers import SMALL, STUDY, Bench
+from tests.study.helpers import FIVE_TASKS, SMALL, STUDY, Bench, with_fixed
 
 
 def test_unfinished_runs_come_before_new_trials(tmp_path):
     bench = Bench(tmp_path)
     bench.run(seed=0)
-    schedule = TrialQueue(bench.folder, slots=2)
-    assert [schedule.start_next() for _ in range(3)] == [(0, 1), (1, 0), (1, 1)]
+    queue = TrialQueue(bench.folder, slots=2)
+    assert [queue.start_next() for _ in range(3)] == [(0, 1), (1, 0), (1, 1)]
 
 
 def test_an_informed_proposal_waits_for_the_results_it_reads(tmp_path):
     bench = Bench(tmp_path, STUDY | {"seeds": [0], "sampler": "tpe"}, points=[])
-    schedule = TrialQueue(bench.folder, slots=64)
-    assert [schedule.start_next() for _ in range(5)] == [(0, 0), (1, 0), (2, 0), (3, 0), None]
+    queue = TrialQueue(bench.folder, slots=64)
+    assert [queue.start_next() for _ in range(5)] == [(0, 0), (1, 0), (2, 0), (3, 0), None]
     for number in (3, 2, 1, 0):
-        assert schedule.start_next() is None and not schedule.is_exhausted
+        assert queue.start_next() is None and not queue.is_exhausted
         bench.run(trial=number)
-        schedule.end(number, 0)
-    assert schedule.start_next() == (4, 0)
+        queue.end(number, 0)
+    assert queue.start_next() == (4, 0)
 
 
 def test_random_trials_fill_the_machine(tmp_path):
-    schedule = TrialQueue(Bench(tmp_path, STUDY | {"sampler": "random"}).folder, slots=64)
-    assert all(schedule.start_next() for _ in range(10)) and not schedule.start_next()
+    queue = TrialQueue(Bench(tmp_path, STUDY | {"sampler": "random"}).folder, slots=64)
+    assert all(queue.start_next() for _ in range(10)) and not queue.start_next()
 
 
 def test_a_run_whose_worker_was_lost_is_handed_out_again(tmp_path):
     bench = Bench(tmp_path, STUDY | {"trials": 1, "seeds": [0]})
-    schedule = TrialQueue(bench.folder, slots=2)
+    queue = TrialQueue(bench.folder, slots=2)
     for _ in range(4):
-        assert schedule.start_next() == (0, 0) and not schedule.is_exhausted
-        schedule.end(0, 0)
-    assert schedule.is_exhausted and "kept dying" in bench.folder.snapshot().runs[0][1].error
+        assert queue.start_next() == (0, 0) and not queue.is_exhausted
+        queue.end(0, 0)
+    assert queue.is_exhausted and "kept dying" in bench.folder.snapshot().runs[0][1].error
 
 
 def test_failures_stop_a_launch_before_they_spend_the_budget(tmp_path):
     bench = Bench(tmp_path, STUDY | {"trials": 100})
 
     def trials_after_a_failing_launch():
-        schedule = TrialQueue(bench.folder, slots=1)
-        while not schedule.is_exhausted:
-            schedule.end(*schedule.start_next())
+        queue = TrialQueue(bench.folder, slots=1)
+        while not queue.is_exhausted:
+            queue.end(*queue.start_next())
         return [trial.status for trial in bench.folder.snapshot().trials]
 
     assert trials_after_a_failing_launch() == trials_after_a_failing_launch() == ["failed"] * 3
@@ -87,24 +89,24 @@ def test_a_run_must_fit_on_one_node():
 
 
 def test_a_run_that_gets_further_outlives_any_number_of_workers(tmp_path):
-    bench = Bench(tmp_path, STUDY | {"trials": 1, "seeds": [0]})
-    schedule = TrialQueue(bench.folder, slots=1)
+    bench = Bench(tmp_path, with_fixed(FIVE_TASKS) | {"trials": 1, "seeds": [0]})
+    queue = TrialQueue(bench.folder, slots=1)
     for tasks in (1, 2, 3, 4, 5, None):
-        assert schedule.start_next() == (0, 0)
+        assert queue.start_next() == (0, 0)
         bench.run(stop_after_tasks=tasks)
-        schedule.end(0, 0)
-    assert schedule.is_exhausted and bench.folder.snapshot().settled_runs == 1
+        queue.end(0, 0)
+    assert queue.is_exhausted and bench.folder.snapshot().settled_runs == 1
 
 
 def test_the_workers_own_report_beats_a_stale_view_of_the_folder(tmp_path):
     bench = Bench(tmp_path, STUDY | {"trials": 1, "seeds": [0]})
-    schedule = TrialQueue(bench.folder, slots=1)
-    schedule.start_next()
+    queue = TrialQueue(bench.folder, slots=1)
+    queue.start_next()
     bench.run(stop_after_tasks=1)
     stale, finished = bench.file("run.json").read_bytes(), bench.run()
     bench.file("run.json").write_bytes(stale)
-    schedule.end(0, 0, finished)
-    assert schedule.is_exhausted and bench.folder.snapshot().runs[0][1] == finished
+    queue.end(0, 0, finished)
+    assert queue.is_exhausted and bench.folder.snapshot().runs[0][1] == finished
 
 
 def test_a_worker_that_was_given_up_for_lost_cannot_undo_its_successors_work(tmp_path):
@@ -122,12 +124,12 @@ def test_a_failing_variant_does_not_keep_a_sweep_from_its_other_cells(tmp_path):
     bench = Bench(tmp_path, study | {"seeds": [0]}, points=[])
 
     def launch():
-        schedule = TrialQueue(bench.folder, slots=1)
-        while not schedule.is_exhausted:
-            number, seed = schedule.start_next()
+        queue = TrialQueue(bench.folder, slots=1)
+        while not queue.is_exhausted:
+            number, seed = queue.start_next()
             run = bench.folder.snapshot().runs[number][1].model_copy()
             run.end("finished" if 4 <= number < 8 else "failed", "an error")
-            schedule.end(number, seed, run)
+            queue.end(number, seed, run)
         return bench.folder.snapshot().counts
 
     assert launch() == {"failed": 3, "unfinished": 9}
