@@ -1,12 +1,14 @@
 """Small studies, and ways to run and read them."""
 
 import copy
+import io
 import json
 import os
 import re
 import subprocess
 import sys
 import time
+from contextlib import redirect_stderr
 from unittest import mock
 
 import numpy as np
@@ -17,7 +19,6 @@ from typer.testing import CliRunner
 import arcl_tune
 from arcl_tune.cli.main import app
 from arcl_tune.config.study_file import Options, load_search, load_sweep
-from arcl_tune.study.ray.launch import AttackPlan
 from arcl_tune.study.runs.attack import AttackRunner
 from arcl_tune.study.runs.train import TrainRunner
 from arcl_tune.study.search.trial_queue import TrialQueue
@@ -25,6 +26,8 @@ from arcl_tune.study.setup.inputs import load_inputs
 from arcl_tune.study.setup.precision import settle_auto_precision
 from arcl_tune.study.setup.resume import open_study
 from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.locks import claimed
+from arcl_tune.study.store.outcomes import AttackPlan
 from arcl_tune.tracking import store
 from arcl_tune.tracking.store import Store
 
@@ -138,6 +141,16 @@ def without_ray(slots=1):
     return mock.patch("arcl_tune.api.launch.run_on_ray", train)
 
 
+def diagnose_without_report(study, **options):
+    """Returns the lines of progress."""
+    with (
+        mock.patch("arcl_tune.api.diagnose.publish_report"),
+        redirect_stderr(io.StringIO()) as said,
+    ):
+        arcl_tune.diagnose(study, device="cpu", **options)
+    return said.getvalue().splitlines()
+
+
 class Bench:
     """A study whose runs the test itself executes, in this process."""
 
@@ -146,7 +159,7 @@ class Bench:
         self.folder = StudyFolder(root / spec.name)
         inputs = load_inputs(spec)
         self.benchmarks = inputs.benchmarks
-        with self.folder.claimed():
+        with claimed(self.folder):
             record = open_study(self.folder, spec, inputs)
             settle_auto_precision(self.folder, lambda: True)
             for number, params in enumerate(points):

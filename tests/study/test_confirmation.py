@@ -7,21 +7,29 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 import yaml
 from sklearn.datasets import load_digits
 
 import arcl_tune
-from arcl_tune.analysis import confirmation
 from arcl_tune.analysis.report.sections import diagnostics
-from arcl_tune.api.confirm import refuse_changed_inputs
-from arcl_tune.api.diagnose import diagnose_study, runs_to_diagnose
+from arcl_tune.api.confirm import trials_to_confirm
+from arcl_tune.api.diagnose import runs_to_diagnose
 from arcl_tune.config.study_file import Options, load_train
 from arcl_tune.errors import InputError
+from arcl_tune.study.confirm import sweep as confirmation
 from arcl_tune.study.store.diagnosis import Diagnosis
 from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.locks import claimed
 from arcl_tune.study.store.snapshot import Trial
-from tests.study.helpers import OBJECTIVE, SMALL, STUDY, UNDEFENDED, Bench, without_ray
+from tests.study.helpers import (
+    OBJECTIVE,
+    SMALL,
+    STUDY,
+    UNDEFENDED,
+    Bench,
+    diagnose_without_report,
+    without_ray,
+)
 
 SEARCH = {
     "name": "small",
@@ -41,17 +49,16 @@ def test_data_that_changed_in_place_confirms_nothing(tmp_path):
     bench = Bench(tmp_path, STUDY | {"fixed": fixed, "seeds": [0]})
     bench.run()
     snapshot = bench.folder.snapshot()
-    refuse_changed_inputs(snapshot.study.spec, *confirming(snapshot, top=1))
+    confirmation.refuse_changed_inputs(snapshot.study.spec, *confirming(snapshot, top=1))
     np.savez("own", x_train=1 - x, y_train=y, x_test=x, y_test=y)
     with pytest.raises(InputError, match=r"own\.npz.* has changed since trial 0"):
         arcl_tune.confirm(bench.folder.path)
     assert not (tmp_path / "small-confirm").exists()
 
 
-def confirming(snapshot, top=1, earlier=None, preset="quick", **options):
-    trials = confirmation.contenders(snapshot, top)
-    request = confirmation.Request("confirm", preset, **options)
-    return confirmation.confirming_study(snapshot, trials, request, earlier), trials
+def confirming(snapshot, top=1, earlier=None, preset="quick", overrides=None, **options):
+    trials, given = trials_to_confirm(snapshot, top), Options(preset, overrides, name="confirm")
+    return confirmation.confirming_study(snapshot, trials, earlier, given, **options), trials
 
 
 def settings(spec, variant):
@@ -157,7 +164,7 @@ def test_set_is_refused_if_only_some_of_a_sweeps_variants_would_take_it(tmp_path
 
 
 def test_a_running_search_is_not_confirmed(search):
-    with search.claimed(), pytest.raises(InputError, match="still running, with 2 of 14 trials"):
+    with claimed(search), pytest.raises(InputError, match="still running, with 2 of 14 trials"):
         arcl_tune.confirm(search.path)
     assert list(search.path.parent.iterdir()) == [search.path]
 
@@ -248,9 +255,8 @@ def test_diagnose_names_what_else_sets_its_reference_apart(tmp_path, monkeypatch
     monkeypatch.setattr(Diagnosis, "pending", ["cosine"])
     joint = {"learner.name": "joint", "train.lr": 0.05}
     reference = arcl_tune.train(overrides=UNDEFENDED | joint, progress=False)
-    subject, said = StudyFolder(arcl_tune.train(overrides=SMALL, progress=False).path), []
-    options = {"trials": None, "seeds": None, "overrides": None, "device": torch.device("cpu")}
-    diagnose_study(subject, reference=reference.path, say=said.append, **options)
+    subject = StudyFolder(arcl_tune.train(overrides=SMALL, progress=False).path)
+    said = diagnose_without_report(subject.path, reference=reference.path)
     for difference in (
         "learner.name er vs joint",
         "defense.name at vs none",

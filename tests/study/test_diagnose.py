@@ -13,7 +13,7 @@ from pytest import approx
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.report.blocks import Plot, Table
 from arcl_tune.analysis.report.sections.diagnostics import section
-from arcl_tune.api.diagnose import diagnose_study, runs_to_diagnose
+from arcl_tune.api.diagnose import runs_to_diagnose
 from arcl_tune.config.study_file import Options, load_sweep
 from arcl_tune.core.diagnostics import flatness, guessing
 from arcl_tune.errors import InputError, StudyError
@@ -25,7 +25,8 @@ from arcl_tune.study.setup.resume import open_study
 from arcl_tune.study.store.diagnosis import Diagnosis
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.lease import RunLease
-from tests.study.helpers import CPU, cli, edit_json
+from arcl_tune.study.store.locks import claimed
+from tests.study.helpers import CPU, cli, diagnose_without_report, edit_json
 
 FAST = {
     "data.train_per_class": 8,
@@ -57,7 +58,7 @@ def sweep(path, variants, seeds=(0,), fixed=FAST):
     content = {"name": path.name, "fixed": fixed, "variants": variants, "seeds": list(seeds)}
     spec = load_sweep(content | {"checkpoint_minutes": 0}, Options())
     folder, inputs = StudyFolder(path), load_inputs(spec)
-    with folder.claimed():
+    with claimed(folder):
         study = open_study(folder, spec, inputs)
         for number, cell in enumerate(spec.cells()):
             folder.write_trial(study.new_trial(number, cell.params, cell.variant))
@@ -79,11 +80,8 @@ def study(original, tmp_path):
     return StudyFolder(shutil.copytree(original.path, tmp_path / "study"))
 
 
-def diagnose(folder, trials=(0,), seeds=(0,), reference=None, overrides=None):
-    said = []
-    options = {"trials": trials, "seeds": seeds, "reference": reference, "overrides": overrides}
-    diagnose_study(folder, **options, device=CPU, say=said.append)
-    return said
+def diagnose(folder, trials=(0,), seeds=(0,), **options):
+    return diagnose_without_report(folder.path, trials=trials, seeds=seeds, **options)
 
 
 def run_folder(folder, trial=0, seed=0):
@@ -97,7 +95,7 @@ def found(folder, trial=0, seed=0):
 def rebuilt(folder, trial=0, after_task=None):
     cell = folder.snapshot().trials[trial]
     (benchmark,) = load_inputs(folder.read_study().spec).benchmarks.values()
-    return StoredRun(folder, cell.record, cell.runs[0]).rebuild(benchmark, CPU, after_task)
+    return StoredRun(folder, cell.record, cell.runs[0]).load(benchmark, CPU, after_task)
 
 
 def prose(folder):
@@ -114,7 +112,7 @@ def test_the_command_takes_a_sweep_from_its_runs_to_its_page(study):
     assert er.head_gradients.tasks == [0, 0.5, 1, 1.5]
     assert [[s.after_task for s in d.surfaces.stages] for d in (er, lider)] == [[1, 2], [2]]
     assert er.lipschitz.targets is None and len(lider.lipschitz.targets) == 1
-    assert "Trial 1: none, since they are measured during training" in prose(study)
+    assert "Trial 1: none, since head gradients are measured during training" in prose(study)
     assert "record.head_gradients" in prose(study) and "record.task_weights" in prose(study)
 
     made = section(study, study.snapshot())

@@ -13,7 +13,7 @@ import torch
 
 import arcl_tune
 from arcl_tune.study.search.trial_queue import TrialQueue
-from arcl_tune.study.store.files import load_tensors, save_tensors
+from arcl_tune.study.store.tensors import load_tensors, save_tensors
 from arcl_tune.tracking import follow
 from tests.study.helpers import SMALL, Bench, cli, with_fixed
 

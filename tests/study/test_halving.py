@@ -107,7 +107,7 @@ def test_lower_forgetting_is_better_and_a_trade_off_is_never_behind(tmp_path):
     spec = load_search(study, Options())
     bench = Bench(tmp_path, study)
     bench.folder.write_run(trial := bench.folder.read_trial(0), finished_run(trial, 0, 50))
-    assert TrialScores.of(bench.folder.snapshot().trials[0], spec.objectives).gains[0] == [-12.5]
+    assert TrialScores.of(bench.folder.snapshot().trials[0], spec.objectives).by_seed[0] == [-12.5]
     rivals = [np.array([60, 20]), np.array([70, 25])]
     assert is_among_best(np.array([10, 26]), rivals, 3)
     assert not is_among_best(np.array([10, 25]), rivals, 3)

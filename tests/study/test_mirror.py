@@ -8,7 +8,8 @@ from contextlib import closing
 import pytest
 
 import arcl_tune
-from arcl_tune.api.observing import publish_report
+from arcl_tune.api.launch import publish_report
+from arcl_tune.study.store.locks import claimed
 from arcl_tune.tracking import store
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store, without_credentials
@@ -64,7 +65,7 @@ def test_a_report_written_beside_a_running_study_leaves_the_mirror_to_it(tmp_pat
     bench = Bench(tmp_path)
     bench.run(stop_after_tasks=1)
     own = Mirror(bench.folder.path, Store.at(tmp_path))
-    with bench.folder.claimed():
+    with claimed(bench.folder):
         own.sync(is_live=True)
         publish_report(bench.folder)
         client, _, (child,) = mlflow_runs(tmp_path, "small")

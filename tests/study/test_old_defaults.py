@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import arcl_tune
-from arcl_tune.api.evaluate import reload_data
 from arcl_tune.config.stored import restated
 from arcl_tune.config.study_file import Options, load_sweep, load_train
 from arcl_tune.errors import InputError
+from arcl_tune.study.runs.load import reload_data
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.store.folder import StudyFolder
 from tests.study.helpers import Bench, arrays, edit_json, following
@@ -158,7 +158,7 @@ def test_a_study_that_carved_its_split_stays_on_it(tmp_path, fixed):
     study = search_of(fixed, {"train.lr": [0.1, 0.2]})
     folder = carved_despite_its_own_split(tmp_path, study)
     snapshot, before = folder.snapshot(), run_files(folder)
-    (benchmark,) = reload_data(snapshot, snapshot.runs, None).values()
+    (benchmark,) = reload_data(snapshot.study.spec, snapshot.runs, {}).values()
     training_images = {image.tobytes() for image in arrays()["x_train"]}
     assert {image.tobytes() for image in benchmark.scored.images} < training_images
 

@@ -11,6 +11,7 @@ from arcl_tune.core import hardware
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.errors import InputError
 from arcl_tune.study.setup.precision import settle_auto_precision
+from arcl_tune.study.store.locks import claimed
 from tests.study.helpers import STUDY, Bench
 
 
@@ -146,7 +147,7 @@ def test_auto_precision_is_settled_once_and_only_where_it_pays(tmp_path):
 
 
 def test_a_second_driver_is_refused(tmp_path):
-    with Bench(tmp_path).folder.claimed():
+    with claimed(Bench(tmp_path).folder):
         assert arcl_tune.status(tmp_path / "small").is_running
         with pytest.raises(InputError, match="in use by another"):
             arcl_tune.search(STUDY, root=tmp_path)
