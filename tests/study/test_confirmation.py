@@ -265,7 +265,7 @@ def test_diagnose_names_what_else_sets_its_reference_apart(tmp_path, monkeypatch
         assert difference in said[1]
     (table,) = (
         block
-        for block in diagnostics.section(subject, subject.snapshot()).blocks
+        for block in diagnostics.blocks(subject, subject.snapshot())
         if getattr(block, "name", "") == "diagnostics_settings"
     )
     assert said[1].endswith(table.rows[0][1])

@@ -12,7 +12,7 @@ from pytest import approx
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.report.blocks import Plot, Table
-from arcl_tune.analysis.report.sections.diagnostics import section
+from arcl_tune.analysis.report.sections.diagnostics import blocks
 from arcl_tune.api.diagnose import runs_to_diagnose
 from arcl_tune.config.study_file import Options, load_sweep
 from arcl_tune.core.diagnostics import flatness, guessing
@@ -99,11 +99,11 @@ def rebuilt(folder, trial=0, after_task=None):
 
 
 def prose(folder):
-    return " ".join(b for b in section(folder, folder.snapshot()).blocks if isinstance(b, str))
+    return " ".join(b for b in blocks(folder, folder.snapshot()) if isinstance(b, str))
 
 
 def test_the_command_takes_a_sweep_from_its_runs_to_its_page(study):
-    assert not section(study, study.snapshot()).blocks
+    assert not list(blocks(study, study.snapshot()))
     done = cli("diagnose", study.path, "--trial=0", "--trial=1", "--reference", study.path)
     page = study.path / "report" / "index.html"
     assert (done.exit_code, done.stdout) == (0, f"{page}\n") and "Hessian trace" in page.read_text()
@@ -112,16 +112,19 @@ def test_the_command_takes_a_sweep_from_its_runs_to_its_page(study):
     assert er.head_gradients.tasks == [0, 0.5, 1, 1.5]
     assert [[s.after_task for s in d.surfaces.stages] for d in (er, lider)] == [[1, 2], [2]]
     assert er.lipschitz.targets is None and len(lider.lipschitz.targets) == 1
-    assert "Trial 1: none, since head gradients are measured during training" in prose(study)
+    assert (
+        "For trial 1, there is no result, since head gradients are measured during training"
+        in prose(study)
+    )
     assert "record.head_gradients" in prose(study) and "record.task_weights" in prose(study)
 
-    made = section(study, study.snapshot())
-    table, settings = (block for block in made.blocks if isinstance(block, Table))
+    made = list(blocks(study, study.snapshot()))
+    table, settings = (block for block in made if isinstance(block, Table))
     assert "lider.enabled true vs false" in settings.rows[0][1]
     cell = next(row for row in table.rows if row[0] == "Hessian trace")[1]
     traces = [found(study, 0, seed).hessian.trace for seed in (0, 1)]
     assert (cell.mean, cell.sd) == approx((np.mean(traces), np.std(traces, ddof=1)))
-    plots = {block.name for block in made.blocks if isinstance(block, Plot)}
+    plots = {block.name for block in made if isinstance(block, Plot)}
     assert plots <= {path.stem for path in page.parent.glob("figures/*.png")}
     kinds = ("head_gradients", "cosine", "surfaces", "weight_noise", "lipschitz")
     assert plots >= {f"diagnostics_{kind}" for kind in kinds}

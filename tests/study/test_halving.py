@@ -140,12 +140,13 @@ def test_rows_mlflow_and_the_report_own_up_to_pruning(tmp_path):
     assert {trial.number for trial, _ in runs_to_attack(snapshot, None)} == {0, 2, 3, 6}
     entry = trial_entry(snapshot.study, snapshot.trials[1], is_live=False)
     assert (entry.tags["status"], entry.state, entry.means) == ("pruned", "KILLED", {})
-    evidence = StudyStats(snapshot)
-    claims = answer_of(evidence)
+    stats = StudyStats(snapshot)
+    claims = answer_of(stats)
     said = str(
-        [answer.section(claims), importance.section(evidence, claims), health.section(evidence)]
+        [*answer.paragraphs(claims), *importance.blocks(stats, claims), *health.blocks(stats)]
     )
-    assert "4 trials fell behind" in said and "8 pruned" in said and "Withheld: without" in said
+    assert "4 trials fell behind" in said and "8 pruned" in said
+    assert "Importance is not shown" in said
     assert "no detectable effect" not in {claim.verdict for claim in claims.knobs.values()}
 
 

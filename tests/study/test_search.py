@@ -161,9 +161,10 @@ def test_a_copied_study_is_extended_without_repeating_a_run(unbroken, tmp_path):
     before, log = finished_at(study), (study / "ray.log").read_text()
     assert arcl_tune.search(unbroken.file, root=tmp_path, report=False).is_complete
     assert (study / "ray.log").read_text() == log  # with nothing to do, Ray is not started
-    results = arcl_tune.search(
-        unbroken.file, root=tmp_path, trials=6, seeds=[0, 1, 2], report=False
-    )
+    with without_ray():  # the next test extends a search on Ray
+        results = arcl_tune.search(
+            unbroken.file, root=tmp_path, trials=6, seeds=[0, 1, 2], report=False
+        )
     assert results.counts == {"finished": 18} and before.items() <= finished_at(study).items()
     _, parents, children = mlflow_runs(tmp_path, "small")
     assert len(children) == 18
@@ -172,25 +173,29 @@ def test_a_copied_study_is_extended_without_repeating_a_run(unbroken, tmp_path):
     assert best == results.trials[OBJECTIVE][0] == results.best["metrics"][OBJECTIVE]
 
 
-def test_a_diverged_run_is_recorded_and_the_study_goes_on(monkeypatch):
+def test_a_search_is_extended_on_ray_and_goes_on_after_a_diverged_run(monkeypatch):
     # With so few turns, a second Tuner ends the study.
-    monkeypatch.setattr("arcl_tune.study.ray.launch.TURNS_PER_TUNER", 2)
+    monkeypatch.setattr("arcl_tune.study.ray.launch.TURNS_PER_TUNER", 5)
     study = {
         "fixed": SMALL,
         "space": {"train.lr": [0.1, 1e20], "buffer.size": [10, 100]},
         "objective": ["val/class_il/clean_faa", "val/class_il/robust_faa"],
         "sampler": "nsga2",
-        "seeds": [0],
+        "start": [{"train.lr": 0.1, "buffer.size": 10}],
     }
+    with without_ray():
+        before = finished_at(arcl_tune.search(study, trials=1, seeds=[0], report=False).path)
     environment = dict(os.environ)
-    results = arcl_tune.search(study, progress=False, report=False)
-    assert results.is_complete and results.counts == {"finished": 2, "diverged": 2}
+    results = arcl_tune.search(study, seeds=[0, 1], progress=False, report=False)
+    assert results.is_complete and results.counts == {"finished": 4, "diverged": 4}
+    assert before and before.items() < finished_at(results.path).items()
+    assert len(mlflow_runs(results.path.parent, results.path.name)[2]) == 8
     assert set(results.runs.query("status == 'diverged'")["train.lr"]) == {1e20}
     assert {point["params"]["train.lr"] for point in results.pareto_front} == {0.1}
     assert all(name.startswith("MLFLOW") for name, _ in os.environ.items() - environment.items())
     summary = cli("status", results.path).stdout
     assert "holds only 4" in summary and "diverged: the loss" in summary
-    by_size = summary.partition("What memory buys")[2]
+    by_size = summary.partition("Best trial at each buffer size")[2]
     assert by_size.index("buffer.size=10 ") < by_size.index("buffer.size=100")
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+import sys
 from pathlib import Path
 from statistics import fmean
 
@@ -11,19 +12,63 @@ import pytest
 
 import arcl_tune
 from arcl_tune.errors import InputError
-from tests.study.helpers import SMALL, cli, mlflow_runs, without_ray, write_study_file
+from tests.study.helpers import SMALL, cli, finished_at, mlflow_runs, without_ray, write_study_file
 
 VARIANTS = {"er": {}, "=same α": {"aflc.enabled": False}, "sgd": {"learner.name": "sgd"}}
 SWEEP = {"fixed": SMALL, "variants": VARIANTS, "grid": {"buffer.size": [50]}, "seeds": [0, 1]}
+GREEDY = """
+import os, pathlib, signal, torch
+from arcl_tune.core.learners.er import ExperienceReplay
+
+class Refused(ExperienceReplay):
+    def step(self, stream):
+        if pathlib.Path("scarce").exists():
+            torch.empty(2**60, dtype=torch.uint8)
+        return super().step(stream)
+
+class Killed(ExperienceReplay):
+    def step(self, stream):
+        if pathlib.Path("scarce").exists():
+            os.kill(os.getpid(), signal.SIGKILL)  # as the kernel ends a process out of memory
+        return super().step(stream)
+"""
 
 
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     root = tmp_path_factory.mktemp("sweep")
-    done = cli("sweep", write_study_file(root / "s.yaml", SWEEP), "--root", root)
+    with without_ray():
+        done = cli("sweep", write_study_file(root / "s.yaml", SWEEP), "--root", root)
     assert done.exit_code == 0, done.output
     assert "2 of the runs are the same as another cell's" in done.stdout
     return root / "s"
+
+
+def test_on_ray_runs_out_of_memory_show_the_cause_and_are_retried_as_the_sweep_grows(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("greedy.py").write_text(GREEDY)
+    Path("scarce").touch()
+    variants = {name: {"learner.name": f"greedy:{name}"} for name in ("Killed", "Refused")}
+    study = {"fixed": SMALL, "variants": variants | {"er": {}}, "seeds": [0]}
+    first = cli("sweep", write_study_file(Path("memory.yaml"), study), "--no-report")
+    assert first.exit_code == 1 and "2 failed, 1 finished" in first.stdout
+    assert "out of memory" in first.stdout and "can't allocate memory" in first.stdout
+    before = finished_at(path := Path("studies/memory"))
+
+    Path("scarce").unlink()
+    other_data = {"data.train_per_class": 7}
+    study["variants"] |= {"fewer": other_data, "=same α": other_data | {"aflc.enabled": False}}
+    assert cli("sweep", write_study_file(Path("memory.yaml"), study), "--no-report").exit_code == 0
+    assert before and before.items() < finished_at(path).items()
+    rows = arcl_tune.status(path).rows
+    offered = [sum(row["buffer"]["offered"][0]) for row in rows]
+    assert offered == [2 * 5 * per_class for per_class in (12, 12, 12, 7, 7)]  # epochs × classes
+    assert rows[3]["finished_at"] == rows[4]["finished_at"]  # the same run, trained once
+    alone = arcl_tune.train(overrides=SMALL | other_data, progress=False)
+    assert alone.rows[0]["matrices"] == rows[3]["matrices"]
+    _, parents, children = mlflow_runs(path.parent, "memory")
+    assert {parent.data.tags["variant"] for parent in parents} == study["variants"].keys()
+    assert [child.info.status for child in children] == ["FINISHED"] * 4
 
 
 def test_every_cell_has_rows_and_the_same_run_is_trained_once(swept):
@@ -50,7 +95,7 @@ def test_more_variants_and_grid_values_extend_a_sweep_even_with_other_data(swept
     other_data = {"data.tasks": 1, "data.train_per_class": 10}
     more = {"variants": {"one_task": other_data} | VARIANTS, "grid": {"buffer.size": [10, 50]}}
     before = arcl_tune.status(study).rows
-    with without_ray():  # test_disruptions.py extends a sweep on Ray
+    with without_ray():
         results = arcl_tune.sweep(SWEEP | more, name="s", root=tmp_path, report=False)
     assert results.counts == {"finished": 14} and results.rows[:6] == before
     assert len({row["finished_at"] for row in results.rows}) == 10
