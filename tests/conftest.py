@@ -5,6 +5,16 @@ from pathlib import Path
 import pytest
 
 STARTUP = Path(__file__).with_name("startup")
+# These run first, so that the short files fill the cores at the end.
+SLOWEST_FIRST = [
+    "study/test_disruptions.py",
+    "study/test_search.py",
+    "study/test_sweep.py",
+    "study/test_ui.py",  # xdist queues the fourth file behind the first, so it is a short one
+    "study/test_cluster.py",
+    "study/test_wheel_and_privacy.py",
+    "study/test_plugins.py",
+]
 
 # Ray is only ever started by the product, which guards it. MLflow is also imported directly.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -21,6 +31,11 @@ runpy.run_path(str(STARTUP / "sitecustomize.py"))
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where the core's training tests run")
+
+
+def pytest_collection_modifyitems(items):
+    places = {Path(__file__).parent / file: place for place, file in enumerate(SLOWEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -61,7 +62,10 @@ STUDY = {
 
 def cli(*arguments):
     """Run a command in this process, which spares it seconds of imports. Errors are raised."""
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    if done.exit_code == 128 + signal.SIGINT:  # Typer has caught a Ctrl-C that was meant for pytest
+        raise KeyboardInterrupt
+    return done
 
 
 def cli_process(*arguments, variables=None):

@@ -15,7 +15,7 @@ from arcl_tune.analysis.report.blocks import Plot, Table
 from arcl_tune.analysis.report.sections.diagnostics import blocks
 from arcl_tune.api.diagnose import runs_to_diagnose
 from arcl_tune.config.study_file import Options, load_sweep
-from arcl_tune.core.diagnostics import flatness, guessing
+from arcl_tune.core.diagnostics import flatness, smoothness
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.runs import analyses
 from arcl_tune.study.runs.load import StoredRun
@@ -50,7 +50,7 @@ VARIANTS = {
 def fewer_draws(monkeypatch):
     for name, value in {"HESSIAN_PROBES": 2, "NOISE_DRAWS": 1, "SURFACE_STEPS": 3}.items():
         monkeypatch.setattr(analyses, name, value)
-    monkeypatch.setattr(guessing, "PERTURBATIONS", 2)
+    monkeypatch.setattr(smoothness, "PERTURBATIONS", 2)
 
 
 def sweep(path, variants, seeds=(0,), fixed=FAST):
@@ -203,7 +203,7 @@ def test_a_planted_buffer_has_the_auc_that_counting_pairs_gives(study, monkeypat
     def planted(model, batch, *_):
         return torch.from_numpy(batch.rows + 20.5 * np.isin(batch.rows, members))
 
-    monkeypatch.setattr(guessing, "membership_scores", planted)
+    monkeypatch.setattr(smoothness, "membership_scores", planted)
     assert cli("diagnose", study.path, "--trial=0", "--seeds=0", "--device=cpu").exit_code == 0
     assert [file.parent for file in study.path.glob("runs/*/diagnosis.json")] == [run_folder(study)]
     wins = members[:, None] + 20.5 > np.setdiff1d(rows, members)

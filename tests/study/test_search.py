@@ -99,7 +99,8 @@ def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
     assert all(name.startswith("test/") for row in confirmed for name in row["metrics"])
     assert confirmed[0]["settings"]["aflc.enabled"] is False
     searched = unbroken.rows[2 * int(leader[0])]["settings"]
-    assert confirmed[3]["settings"] | {"data.val_fraction": 0.25} == searched
+    only_on_val = {"data.val_fraction": 0.25, "data.validation": "auto"}
+    assert confirmed[3]["settings"] | only_on_val == searched
 
     by_hand = {"data.name": "npz", "data.path": searched["data.path"], "aflc.enabled": False}
     alone = arcl_tune.train(overrides=SMALL | by_hand, seed=2, split="test")
