@@ -1,4 +1,5 @@
-# The exhaustive table that benchmarks/replay.py searches. The short runs are a cheap signal.
+# The exhaustive table that benchmarks/search_efficiency.py searches.
+# The runs of 3 epochs are one of the cheap signals that it compares.
 name: search_table
 preset: quick
 fixed:

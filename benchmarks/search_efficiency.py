@@ -1,14 +1,15 @@
-"""Replay search strategies against an exhaustive table of real runs.
+"""How much compute each sampler and stopping rule needs to find a good setting.
 
-    python -m benchmarks.replay [--replays 50]
-
-search_table.csv has each run's class-IL balanced accuracy after every task. To make it anew:
+The product's trial queue runs each search, but a run's score is looked up in search_table.csv and
+nothing is trained. That table has the class-IL balanced accuracy of real runs after every task, for
+a whole grid. To write the table again:
 
     arcl-tune sweep benchmarks/search_table.yaml
-    python -m benchmarks.replay --study studies/search_table
+    python -m benchmarks.search_efficiency --study studies/search_table
 """
 
 import argparse
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,9 +22,9 @@ from scipy import stats
 import arcl_tune
 from arcl_tune.analysis.scores import noise_of
 from arcl_tune.config.study_file import Options, load_search
-from arcl_tune.study.search import halving
-from arcl_tune.study.search.proposals import propose, results_awaited
-from arcl_tune.study.search.trial_scores import TrialScores
+from arcl_tune.study.search.trial_queue import TrialQueue
+from arcl_tune.study.store.folder import StudyFolder
+from benchmarks.simulation import finished_run, study_of
 
 TABLE = Path(__file__).with_name("search_table.csv")
 KNOBS = ["aflc.alpha", "defense.beta", "raer.rho"]
@@ -33,7 +34,7 @@ EPOCHS, FEW_EPOCHS, TASKS, SEEDS, SLOTS = 10, 3, 5, 3, 2
 
 @dataclass(frozen=True)
 class Signal:
-    """What a trial is first judged by."""
+    """The part of a trial's work by which halving first judges it. The default is all of it."""
 
     seeds: int = SEEDS
     epochs: int = EPOCHS
@@ -41,14 +42,16 @@ class Signal:
 
     @property
     def cost(self) -> float:
+        """The signal's training steps, as a share of a full trial's."""
         return self.seeds / SEEDS * self.epochs / EPOCHS * self.tasks / TASKS
 
     @property
     def cost_to_finish(self) -> float:
-        """In training steps. Runs of fewer epochs are no part of the full ones."""
+        """The steps that are then left. A run of fewer epochs cannot be continued."""
         return 1 - self.cost if self.epochs == EPOCHS else 1
 
     def by_seed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The signal's scores, with a row for each cell and a column for each seed."""
         runs = table[table["train.epochs"] == self.epochs]
         return runs.pivot_table(f"task{self.tasks}", KNOBS, "seed")
 
@@ -70,7 +73,8 @@ STRATEGIES = [
 ]
 
 
-def tabulate(study: Path) -> None:
+def write_table(study: Path) -> None:
+    """Write search_table.csv from a finished sweep of search_table.yaml."""
     rows = []
     for row in arcl_tune.status(study).rows:
         assert row["status"] == "finished", "a cell's mean needs every seed"
@@ -81,44 +85,48 @@ def tabulate(study: Path) -> None:
     pd.DataFrame(rows).to_csv(TABLE, index=False)
 
 
-def replay(
+def search(
     table: pd.DataFrame, sampler: str, signal: Signal | None, number: int
 ) -> Iterator[tuple[float, float]]:
-    """After each trial that finishes: the share of the grid's compute spent, and its score.
+    """Yield the share of the grid's compute spent so far, and the score, of each finished trial.
 
-    The sampler and the halving are the product's own. Any signal takes the first seed's place.
+    The product halves over seeds only. To try another signal, the first seed reports that signal.
     """
     order = np.random.default_rng(number).permutation(SEEDS)
-    full, cheap = (each.by_seed(table)[order] for each in (Signal(), signal or Signal()))
-    study = {
+    first = signal or Signal(seeds=1)
+    full = Signal().by_seed(table)[order]
+    cheap = first.by_seed(table)[order[: first.seeds]].mean(axis=1)
+    content = {
         "fixed": FIXED,
         "space": {knob: sorted(table[knob].unique().tolist()) for knob in KNOBS},
         "sampler": {"name": sampler, "seed": number},
         "stopping": "seeds" if signal else "none",
+        "trials": len(full),
         "seeds": list(range(SEEDS)),
     }
-    spec, spent = load_search(study, Options()), 0.0
-    trials: list[TrialScores] = []
-    for count in range(len(full)):
-        params = propose(spec, trials, results_awaited(spec, count, SLOTS))
-        cell = tuple(params[knob] for knob in KNOBS)
-        trial = TrialScores(
-            params, ["finished"] * SEEDS, full.loc[cell].to_numpy(copy=True)[:, None]
-        )
-        if signal:
-            trial.by_seed[0] = cheap.loc[cell].iloc[: signal.seeds].mean()
-        first = TrialScores(params, ["finished"] + ["unfinished"] * (SEEDS - 1), trial.by_seed)
-        goes_on = not signal or halving.verdict(spec, first, trials) == "train"
-        spent += signal.cost + goes_on * signal.cost_to_finish if signal else 1
-        if not goes_on:
-            trial.statuses[1:], trial.by_seed[1:] = ["pruned"] * (SEEDS - 1), np.nan
-        trials.append(trial)
-        if goes_on:
-            yield spent / len(full), full.loc[cell].mean()
+    study, spent = study_of(load_search(content, Options())), 0.0
+    with tempfile.TemporaryDirectory() as root:
+        folder = StudyFolder(Path(root) / "study")
+        folder.write_study(study)
+        queue = TrialQueue(folder, SLOTS)
+        # One run at a time will do, because timing changes no proposal and no verdict.
+        while started := queue.start_next():
+            trial, seed = folder.read_trial(started[0]), started[1]
+            cell = tuple(trial.params[knob] for knob in KNOBS)
+            score = full.loc[cell].iloc[seed] if seed else cheap.loc[cell]
+            run = finished_run(trial, seed, score)
+            run.metrics[study.spec.objectives[0]] = score  # exact, with no rounding
+            folder.write_run(trial, run)
+            queue.end(*started)
+            if seed == 0:
+                spent += first.cost
+            elif seed == SEEDS - 1:
+                spent += first.cost_to_finish
+                yield spent / len(full), full.loc[cell].mean()
 
 
 def costs_to_reach(steps: Iterator[tuple[float, float]], goals: list[float]) -> list[float]:
-    """Infinite for a goal that is not reached with half of the grid's compute."""
+    """The compute spent to reach each goal; infinite if it is more than half of the grid's."""
     costs = [np.inf] * len(goals)
     for spent, score in steps:
         if spent > 0.5:
@@ -130,7 +138,10 @@ def costs_to_reach(steps: Iterator[tuple[float, float]], goals: list[float]) -> 
 
 
 def print_correlations(table: pd.DataFrame) -> None:
-    """A signal shares noise with the full result, so one seed's is also held against the others."""
+    """Print each signal's rank correlation with the full result.
+
+    The two share their seeds' noise, so one seed's signal is also compared with the other seeds.
+    """
     full = Signal().by_seed(table)
 
     def correlation(signal: Signal, own: list[int], against: list[int]) -> float:
@@ -147,12 +158,12 @@ def print_correlations(table: pd.DataFrame) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--replays", type=int, default=50)
+    parser.add_argument("--searches", type=int, default=30, help="for each strategy")
     parser.add_argument("--study", type=Path, help="first write the table from this sweep")
     options = parser.parse_args()
     torch.set_num_threads(1)
     if options.study:
-        tabulate(options.study)
+        write_table(options.study)
     table = pd.read_csv(TABLE)
     scores = Signal().by_seed(table)
     truth, noise = scores.mean(axis=1), noise_of(scores.to_numpy()).variance ** 0.5
@@ -161,10 +172,10 @@ def main() -> None:
     for name, goal in zip(("one run", "a mean"), goals, strict=True):
         print(f"within the noise of {name} ({truth.max() - goal:.1f}): {(truth >= goal).sum()}")
     print_correlations(table)
-    print("share of the grid's compute for each goal: median, 9 replays of 10; met with a fifth")
+    print("share of the grid's compute for each goal: median, 9 searches of 10; met with a fifth")
     for sampler, name in STRATEGIES:
-        replays = (replay(table, sampler, SIGNALS.get(name), n) for n in range(options.replays))
-        costs = np.array([costs_to_reach(steps, goals) for steps in replays])
+        searches = (search(table, sampler, SIGNALS.get(name), n) for n in range(options.searches))
+        costs = np.array([costs_to_reach(steps, goals) for steps in searches])
         median, most = np.quantile(costs, [0.5, 0.9], axis=0, method="inverted_cdf")
         cells = zip(median, most, (costs <= 0.2).mean(axis=0), strict=True)
         text = " | ".join("{:5.1%} {:5.1%}; {:4.0%}".format(*cell) for cell in cells)
