@@ -127,7 +127,7 @@ def rates(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=500, help="in each scenario")
+    parser.add_argument("--studies", type=int, default=500, help="searches in each scenario")
     parser.add_argument("--first", type=int, default=0, help="the first study's seed")
     parser.add_argument("--samplers", nargs="+", default=SAMPLERS, choices=SAMPLERS)
     parser.add_argument("--jobs", type=int, default=-1)

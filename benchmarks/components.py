@@ -1,10 +1,9 @@
-"""What AFLC with RAER, and LiDER, add to an ER+AT step."""
+"""The time that AFLC with RAER, and LiDER, add to an ER+AT step."""
 
 import argparse
 
 import torch
 
-from arcl_tune.core import hardware
 from benchmarks import loops
 
 VARIANTS = {
@@ -16,14 +15,14 @@ VARIANTS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=30)
-    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--rounds", type=int, default=12)
+    loops.StepOptions.add_to(parser)
     options = parser.parse_args()
     torch.set_num_threads(1)
-    device = options.device
-    precision = "bfloat16" if hardware.has_fast_bfloat16(device) else "float32"
+    size = loops.StepOptions.of(options)
+    device, precision = size.device, size.fastest_precision
     work = {
-        name: loops.OurLoop(device, values | {"train.precision": precision})
+        name: loops.TrainerLoop(size, values | {"train.precision": precision})
         for name, values in VARIANTS.items()
     }
     rounds = loops.alternate(work, 1 + options.rounds, device)[1:]

@@ -1,7 +1,7 @@
-"""PGD-20 that drops fallen images, against 20 steps on every image, on Fashion-MNIST.
+"""The time that PGD-20 saves by dropping each image as soon as it is misclassified.
 
-Both attack the same frozen network from the same starts. ε is set so that about a fifth of the
-images withstand it. The higher a model's clean accuracy, the more images must first be felled.
+The comparison takes all 20 steps on every image of the same Fashion-MNIST sample. Both attack one
+trained network from the same starts, with ε set so that about a fifth of the images withstand it.
 """
 
 import argparse
@@ -10,18 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from arcl_tune.config.keys import to_settings
 from arcl_tune.config.protocol import EVALUATION_STEPS, ThreatSettings
 from arcl_tune.config.resolve import resolve
 from arcl_tune.core.attacks.pgd import Pgd, cross_entropy_ascent
 from arcl_tune.core.batches import DeviceImages, in_batches
-from arcl_tune.core.data.benchmark import load_benchmark
 from arcl_tune.core.evaluation import Classifier, evaluate, evaluation_batch_size
-from arcl_tune.core.trainer import Trainer
 from benchmarks import loops
+from benchmarks.loops import CPU
 
-CPU = torch.device("cpu")
-SHARED = {"data.name": "fashion_mnist", "data.train_per_class": 300, "threat.eps": 0.1}
+SHARED = {"data.name": "fashion_mnist", "threat.eps": 0.1, "train.precision": "float32"}
 MODELS: dict[str, dict[str, Any]] = {
     "small_cnn, ER+AT": {"train.epochs": 2, "buffer.size": 200, "data.eval_per_class": 200},
     "small_cnn, joint AT": {"train.epochs": 2, "learner.name": "joint", "data.eval_per_class": 200},
@@ -37,12 +34,14 @@ MODELS: dict[str, dict[str, Any]] = {
 
 
 def dropping(model: Classifier, images: DeviceImages, eps: float) -> dict[str, np.ndarray]:
+    """The verdicts of arcl-tune's own evaluation."""
     generator = torch.Generator().manual_seed(0)
     return evaluate(model, images, [range(10)], ThreatSettings(eps=eps), generator)
 
 
 @torch.no_grad()
 def exhaustive(model: Classifier, images: DeviceImages, eps: float) -> np.ndarray:
+    """Whether each image is robust, after all of the attack's steps on every image."""
     pgd, verdicts = Pgd(eps, eps / 4, EVALUATION_STEPS), []
     everything = images.batch(images.rows_of(range(10)))
     noise = pgd.uniform_noise(everything.images, torch.Generator().manual_seed(0))
@@ -55,6 +54,7 @@ def exhaustive(model: Classifier, images: DeviceImages, eps: float) -> np.ndarra
 
 
 def compare(model: Classifier, images: DeviceImages, rounds: int) -> str:
+    """Find ε by bisection, time both attacks, and describe the result."""
     low, high = 0.005, 0.5
     for _ in range(8):
         eps = (low * high) ** 0.5
@@ -79,15 +79,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--path", help="the folder with the IDX files; default: download them")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--train-images", type=int, default=300, help="of each class")
+    parser.add_argument("--eval-images", type=int, help="of each class; default: by the model")
     options = parser.parse_args()
     torch.set_num_threads(1)
     print(loops.machine(CPU))
     for name, values in MODELS.items():
-        given = SHARED | values | {"data.path": options.path, "train.precision": "float32"}
-        settings = to_settings(resolve("quick", given))
-        trainer = Trainer(settings, load_benchmark(settings.data, "val"), 0, CPU)
-        while not trainer.finished:
-            trainer.train_epoch()
+        given = SHARED | values | {"data.path": options.path}
+        given["data.train_per_class"] = options.train_images
+        if options.eval_images:
+            given["data.eval_per_class"] = options.eval_images
+        trainer = loops.train_bare(resolve("quick", given), seed=0)
         with trainer.eval_classifier() as model:
             print(f"{name}: {compare(model, trainer.scored, options.rounds)}", flush=True)
 

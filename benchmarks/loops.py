@@ -1,13 +1,14 @@
-"""What the step benchmarks time: arcl-tune's training step, and a plain PyTorch loop.
+"""The two training loops that the benchmarks compare, and the means to time them.
 
-Each takes 32 stream and 32 replayed CIFAR-sized images through PGD-10 and one SGD step on
-ResNet-18.
+One is arcl-tune's Trainer and the other is plain PyTorch. By default, a step of either takes 32 new
+and 32 replayed images of CIFAR's size through PGD-10 and one SGD step on ResNet-18.
 """
 
+import argparse
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,42 +16,79 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision import models
 
-from arcl_tune.config.keys import to_settings
+from arcl_tune.config.keys import Values, to_settings
 from arcl_tune.config.resolve import resolve
 from arcl_tune.core import hardware
 from arcl_tune.core.data.arrays import ImageSet, numbered_classes
-from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.core.data.benchmark import Benchmark, load_benchmark
 from arcl_tune.core.trainer import Trainer
 
-BATCH, EPS, ATTACK_STEPS, BETA = 32, 8 / 255, 10, 6
-DATA = ImageSet(
-    np.random.default_rng(0).integers(256, size=(1000, 32, 32, 3), dtype=np.uint8),
-    np.arange(1000) % 10,
-)
+EPS, BETA = 8 / 255, 6
+CLASSES, TASKS = 10, 5
+CPU = torch.device("cpu")
 
 Rounds = list[dict[str, float]]
+"""For each round of timing, the seconds that each loop took."""
+
+
+@dataclass(frozen=True)
+class StepOptions:
+    """The device and the size of a training step."""
+
+    device: torch.device
+    batch: int
+    attack_steps: int
+
+    @staticmethod
+    def add_to(parser: argparse.ArgumentParser, device: str = "cpu") -> None:
+        parser.add_argument("--device", type=torch.device, default=device)
+        parser.add_argument("--batch", type=int, default=32, help="new images in a step")
+        parser.add_argument("--attack-steps", type=int, default=10)
+
+    @classmethod
+    def of(cls, options: argparse.Namespace) -> "StepOptions":
+        return cls(options.device, options.batch, options.attack_steps)
+
+    @property
+    def fastest_precision(self) -> str:
+        return "bfloat16" if hardware.has_fast_bfloat16(self.device) else "float32"
+
+
+def random_images(count: int, in_first_task: int) -> ImageSet:
+    """Noise in CIFAR's shape. The classes of the later tasks share the remaining images evenly."""
+    pixels = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
+    first, later = np.split(np.arange(CLASSES), [CLASSES // TASKS])
+    labels = [np.resize(first, in_first_task), np.resize(later, count - in_first_task)]
+    return ImageSet(pixels, np.concatenate(labels))
 
 
 class Normalise(nn.Module):
+    """The plain loop's input normalisation."""
+
     def forward(self, images: Tensor) -> Tensor:
         return (images - 0.5) / 0.25
 
 
 class PlainLoop:
-    """With no handicap: its attack takes no weight gradients, and its augmentation is free."""
+    """ER+AT in plain float32 PyTorch. Each call is one step.
 
-    def __init__(self, device: torch.device) -> None:
-        resnet = models.resnet18(num_classes=10)
+    To keep the comparison fair, its attack takes no weight gradients and it does not augment.
+    """
+
+    def __init__(self, size: StepOptions) -> None:
+        resnet = models.resnet18(num_classes=CLASSES)
         resnet.conv1, resnet.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
-        self.model, self.device = nn.Sequential(Normalise(), resnet).to(device), device
+        self.model, self.size = nn.Sequential(Normalise(), resnet).to(size.device), size
         self.optimiser = torch.optim.SGD(self.model.parameters(), lr=0.01)
-        self.images = torch.tensor(DATA.images).permute(0, 3, 1, 2).contiguous() / 255
-        self.labels = torch.tensor(DATA.labels)
+        data = random_images(1000, size.batch)
+        self.images = torch.tensor(data.images).permute(0, 3, 1, 2).contiguous() / 255
+        self.labels = torch.tensor(data.labels)
 
     def __call__(self) -> None:
-        rows = torch.randperm(len(self.labels))[: 2 * BATCH]
+        rows = torch.randperm(len(self.labels))[: 2 * self.size.batch]
         x, y = (
-            part[rows].to(self.device, non_blocking=True) for part in (self.images, self.labels)
+            part[rows].to(self.size.device, non_blocking=True)
+            for part in (self.images, self.labels)
         )
         self.model.eval()
         adversarial = self.attack(x, y)
@@ -68,7 +106,7 @@ class PlainLoop:
 
     def pgd(self, x: Tensor, noise: Tensor, loss: Callable[[Tensor], Tensor]) -> Tensor:
         adversarial = (x + noise).clamp(0, 1)
-        for _ in range(ATTACK_STEPS):
+        for _ in range(self.size.attack_steps):
             logits = self.model(adversarial.requires_grad_())
             (gradient,) = torch.autograd.grad(loss(logits), adversarial)
             adversarial = adversarial.detach() + EPS / 4 * gradient.sign()
@@ -77,6 +115,8 @@ class PlainLoop:
 
 
 class PlainTrades(PlainLoop):
+    """ER+TRADES in plain float32 PyTorch."""
+
     def attack(self, x: Tensor, y: Tensor) -> Tensor:
         with torch.no_grad():
             clean = self.model(x)
@@ -88,33 +128,52 @@ class PlainTrades(PlainLoop):
 
 
 class TorchattacksLoop(PlainLoop):
+    """The plain loop with the PGD of the torchattacks package."""
+
     def attack(self, x: Tensor, y: Tensor) -> Tensor:
         import torchattacks
 
-        return torchattacks.PGD(self.model, EPS, EPS / 4, ATTACK_STEPS)(x, y)
+        return torchattacks.PGD(self.model, EPS, EPS / 4, self.size.attack_steps)(x, y)
 
 
 def divergence(clean: Tensor, attacked: Tensor) -> Tensor:
     return functional.kl_div(attacked.log_softmax(1), clean.softmax(1), reduction="batchmean")
 
 
-class OurLoop:
-    def __init__(self, device: torch.device, values: Mapping[str, Any]) -> None:
-        settings = to_settings(resolve("cifar10", {"train.lr": 0.01, **values}))
-        self.trainer = Trainer(settings, Benchmark(DATA, DATA, numbered_classes(10), 5), 0, device)
+class TrainerLoop:
+    """arcl-tune's Trainer on the cifar10 preset, with a full buffer. Each call is one step."""
+
+    def __init__(
+        self, size: StepOptions, values: Values, train_images: int = 1000, scored_images: int = 1000
+    ) -> None:
+        sizes = {"train.batch_size": size.batch, "threat.train_steps": size.attack_steps}
+        settings = to_settings(resolve("cifar10", {"train.lr": 0.01} | sizes | values))
+        parts = (random_images(count, size.batch) for count in (train_images, scored_images))
+        data = Benchmark(*parts, numbered_classes(CLASSES), TASKS)
+        self.trainer = Trainer(settings, data, 0, size.device)
+        # The first task is one batch long, so this sets up every component for the cost of a step.
+        self.trainer.train_epoch()
         self.trainer.memory.offer(np.arange(settings.buffer.size), admitted=None)
-        if settings.aflc.enabled:
-            self.trainer.robust_loss.v.copy_(torch.linspace(3, 0, 10))
-        self.order, self.augmentation = np.random.default_rng(0), torch.Generator(device)
+        self.augmentation = torch.Generator(size.device)
 
     def __call__(self) -> Tensor:
-        rows = self.order.choice(len(DATA.labels), BATCH)
-        batch = self.trainer.learner.run.images.batch(rows, self.augmentation)
+        """Not `train_epoch`, which ends with a wait for the GPU that a real step does not have."""
+        run = self.trainer.learner.run
         with hardware.true_float32():
-            return self.trainer.step(batch)
+            return self.trainer.step(run.images.batch(run.task_rows, self.augmentation))
+
+
+def train_bare(values: Values, seed: int, data: Benchmark | None = None) -> Trainer:
+    """Train one run on the CPU, with no study, records or checkpoints around it."""
+    settings = to_settings(values)
+    trainer = Trainer(settings, data or load_benchmark(settings.data, "val"), seed, CPU)
+    while not trainer.finished:
+        trainer.train_epoch()
+    return trainer
 
 
 def seconds(work: Callable[[], object], device: torch.device, repeats: int = 1) -> float:
+    """The mean wall time of a call, which includes the work that it queues on a GPU."""
     start = time.perf_counter()
     for _ in range(repeats):
         work()
@@ -126,7 +185,7 @@ def seconds(work: Callable[[], object], device: torch.device, repeats: int = 1) 
 def alternate(
     loops: Mapping[str, Callable[[], object]], count: int, device: torch.device
 ) -> Rounds:
-    """In turns, forwards and backwards, so that a busy machine slows all alike."""
+    """Time the loops in turn, forwards and backwards, so that a busy machine slows all alike."""
     names = list(loops)
     return [
         {name: seconds(loops[name], device) for name in (names[::-1] if number % 2 else names)}
@@ -135,11 +194,13 @@ def alternate(
 
 
 def ratio(rounds: Rounds, above: str, below: str) -> str:
+    """The median and quartiles of one loop's time over another's. It needs two rounds."""
     ratios = [times[above] / times[below] for times in rounds]
     low, median, high = statistics.quantiles(ratios, method="inclusive")
     return f"{median:.3f}× (quartiles {low:.3f} to {high:.3f})"
 
 
 def machine(device: torch.device) -> str:
+    """A line that says where the times were measured."""
     threads = torch.get_num_threads()
     return f"{hardware.describe(device)}, {threads} thread(s), torch {torch.__version__}"

@@ -1,7 +1,7 @@
-"""What Ray, Optuna, MLflow and checkpoints add to a search, against the same runs made bare.
+"""The time that Ray, Optuna, MLflow and checkpoints add to a search.
 
-Start-up is left out on both sides: the search is timed from its first run's start to its last run's
-end. The runs are then repeated in plain processes, as many at once, which write nothing.
+The search is timed from its first run's start to its last run's end, which leaves start-up out. The
+same runs are then trained in plain processes that write nothing, with as many at once.
 """
 
 import argparse
@@ -16,30 +16,29 @@ import torch
 import arcl_tune
 from arcl_tune.config.keys import Values, to_settings
 from arcl_tune.core.data.benchmark import load_benchmark
-from arcl_tune.core.trainer import Trainer
+from benchmarks.loops import train_bare
 
 STUDY = Path(__file__).parents[1] / "search_spaces" / "aflc_alpha.yaml"
 
 
 def bare_run(values: Values, seed: int) -> tuple[float, float]:
+    """Train one run outside any study, and return the times of its start and end."""
     torch.set_num_threads(1)
-    settings = to_settings(values)
-    benchmark = load_benchmark(settings.data, "val")
+    data = load_benchmark(to_settings(values).data, "val")
     start = time.time()
-    trainer = Trainer(settings, benchmark, seed, torch.device("cpu"))
-    while not trainer.finished:
-        trainer.train_epoch()
+    train_bare(values, seed, data)
     return start, time.time()
 
 
 def span(runs: list[tuple[float, float]]) -> float:
+    """The seconds from the first start to the last end."""
     return max(end for _, end in runs) - min(start for start, _ in runs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trials", type=int, default=8)
-    parser.add_argument("--epochs", type=int, default=28, help="choose them for 30 s a run")
+    parser.add_argument("--epochs", type=int, default=28, help="a task; they set a run's length")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
         overrides = {"train.epochs": options.epochs}

@@ -1,6 +1,7 @@
-"""ER+AT and ER+TRADES steps against a plain float32 loop, and against the matrix rate.
+"""The time of arcl-tune's ER+AT and ER+TRADES steps, against a plain float32 PyTorch loop.
 
-With torchattacks installed, the plain loop is also timed with its PGD.
+Each step's operations per second are also given as a share of a large matrix product's. If
+torchattacks is installed, the plain loop is also timed with that package's PGD.
 """
 
 import argparse
@@ -14,14 +15,14 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from arcl_tune.core import hardware
 from benchmarks import loops
 
-SIDE = 3072
 
+class OperationCounter(TorchDispatchMode):
+    """Counts floating-point operations.
 
-class Counter(TorchDispatchMode):
-    """torch's own FlopCounterMode fails on a gradient with respect to the input."""
+    torch's own FlopCounterMode fails on a gradient with respect to the input.
+    """
 
     total = 0
 
@@ -33,15 +34,18 @@ class Counter(TorchDispatchMode):
 
 
 def operations(work: Callable[[], object]) -> int:
-    """Of its convolutions and matrix products. This also warms it up."""
-    with Counter() as counter:
+    """Count the operations in the convolutions and matrix products of a call, which warms it up."""
+    with OperationCounter() as counter:
         work()
     return counter.total
 
 
-def matrix_product(dtype: torch.dtype, device: torch.device) -> Callable[[], object]:
-    """On a CPU by oneDNN, like the convolutions. MKL's float32 rate is far lower on AMD's."""
-    matrix = torch.randn(SIDE, SIDE, device=device, dtype=dtype)
+def matrix_product(side: int, dtype: torch.dtype, device: torch.device) -> Callable[[], object]:
+    """A product of two square matrices, as a measure of the device's best rate.
+
+    On a CPU it uses oneDNN, as the convolutions do. MKL's float32 rate is far lower on AMD CPUs.
+    """
+    matrix = torch.randn(side, side, device=device, dtype=dtype)
     if device.type == "cpu" and dtype == torch.float32:
         matrix = matrix.to_mkldnn()
     return partial(torch.nn.functional.linear, matrix, matrix)
@@ -49,26 +53,30 @@ def matrix_product(dtype: torch.dtype, device: torch.device) -> Callable[[], obj
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--matrix", type=int, default=3072, help="the side of the matrices")
+    loops.StepOptions.add_to(parser)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    device = options.device
-    precisions = ["float32"] + ["bfloat16"] * hardware.has_fast_bfloat16(device)
+    size = loops.StepOptions.of(options)
+    device, side = size.device, options.matrix
+    precisions = dict.fromkeys(["float32", size.fastest_precision])
 
     work: dict[str, Callable[[], object]] = {}
     for precision in precisions:
-        work[f"matrix product {precision}"] = matrix_product(getattr(torch, precision), device)
+        work[f"matrix product {precision}"] = matrix_product(
+            side, getattr(torch, precision), device
+        )
     if find_spec("torchattacks"):
-        work["at torchattacks float32"] = loops.TorchattacksLoop(device)
+        work["at torchattacks float32"] = loops.TorchattacksLoop(size)
     for defense, plain in (("at", loops.PlainLoop), ("trades", loops.PlainTrades)):
-        work[f"{defense} plain float32"] = plain(device)
+        work[f"{defense} plain float32"] = plain(size)
         for precision in precisions:
             values = {"defense.name": defense, "train.precision": precision}
-            work[f"{defense} arcl-tune {precision}"] = loops.OurLoop(device, values)
+            work[f"{defense} arcl-tune {precision}"] = loops.TrainerLoop(size, values)
     counts = {name: operations(loop) for name, loop in work.items()}
-    counts |= {f"matrix product {precision}": 2 * SIDE**3 for precision in precisions}
+    counts |= {f"matrix product {precision}": 2 * side**3 for precision in precisions}
     rounds = loops.alternate(work, options.rounds, device)
 
     times = {name: statistics.median(times[name] for times in rounds) for name in work}
