@@ -19,7 +19,12 @@ from benchmarks.loops import StepOptions
 
 WARM_UP_STEPS = 4  # enough to record the graph, and then to run it on new weights
 PLAIN = "plain"
-SWITCHED_ON = {"aflc.enabled": True, "raer.enabled": True, "lider.enabled": True}
+SWITCHED_ON = {
+    "aflc.enabled": True,
+    "aflc.future": "zero",  # with the prior, the first task's calibration would have no effect
+    "raer.enabled": True,
+    "lider.enabled": True,
+}
 
 
 def trainer_loop(size: StepOptions, kind: str, values: Values | None = None) -> loops.TrainerLoop:
