@@ -31,6 +31,8 @@ class Health(BaseModel):
         if not self.findings:
             return f"{checked} no problem." if self.runs else ""
         kinds = [f"“{kind}” in {counted(count, 'run')}" for kind, count in self.findings.items()]
+        if self.runs == 1:
+            kinds = [f"“{kind}”" for kind in self.findings]
         text = f"{checked} {listed(kinds, most=len(kinds))}."
         if self.of_the_best is not None:
             own = listed([f"“{kind}”" for kind in self.of_the_best]) or "no problem"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from arcl_tune.config.keys import format_point
 from arcl_tune.config.spec import StudySpec
+from arcl_tune.metrics import METRICS
 from arcl_tune.study.store.snapshot import Trial
 
 SCENARIO_NAMES = {"class_il": "class-IL", "task_il": "task-IL"}
@@ -15,7 +16,8 @@ def metric_name(metric: str, beside: str = "") -> str:
     """A metric's name for readers. Its scenario is left out if `beside` ends with it."""
     _, scenario, name = metric.split("/")
     words = " ".join(_ATTACK_NAMES.get(word, word) for word in name.split("_"))
-    return words if beside.endswith(scenario) else f"{SCENARIO_NAMES[scenario]} {words}"
+    label = METRICS[name].label if name in METRICS else words  # or else a score under an attack
+    return label if beside.endswith(scenario) else f"{SCENARIO_NAMES[scenario]} {label}"
 
 
 def cell_name(spec: StudySpec, trial: Trial, separator: str = ", ") -> str:

@@ -227,7 +227,7 @@ def diagnose(
 
 @app.command()
 def train(
-    file: Annotated[Path | None, argument("[FILE]", "A study file with fixed settings.")] = None,
+    file: Annotated[Path | None, argument("FILE", "A study file with fixed settings.")] = None,
     preset: options.Preset = None,
     overrides: options.Overrides = None,
     seed: Annotated[int | None, option("N", "The run's seed. Default: 0.", min=0)] = None,
@@ -296,7 +296,7 @@ def report(
 
 @app.command()
 def ui(
-    study: Annotated[Path | None, argument("[STUDY]", "Open this study. Default: all.")] = None,
+    study: Annotated[Path | None, argument("STUDY", "Open this study. Default: all.")] = None,
     root: options.Root = DEFAULT_ROOT,
     port: Annotated[
         int | None,
@@ -313,7 +313,7 @@ def ui(
 
 
 @app.command()
-def init(directory: Annotated[Path, argument("[DIR]", "Where to copy to.")] = Path()) -> None:
+def init(directory: Annotated[Path, argument("DIR", "The folder to copy into.")] = Path()) -> None:
     """Copy the example study files and a Slurm script.
 
     The study files go to DIR/search_spaces. No existing file is overwritten.

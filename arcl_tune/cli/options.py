@@ -21,7 +21,7 @@ def argument(metavar: str, help: str) -> Any:
 
 File = Annotated[Path, argument("FILE", "The study file (YAML).")]
 Study = Annotated[Path, argument("STUDY", "The study's folder, such as studies/aflc_alpha.")]
-Preset = Annotated[str | None, option("NAME", f"Replace the file's preset: {', '.join(PRESETS)}.")]
+Preset = Annotated[str | None, option("NAME", f"Use another preset: {', '.join(PRESETS)}.")]
 Overrides = Annotated[
     list[str] | None, option("KEY=VALUE", "Give a setting a fixed value. Repeatable.", "--set")
 ]

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,8 @@ def rows_of(file):
         return list(csv.DictReader(stream))
 
 
-def test_a_half_finished_search_gets_a_whole_self_contained_report(tmp_path):
+def test_a_half_finished_search_gets_a_whole_self_contained_report(tmp_path, monkeypatch):
+    monkeypatch.setattr("arcl_tune.analysis.importance.RESAMPLES", 2)
     stats = simulated(search_design(THREE_KNOBS, 16), planted)
     first, second, third = (trial.runs[0] for trial in stats.snapshot.trials[:3])
     first.end("diverged", "not finite"), second.end("failed", "<oops>")
@@ -269,11 +271,12 @@ def test_a_confirmation_is_led_by_its_winner_whatever_the_test_scores_are():
 
 
 def test_a_new_metric_gets_a_column_without_a_change_to_the_report(monkeypatch):
-    monkeypatch.setitem(METRICS, "clean_again", METRICS["clean_learning"])
+    monkeypatch.setitem(METRICS, "clean_again", replace(METRICS["clean_learning"], label="AIA"))
     sweep = simulated(sweep_design({"grid": {"buffer.size": [20]}}))
     search = simulated(search_design(ALPHA, 1))
     first, *_ = cells.blocks(sweep)
     *_, ranking = trials.blocks(search, answer_of(search))
+    assert first.columns[-1] == ranking.columns[-2] == "AIA"
     assert first.rows[0][-1] == first.rows[0][-2] and first.rows[0][-1].mean > 0
     assert ranking.rows[0][-2] == ranking.rows[0][-3] and ranking.rows[0][-2].mean > 0
 

@@ -101,7 +101,7 @@ def _with_confirmation(text: str, answer: Answer, found: Conclusion) -> Iterator
         score = cell_text(each.score, 1)
         text += f" On fresh seeds and the test split it scores {score} (study {each.study})."
         if each.settings:
-            text += f" That study and this one differ in {described(each.settings)}."
+            text += f" These settings differ in that study: {described(each.settings)}."
     if found.confirmations:
         yield f"{text} Quote the test score rather than the validation score."
         yield from (_comparison(c) for each in found.confirmations if (c := each.against_baseline))
@@ -121,7 +121,7 @@ def _knobs(answer: Answer, found: Conclusion) -> Iterator[str]:
     for key, claim in claims:
         if claim.more_seeds:
             close = f"{key} may matter, but the test is not conclusive ({p_text(claim.p_value)})."
-            yield f"{close} {_to_settle('fitted effect', claim.more_seeds)}"
+            yield f"{close} {_to_settle('effect', claim.more_seeds)}"
     if inert := [key for key, claim in claims if claim.verdict == "no detectable effect"]:
         among = " among the trials that finished" if "diverged" in answer.trials else ""
         yield (
@@ -143,7 +143,7 @@ def _effect(key: str, claim: KnobClaim) -> str:
     text += f" It changes the fitted score by {claim.span:.1f} points."
     if claim.best is not None:
         best = f"about {claim.best:z.3g}" if claim.is_continuous else format_value(claim.best)
-        text += f" Its best value is {best}."
+        text += f" The fitted score is best at {best}."
     if claim.edge and key != "buffer.size":
         text += f" The best trial is at the {claim.edge} end of the range."
         text += " Values beyond that end were not tried."
@@ -160,7 +160,7 @@ def _ties(answer: Answer, found: Conclusion) -> str:
     if not tied:
         return f"The best {noun} beats every other finished {noun} by more than seed noise {level}."
     within = f"finished {noun}s score within seed noise of the best {level}."
-    text = f"Including the best, {len(tied) + 1} of {total} {within}"
+    text = f"Counting the best itself, {len(tied) + 1} of {total} {within}"
     knob_matters = any(claim.verdict == "matters" for claim in found.knobs.values())
     if len(tied) == len(found.against_best):
         text = f"All {total} {within} This does not prove that they are equal."
@@ -173,8 +173,8 @@ def _ties(answer: Answer, found: Conclusion) -> str:
     # Until a lone knob matters, its own verdict says how many seeds the question needs.
     if (knob_matters or len(found.knobs) != 1) and (close := [c for c in tied if c.more_seeds]):
         nearest = min(close, key=lambda each: each.more_seeds or 0)
-        text += f" The tie that is easiest to settle is with {nearest.name}."
-        text += f" Its gap to the best is {_gap(nearest)}. {_to_settle('gap', nearest.more_seeds)}"
+        text += f" The nearest to a clear result is {nearest.name}, with a gap of {_gap(nearest)}."
+        text += f" {_to_settle('gap', nearest.more_seeds)}"
     return text
 
 
@@ -240,7 +240,7 @@ def _comparison(found: Comparison) -> str:
         text += f" {_VERDICTS[found.verdict]}"
     if found.more_seeds:
         text += f" {_to_settle('gap', found.more_seeds)}"
-    return f"{text} The two differ in {described(found.settings)}."
+    return f"{text} These settings differ: {described(found.settings)}."
 
 
 def _gap(found: Comparison) -> str:
@@ -250,4 +250,5 @@ def _gap(found: Comparison) -> str:
 
 
 def _to_settle(what: str, seeds: int | None) -> str:
-    return f"If the {what} is real, about {counted(seeds or 0, 'more seed')} would show it."
+    more = counted(seeds or 0, "more seed")
+    return f"If the true {what} is as large as it looks, about {more} would show it."
