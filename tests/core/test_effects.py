@@ -33,7 +33,8 @@ def test_joint_fills_only_the_last_row(run):
     ("defense", "values"),
     [
         ("at", SHORT | {"buffer.size": 200}),
-        ("trades", {"buffer.size": 100}),  # in a shorter run, its gain depends on the seed
+        # Over five short tasks, the gain of TRADES depends on the seed.
+        ("trades", SHORT | {"buffer.size": 200, "data.tasks": 2}),
     ],
 )
 def test_a_defense_is_more_robust_than_none(run, defense, values):

@@ -28,6 +28,7 @@ from tests.core.helpers import (
 )
 
 FIVE_TASKS = TINY | {"threat.train_steps": 2}
+RESNET = TINY_RESNET | {"train.batch_size": 10}  # one step an epoch
 LIDER = {"lider.enabled": True}
 EVERYTHING = {
     "defense.name": "trades",
@@ -57,7 +58,7 @@ def test_rho_0_admits_nothing_and_leaves_sgd():
     assert sum(empty.results[-1].buffer) == 0
 
 
-@pytest.mark.parametrize("base", [TWO_TASKS, TINY_RESNET], ids=["small_cnn", "resnet18"])
+@pytest.mark.parametrize("base", [TWO_TASKS, RESNET], ids=["small_cnn", "resnet18"])
 @evaluation_steps(2)
 def test_zero_lider_weights_are_lider_off(base):
     base = base | {"data.augment": "crop_flip"}
@@ -146,7 +147,7 @@ def test_an_option_changes_the_run(change, unchanged, device):
         (FIVE_TASKS | EVERYTHING, 4),
         (FIVE_TASKS | {"buffer.replay_from": "task_start"}, 5),
         (FIVE_TASKS | {"learner.name": "joint"}, 1),
-        (TINY_RESNET | EVERYTHING | {"train.epochs": 2, "raer.rho": 2}, 3),
+        (RESNET | EVERYTHING | {"train.epochs": 2, "raer.rho": 2}, 3),
     ],
     ids=["mid-task", "task end", "frozen replay", "joint", "resnet18"],
 )
