@@ -16,6 +16,7 @@ from tests.core.helpers import (
 )
 
 SHORT = TWO_TASKS | {"train.batch_size": 8}
+RESNET = TINY_RESNET | {"train.batch_size": 3, "train.drop_last": True}  # three steps a task
 GUARDED = {"aflc.enabled": True, "aflc.in_attack": True, "raer.enabled": True, "raer.rho": 2}
 
 
@@ -28,7 +29,7 @@ GUARDED = {"aflc.enabled": True, "aflc.in_attack": True, "raer.enabled": True, "
         {"learner.name": "derpp", "lider.enabled": True, "lider.inputs": "adversarial"},
         {"learner.name": "flair"},
         {"learner.name": "gdumb", "train.epochs": 4},
-        TINY_RESNET | {"train.precision": "bfloat16", "learner.name": "sgd", "train.batch_size": 2},
+        RESNET | {"train.precision": "bfloat16", "learner.name": "sgd"},
     ],
     ids=lambda values: f"{values.get('learner.name', 'er')}-{values.get('defense.name', 'at')}",
 )

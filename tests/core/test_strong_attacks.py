@@ -43,9 +43,12 @@ class Linear:
         offsets = torch.zeros(len(self.biases)) + v
         return Target(Classifier(model or self), self.allowed, ThreatSettings(eps=EPS), offsets)
 
-    def survivors(self, attack, **options):
+    def survivors(self, attack, without=None, **options):
         target, alive = self.target(**options), self.exactly_robust(eps=0)
-        for stage in target.stages(attack).values():
+        stages = target.stages(attack)
+        if without:
+            del stages[without]
+        for stage in stages.values():
             alive[alive.clone()] = ~target.breaks(stage, self.images[alive], self.labels[alive], 0)
         return alive
 
@@ -55,7 +58,9 @@ def test_autoattack_is_exact_and_no_attack_claims_more(classes):
     linear = Linear(classes)
     exact, clean = linear.exactly_robust(), linear.exactly_robust(eps=0)
     assert 0 < exact.sum() < clean.sum() - 5
-    assert torch.equal(linear.survivors("autoattack"), exact)
+    # Three and four classes differ only in their DLR stage, and Square is the slowest stage.
+    without = "square" if classes in (3, 4) else None
+    assert torch.equal(linear.survivors("autoattack", without), exact)
     for attack in ("pgd", "rays"):
         survivors = linear.survivors(attack)
         assert survivors[exact].all()
