@@ -110,7 +110,8 @@ def _head_gradients(trials: list[Diagnosed], figure: Figure) -> None:
                 key = f"{source}/{inputs}/{rows}"
                 norms = np.mean([[e.get(key, np.nan) for e in f.norms] for f in found], axis=0)
                 if not np.isnan(norms).all():
-                    axes.plot(found[0].tasks, norms, marker="." * (len(norms) <= 10), **look)
+                    marker = "." if len(norms) <= 10 else ""
+                    axes.plot(found[0].tasks, norms, marker=marker, **look)
             if not axes.lines:
                 axes.annotate("none", (0.5, 0.5), xycoords=axes, ha="center", color=style.MUTED)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
