@@ -8,10 +8,10 @@ from typing import Any
 import arcl_tune
 from arcl_tune.config.keys import Values
 from arcl_tune.config.learners import LEARNERS
+from arcl_tune.config.resolve import resolve
 
 PROTOCOL = {
     "data.name": "fashion_mnist",
-    "buffer.size": 200,
     "defense.name": "none",
     "threat.eps": 0.1,
     "train.precision": "float32",
@@ -47,6 +47,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         for name in options.learners:
             values = shared | {"learner.name": name} | OWN_SETTINGS.get(name, {})
+            if "buffer.size" in resolve("quick", values):  # a learner without one would refuse it
+                values["buffer.size"] = 200
             rows = [train(values, seed, options.device, root) for seed in range(options.seeds)]
             scores = [row["metrics"]["val/class_il/clean_faa"] for row in rows]
             print(
