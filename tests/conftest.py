@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 from pathlib import Path
@@ -36,6 +37,10 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     places = {Path(__file__).parent / file: place for place, file in enumerate(SLOWEST_FIRST)}
     items.sort(key=lambda item: places.get(item.path, len(places)))
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest's last collections would take seconds to scan the imported libraries
 
 
 @pytest.fixture(scope="session")

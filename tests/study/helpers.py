@@ -140,7 +140,7 @@ def without_ray(slots=1):
         queue = TrialQueue(folder, slots)
         while started := queue.start_next():
             runner = TrainRunner(folder, folder.read_trial(started[0]), started[1])
-            queue.end(*started, runner.execute(launch.benchmarks, CPU, {}))
+            queue.end(*started, runner.execute(launch.benchmarks, CPU, launch.versions))
 
     return mock.patch("arcl_tune.api.launch.run_on_ray", train)
 

@@ -64,7 +64,7 @@ def sweep(path, variants, seeds=(0,), fixed=FAST):
             folder.write_trial(study.new_trial(number, cell.params, cell.variant))
             for seed in seeds:
                 run = TrainRunner(folder, folder.read_trial(number), seed).execute(
-                    inputs.benchmarks, CPU, {}
+                    inputs.benchmarks, CPU, {"commit": "c"}
                 )
                 assert run.status == "finished", run.traceback
     return folder
@@ -258,7 +258,7 @@ def test_other_learners_are_analysed_or_say_why_not(tmp_path):
     reasons = [sorted(found(folder, trial).not_applicable) for trial in range(4)]
     assert reasons == [[], [], ["guessing"], ["cosine", "guessing"]]
     assert not any(found(folder, trial).pending for trial in range(4))
-    for words in ("Trial 1: not split by class", "keeps no exemplars", "around training images"):
+    for words in ("trial 1, the norm is not split", "keeps no exemplars", "has no exemplars"):
         assert words in prose(folder)
 
     icarl = rebuilt(folder)  # its accuracy is the nearest mean's

@@ -1,7 +1,6 @@
 """A plan's counts and sizes. Its times are checked by hand, in docs/performance.md."""
 
 import itertools
-import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -55,7 +54,7 @@ def test_the_command_prints_the_runs_and_the_hours_that_counting_steps_gives(a_s
     file = write_study_file(Path("s.yaml"), {"fixed": fixed, "variants": variants})
     done = cli("plan", file, "--seeds=0,1,2", "--slots=2", "--root=yet to be/made")
     assert done.exit_code == 0 and list(Path().iterdir()) == [file]
-    assert "6 in 3 trial" in done.stdout and re.search(r"\b2 run\S* at once", done.stdout)
+    assert "6 in 3 trials" in done.stdout and " 2 runs at a time" in done.stdout
     # Each of 2 tasks has 5 classes of 12 images, in batches of 10.
     steps = 3 * (100 + 300) * 2 * (5 * 12 // 10)
     assert f"{steps / 3600:.1f} core-hours" in done.stdout
