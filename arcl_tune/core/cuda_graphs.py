@@ -27,9 +27,7 @@ class CapturedFunction:
         self._function, self._weights = function, list(weights)
         self._calls: Counter[Hashable] = Counter()
         self._pool: Any = None
-        self._cuda_stream: torch.cuda.Stream | None = (
-            None  # graphs share a pool only on one CUDA stream
-        )
+        self._cuda_stream: torch.cuda.Stream | None = None  # graphs share a pool only on one
         self.replays: dict[Hashable, Graph] = {}
 
     def __call__(self, constant: Hashable, *tensors: Tensor) -> Outputs:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.network import Network
 
-_NUMBERS_AT_ONCE = 2**27  # half a gigabyte
+NUMBERS_AT_ONCE = 2**27  # half a gigabyte
 
 
 def trained_weights(network: Network) -> dict[str, Tensor]:
@@ -25,7 +25,7 @@ def example_gradients(network: Network, batch: Batch) -> Iterator[tuple[Tensor, 
         logits = functional_call(network, weights, image[None])
         return functional.cross_entropy(logits, label[None])
 
-    size = max(1, _NUMBERS_AT_ONCE // sum(weight.numel() for weight in weights.values()))
+    size = max(1, NUMBERS_AT_ONCE // sum(weight.numel() for weight in weights.values()))
     for images, labels in zip(batch.images.split(size), batch.labels.split(size), strict=True):
         with network.evaluating():
             parts, losses = vmap(grad_and_value(loss), (None, 0, 0))(weights, images, labels)

@@ -51,11 +51,8 @@ def test_validation_is_stratified_and_carved_from_the_training_set():
     assert share == approx(np.full(10, 0.25), abs=0.005)
 
 
-@pytest.mark.parametrize("is_file_found", [True, False])
-def test_digits_are_scikit_learns(is_file_found, monkeypatch):
+def test_digits_are_scikit_learns():
     theirs = load_digits()
-    if not is_file_found:
-        monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     ours = read("digits")
     for label in range(10):
         images = np.rint(theirs.images[theirs.target == label, ..., None] * 255 / 16)
@@ -64,13 +61,13 @@ def test_digits_are_scikit_learns(is_file_found, monkeypatch):
         assert np.array_equal(ours.train.images[ours.train.labels == label], others)
 
 
-def test_reading_digits_imports_neither_scikit_learn_nor_torch():
+def test_reading_data_does_not_import_torch():
     script = """
 import sys
 from arcl_tune.config.protocol import DataSettings
 from arcl_tune.core.data.benchmark import load_benchmark
 load_benchmark(DataSettings(), "val")
-assert not {"sklearn", "torch"} & sys.modules.keys()
+assert "torch" not in sys.modules
 """
     root = Path(arcl_tune.__file__).parents[1]
     assert subprocess.run([sys.executable, "-c", script], cwd=root).returncode == 0

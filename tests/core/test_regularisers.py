@@ -36,7 +36,7 @@ def test_lider_reads_the_images_that_it_is_told_to(examples, inputs, monkeypatch
 
 
 def test_ewc_accumulates_the_fisher_diagonal_and_pulls_towards_the_last_task(monkeypatch):
-    monkeypatch.setattr(gradients, "_NUMBERS_AT_ONCE", 300_000)  # several parts to a batch
+    monkeypatch.setattr(gradients, "NUMBERS_AT_ONCE", 300_000)  # several parts to a batch
     trainer = start(PLAIN | {"ewc.enabled": True, "ewc.weight": 7, "ewc.decay": 0.5})
     weights, fisher = list(trainer.network.parameters()), 0
     for _ in range(2):

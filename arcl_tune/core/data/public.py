@@ -3,7 +3,6 @@
 import contextlib
 import gzip
 import http.client
-import importlib.util
 import sys
 import tempfile
 import zlib
@@ -16,7 +15,6 @@ from arcl_tune.core.data.cache import cache_root
 from arcl_tune.core.data.files import PICKLE_ERRORS, load_pickle
 from arcl_tune.errors import InputError
 
-_DIGITS_FILE = "datasets/data/digits.csv.gz"  # within scikit-learn
 _TORCHVISION_NAMES = {
     "mnist": "MNIST",
     "fashion_mnist": "FashionMNIST",
@@ -31,26 +29,15 @@ _CIFAR_FILES = {
 
 def read_digits() -> Dataset:
     """scikit-learn's 8 × 8 digits. Every fifth image of each class is the test split."""
-    table = _digits_table()
-    pixels = np.rint(table[:, :-1] * (255 / 16)).astype(np.uint8)
-    whole = ImageSet(pixels.reshape(-1, 8, 8, 1), table[:, -1].astype(np.int64))
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    pixels = np.rint(digits.images * (255 / 16)).astype(np.uint8)
+    whole = ImageSet(pixels[..., None], digits.target.astype(np.int64))
     is_test = np.zeros(len(pixels), dtype=bool)
     for label in range(10):
         is_test[np.flatnonzero(whole.labels == label)[::5]] = True
     return Dataset(whole.take(~is_test), whole.take(is_test), numbered_classes(10))
-
-
-def _digits_table() -> np.ndarray:
-    """A row of 64 pixels and a label for each image.
-
-    Importing scikit-learn is slow, so its data file is read directly unless the file has moved.
-    """
-    if (package := importlib.util.find_spec("sklearn")) and package.origin:
-        with contextlib.suppress(OSError):
-            return np.loadtxt(Path(package.origin).parent / _DIGITS_FILE, delimiter=",")
-    from sklearn.datasets import load_digits
-
-    return np.column_stack(load_digits(return_X_y=True))
 
 
 def read_mnist(name: str, root: Path) -> Dataset:
