@@ -45,17 +45,17 @@ def unsearched(trials: Sequence[Trial]) -> list[str]:
 
 
 def described(found: Differences) -> str:
-    """The differences as text: 'aflc.enabled true vs false; only the first reads aflc.alpha=0'."""
+    """The differences as text: 'aflc.enabled true vs false; only the first uses aflc.alpha=0'."""
 
     def text(values: list[Any]) -> str:
-        return " or ".join("unread" if value is None else _short(value) for value in values)
+        return " or ".join("unused" if value is None else _short(value) for value in values)
 
     both = [f"{k} {text(a)} vs {text(b)}" for k, (a, b) in found.items() if [None] not in (a, b)]
     parts = [", ".join(both)]
     for side, name in enumerate(("first", "second")):
         own = [f"{k}={text(pair[side])}" for k, pair in found.items() if pair[1 - side] == [None]]
         if own:
-            parts.append(f"only the {name} reads {', '.join(own)}")
+            parts.append(f"only the {name} uses {', '.join(own)}")
     return "; ".join(filter(None, parts)) or "nothing"
 
 

@@ -60,21 +60,22 @@ def run_findings(run: RunRecord) -> Iterator[tuple[str, str]]:
         yield from (("sign of masked gradients", warning) for warning in attack.warnings)
     yield from (("images without a gradient", detail) for detail in _stalls(run))
     if any(task.ignored_buffer for task in run.tasks):
-        yield "unused buffer", "the learner never fills or never reads it, whatever buffer.size is"
+        yield "unused buffer", "The learner never fills its buffer, or never reads it."
     if run.status != "finished":
         return
     *earlier, last = row = run.tasks[-1].accuracies["class_il/clean"]
     held, has_buffer = run.tasks[-1].buffer, bool(run.settings.get("buffer.size"))
     others = fmean(earlier) if earlier else last
-    both = f"{last:.1f} on it, and {others:.1f} on the others"
+    both = f"Clean accuracy is {last:.1f} on the last task, and {others:.1f} on the others."
     if has_buffer and others < _COLLAPSED_SHARE * last:
         yield "collapsed to the last task", both
     elif fmean(row) <= _CHANCE_FACTOR * 100 / len(held):
-        yield "at chance", f"a class-IL clean FAA of {fmean(row):.1f}"
+        yield "at chance", f"The class-IL clean FAA is {fmean(row):.1f}."
     elif len(run.tasks) > 1 and last < _COLLAPSED_SHARE * others:
         yield "did not learn the last task", both
     if has_buffer and 0 in held:
-        yield "classes missing from the buffer", f"{held.count(0)} of {len(held)} at the end"
+        lacking = f"The final buffer lacks {held.count(0)} of the {len(held)} classes."
+        yield "classes missing from the buffer", lacking
 
 
 def runs_by_finding(runs: Iterable[RunRecord]) -> Counter[str]:

@@ -21,7 +21,7 @@ from arcl_tune.analysis.estimates import Spread
 from arcl_tune.analysis.published import published_for
 from arcl_tune.analysis.report.blocks import Table
 from arcl_tune.analysis.report.formats import as_files
-from arcl_tune.analysis.report.sections import answer, cells, health, trials
+from arcl_tune.analysis.report.sections import answer, cells, contrasts, health, trials
 from arcl_tune.analysis.report.sections.provenance import rerun_command
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.cli.summary import print_study
@@ -296,3 +296,18 @@ def test_the_summary_of_a_single_run_needs_no_statistics():
     root = Path(__file__).parents[2]
     modules = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=root).split()
     assert not {"scipy", "sklearn", "pandas", "torch"} & set(modules)
+
+
+@pytest.mark.parametrize(("images", "ending"), [(20, " (20 images)"), (144, "")])
+def test_a_difference_under_autoattack_says_if_it_had_fewer_images(images, ending):
+    stats = simulated(sweep_design({"grid": {"buffer.size": [20, 50]}}))
+    for run in (run for trial in stats.trials for run in trial.runs):
+        run.metrics |= {f"val/{scenario}/autoattack_faa": 45.0 for scenario in SCENARIOS}
+        run.attacks["autoattack"] = AttackRecord(
+            **{"finished_at": now(), "seconds": 1, "broken": {}, "warnings": []},
+            **{"pgd_faa": {}, "environment": {}},
+            images=images,
+            is_on_every_image=images == 144,
+        )
+    table = next(block for block in contrasts.blocks(stats) if isinstance(block, Table))
+    assert table.columns[-2:] == ["class-IL robust forgetting", f"class-IL AutoAttack FAA{ending}"]

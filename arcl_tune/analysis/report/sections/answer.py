@@ -179,7 +179,7 @@ def _ties(answer: Answer, found: Conclusion) -> str:
 
 
 def _ranges(answer: Answer, values: dict[str, list[Any]]) -> str:
-    """Each setting's values as text, such as 'aflc.alpha from 0 to 2 or 7'."""
+    """Each setting's values as text, such as 'aflc.alpha from 0 to 2, or 7'."""
 
     def text(key: str, levels: list[Any]) -> str:
         tried = answer.tried_values[key]
@@ -195,7 +195,7 @@ def _ranges(answer: Answer, values: dict[str, list[Any]]) -> str:
         ]
         if len(parts) > _MOST_STRETCHES:
             parts = [f"at some values from {levels[0]:g} to {levels[-1]:g}"]
-        return f"{key} {' or '.join(parts)}{' (every value tried)' if levels == tried else ''}"
+        return f"{key} {', or '.join(parts)}{' (every value tried)' if levels == tried else ''}"
 
     return listed([text(*item) for item in values.items()], most=12, separator="; ")
 

@@ -9,7 +9,7 @@ from arcl_tune.analysis import comparisons
 from arcl_tune.analysis.comparisons import Contrast
 from arcl_tune.analysis.costs import costs
 from arcl_tune.analysis.differences import differences
-from arcl_tune.analysis.estimates import Interval
+from arcl_tune.analysis.estimates import Interval, has_all_images
 from arcl_tune.analysis.report.blocks import Block, Plot, Table, settings_table
 from arcl_tune.analysis.report.style import MEASURED, MUTED, WIDTH, panels
 from arcl_tune.analysis.study_stats import StudyStats
@@ -40,7 +40,10 @@ def _contrast_tables(
     for scenario in SCENARIO_NAMES:
         metrics = [f"{stats.spec.split}/{scenario}/{each}" for each in names]
         rows = [[c.label, *(interval(c, metric) for metric in metrics)] for c in contrasts]
-        columns = ["comparison", *map(metric_name, metrics)]
+        columns = [
+            "comparison",
+            *(metric_name(metric) + _images(stats, metric) for metric in metrics),
+        ]
         yield Table(f"{name}_{scenario}", caption, columns, rows, digits=1)
     yield settings_table(name, ((c.label, c.differences) for c in contrasts))
 
@@ -48,6 +51,13 @@ def _contrast_tables(
 def _compared(stats: StudyStats) -> list[str]:
     strong = f"{stats.scenario}/autoattack_faa"
     return [*stats.metrics, strong] if len(stats.scores(strong).trials) > 1 else stats.metrics
+
+
+def _images(stats: StudyStats, metric: str) -> str:
+    """A label's ending, such as ' (100 images)', for an attack that had only a part of them."""
+    attacked = [t for t in stats.trials if metric in t.means and not has_all_images(t, metric)]
+    counts = sorted({images for trial in attacked for _, images in trial.runs[0].basis_of(metric)})
+    return f" ({' or '.join(map(str, counts))} images)" if counts else ""
 
 
 def _differences(stats: StudyStats) -> Iterator[Table | Plot]:
@@ -75,7 +85,8 @@ def _draw_differences(stats: StudyStats, contrasts: list[Contrast], figure: Figu
         for place, contrast in enumerate(contrasts):
             if found := stats.difference(contrast, metric):
                 axes.errorbar(found.mean, place, xerr=found.margin, fmt="o", color=MEASURED, ms=4)
-        axes.set(title=metric_name(metric, stats.scenario).replace(" ", "\n"), xlabel="points")
+        title = metric_name(metric, stats.scenario).replace(" ", "\n")
+        axes.set(title=title, xlabel=f"points{_images(stats, metric)}".replace(" (", "\n("))
     labels = [c.label if len(c.label) <= 60 else f"{c.label[:59]}…" for c in contrasts]
     row[0].set_yticks(range(len(contrasts)), labels, fontsize=8)
     row[0].set_ylim(len(contrasts) - 0.5, -0.5)
