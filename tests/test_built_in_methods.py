@@ -18,6 +18,7 @@ from arcl_tune.study.store.identity import DATA, fingerprint
 ROOT = Path(__file__).parents[1]
 TINY = {"data.tasks": 2, "data.train_per_class": 8, "data.eval_per_class": 2, "train.epochs": 1}
 POINTS = [{"learner.name": name} for name in LEARNERS] + [{"defense.name": n} for n in DEFENSES]
+PLUGGED = resolve("quick", {}) | {"learner.name": "gone:Mine", "learner.w_own": 1}
 
 REGULARISER = """
 from arcl_tune.core.regularisers.base import Regulariser
@@ -38,6 +39,7 @@ import json, sys, torch
 from arcl_tune import InputError, metrics
 from arcl_tune.config.keys import to_settings
 from arcl_tune.config.resolve import resolve
+from arcl_tune.config.stored import as_trained
 from arcl_tune.config.study_file import Options, load_train
 from arcl_tune.core.data.benchmark import load_benchmark
 from arcl_tune.core.trainer import Trainer
@@ -52,10 +54,12 @@ def loss(fixed):
     trainer = Trainer(settings, load_benchmark(settings.data, "val"), 0, torch.device("cpu"))
     return trainer.train_epoch().loss
 
-points, runs = json.load(sys.stdin)
+points, runs, stored = json.load(sys.stdin)
 names = [f"val/{s}/{kind}" for s in metrics.SCENARIOS for kind in ("clean", "robust")]
 json.dump({
     "fingerprints": [fingerprint(resolve("quick", point), {DATA: "ab"}) for point in points],
+    "stored": [as_trained(values, "val") for values in stored],
+    "new": [resolve("quick", point) for point in points[: len(stored)]],
     "losses": {name: loss(fixed) for name, fixed in runs.items()},
     "metrics": metrics.summarise(dict.fromkeys(names, [[90], [60, 80]]), "val"),
     "sign": metrics.metric_of("val/class_il/clean_gap").sign,
@@ -103,9 +107,11 @@ def extended(tmp_path_factory):
     gap = '"clean_gap": Metric("clean gap", lambda m: max(m[-1]) - min(m[-1]), ("clean",), -1),\n'
     insert(package / "metrics.py", '    "clean_learning":', gap)
     insert(config / "protocol.py", "    drop_last:", "    warm_up: int = 0\n")
+    insert(config / "protocol.py", "    replay_from:", '    name: str = "reservoir"\n')
     insert(config / "defenses.py", "    extra_steps:", "    beta: float = 1.0\n")
 
-    request = [POINTS + CHANGED, {name: TINY | fixed for name, fixed in RUNS.items()}]
+    stored = [resolve("quick", point) for point in POINTS] + [PLUGGED]
+    request = [POINTS + CHANGED, {name: TINY | fixed for name, fixed in RUNS.items()}, stored]
     output = subprocess.check_output(
         [sys.executable, "-c", SCRIPT], input=json.dumps(request), cwd=package.parent, text=True
     )
@@ -134,3 +140,10 @@ def test_a_new_setting_changes_a_fingerprint_only_when_it_leaves_its_default(ext
     same, changed = extended["fingerprints"][: len(POINTS)], extended["fingerprints"][len(POINTS) :]
     assert same == today
     assert len(set(changed) - set(today)) == len(CHANGED)
+
+
+def test_a_run_stored_before_a_setting_existed_is_compared_as_having_its_default(extended):
+    *built_in, plugged = extended["stored"]
+    assert built_in == extended["new"][: len(POINTS)]
+    added = {"train.warm_up": 0, "buffer.name": "reservoir", "shift.enabled": False}
+    assert plugged == PLUGGED | added

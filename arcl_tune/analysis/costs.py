@@ -9,11 +9,16 @@ import numpy as np
 from arcl_tune.analysis.comparisons import resolved_interval
 from arcl_tune.analysis.estimates import Interval, per_seed
 from arcl_tune.analysis.scores import resolution_of
+from arcl_tune.config.defenses import DEFENSES
+from arcl_tune.config.keys import KEYS
+from arcl_tune.config.stored import as_trained
 from arcl_tune.metrics import SCENARIOS
 from arcl_tune.study.store.identity import DATA, without_paths
 from arcl_tune.study.store.snapshot import Trial
 
-_OF_THE_ATTACK = ("threat.train_", "train.capture", "lider.inputs", "aflc.in_attack")
+_OF_THE_ATTACK = [
+    name for name, key in KEYS.items() if any(c.switch == "defense.name" for c in key.conditions)
+]
 _MAY_DIFFER = ("defense.", "record.", *_OF_THE_ATTACK)
 _PROTOCOL = (DATA, "data.", "backbone.", "threat.", "defense.")
 
@@ -45,8 +50,8 @@ def costs(trials: Sequence[Trial], split: str) -> Iterator[DefenseCosts]:
         return resolved_interval(by_seed, step, squared_weights=len(cells))
 
     finished = [trial for trial in trials if trial.status == "finished"]
-    plain = {_twin_key(t): t for t in finished if t.record.settings["defense.name"] == "none"}
-    defended = [trial for trial in finished if trial.record.settings["defense.name"] != "none"]
+    plain = {_twin_key(t): t for t in finished if not _is_defended(t)}
+    defended = [trial for trial in finished if _is_defended(trial)]
     pairs = [(plain[key], trial) for trial in defended if (key := _twin_key(trial)) in plain]
     joints = [pair for pair in pairs if _is_joint(pair[1])]
     for pair in pairs:
@@ -61,6 +66,10 @@ def costs(trials: Sequence[Trial], split: str) -> Iterator[DefenseCosts]:
             fri=interval("clean_forgetting", (1, pair)) if forgets else None,
             rrd=interval("robust_faa", (1, joint), (-1, pair)) if joint else None,
         )
+
+
+def _is_defended(trial: Trial) -> bool:
+    return DEFENSES[trial.record.settings["defense.name"]].attacks
 
 
 def _is_joint(trial: Trial) -> bool:
@@ -81,5 +90,7 @@ def _is_its_ceiling(joint: Trial, trial: Trial) -> bool:
 
 
 def _settings_key(trial: Trial, keep: Callable[[str], bool]) -> str:
-    settings = without_paths(trial.record.settings, trial.record.digests)
+    settings = without_paths(
+        as_trained(trial.record.settings, trial.runs[0].split), trial.record.digests
+    )
     return json.dumps({key: value for key, value in settings.items() if keep(key)}, sort_keys=True)

@@ -3,7 +3,6 @@
 import contextlib
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.comparisons import Contrast
@@ -29,7 +28,6 @@ class StudyStats:
 
     snapshot: Snapshot
     confirmations: list[Snapshot] = field(default_factory=list)
-    _latest: ClassVar["StudyStats | None"] = None
 
     def __post_init__(self) -> None:
         self._scores: dict[str, Scores] = {}
@@ -38,21 +36,14 @@ class StudyStats:
 
     @classmethod
     def of(cls, folder: StudyFolder, snapshot: Snapshot) -> "StudyStats":
-        """The statistics of a study and of the confirmations in the same root.
-
-        While the records are unchanged it returns the same object, so that the page and the
-        terminal's summary share their fits.
-        """
+        """The statistics of a study and of the confirmations in the same root."""
         confirmations = []
         for file in studies_in(folder.path.parent):
             with contextlib.suppress(InputError, OSError):  # a damaged neighbour is skipped
                 neighbour = StudyFolder(file.parent)
                 if neighbour.read_study().spec.confirms == snapshot.study.id:
                     confirmations.append(neighbour.snapshot())
-        stats = cls(snapshot, confirmations)
-        if cls._latest is None or stats != cls._latest:
-            cls._latest = stats
-        return cls._latest
+        return cls(snapshot, confirmations)
 
     @property
     def spec(self) -> StudySpec:

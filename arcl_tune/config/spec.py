@@ -36,17 +36,23 @@ class Stopping(Section):
     factor: int = Field(3, ge=2, le=10)
 
 
-def _share_or_count(amount: float | None) -> float | None:
-    if amount and (amount < 0.01 or (amount > 1 and amount % 1)):
-        raise ValueError("it must be a share of at least 0.01, or a whole number")
+def _whole_above_one(amount: float) -> float:
+    if amount > 1 and amount % 1:
+        raise ValueError("above 1, it must be a whole number")
     return amount
+
+
+def _of_one_gpu(share: float | None) -> float | None:
+    if share and not 0.01 <= share <= 1:
+        raise ValueError("a run trains on one GPU, so ask for 0, or for a share from 0.01 to 1")
+    return share
 
 
 class Resources(Section):
     """What Ray gives one run. Without `gpus`, a run takes one GPU where there is one."""
 
-    cpus: Annotated[float, Field(ge=0.01), AfterValidator(_share_or_count)] = 1
-    gpus: Annotated[float | None, Field(ge=0, le=1), AfterValidator(_share_or_count)] = None
+    cpus: Annotated[float, Field(ge=0.01), AfterValidator(_whole_above_one)] = 1
+    gpus: Annotated[float | None, Field(ge=0), AfterValidator(_of_one_gpu)] = None
 
 
 class Cell(NamedTuple):

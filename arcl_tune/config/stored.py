@@ -1,23 +1,82 @@
 """The settings of a stored run, which may rest on defaults that have changed since."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from arcl_tune.config.datasets import dataset_facts
-from arcl_tune.config.keys import Values, to_settings, to_values
+from arcl_tune.config.keys import DEFAULTS, VARIANTS, Values, to_settings, to_values
 from arcl_tune.config.plugins import is_plugin
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.resolve import layer
-from arcl_tune.config.rules import read_on
+from arcl_tune.config.rules import missing_switch, read_on
 from arcl_tune.config.spec import StudySpec
+
+# The settings of format 1, by section or method. Every stored fingerprint covers them, so never
+# change this table.
+_FORMAT_1 = {
+    "data": "name path tasks class_order val_fraction train_per_class eval_per_class image_size "
+    "augment",
+    "backbone": "name weights",
+    "threat": "eps train_steps train_step_size eval_step_size",
+    "aflc": "enabled alpha future counts in_attack",
+    "raer": "enabled rho logits",
+    "lider": "enabled w_target w_zero targets constant_target examples inputs",
+    "ssgd": "enabled lr_decay dropout",
+    "ewc": "enabled weight decay",
+    "laplace": "enabled weight",
+    "buffer": "size replay_from poison",
+    "train": "epochs lr lr_drops lr_drop_factor batch_size drop_last momentum weight_decay "
+    "precision capture",
+    "record": "head_gradients task_weights",
+    "er": "reduction",
+    "der": "w_logits",
+    "derpp": "w_logits w_labels",
+    "xder": "w_logits w_labels w_constraints margin past_constraint attenuation w_contrastive "
+    "temperature",
+    "xder_rpc": "w_logits w_labels w_constraints margin past_constraint attenuation",
+    "icarl": "w_norm",
+    "gdumb": "cutmix",
+    "gss": "reduction gradient_samples",
+    "aser": "reduction neighbours per_class",
+    "flair": "w_distill w_flatness",
+    "trades": "beta",
+    "fat": "extra_steps",
+    "lbgat": "w_guide",
+    "score": "beta label_smoothing tolerance",
+}
+
+
+def is_added(key: str, values: Mapping[str, Any]) -> bool:
+    """Whether a run's setting came after format 1. A plug-in's own settings never count as such."""
+    section, name = key.split(".")
+    if section not in VARIANTS:
+        return name not in _FORMAT_1.get(section, "").split()
+    method = values[f"{section}.name"]
+    return not is_plugin(method) and name not in ("name", *_FORMAT_1.get(method, "").split())
+
+
+@cache
+def _added_keys() -> list[str]:
+    """The keys that came after format 1, for at least one learner or defense."""
+    points = [{f"{section}.name": name} for section in VARIANTS for name in VARIANTS[section]]
+    runs = [to_values(to_settings(point)) for point in points]
+    return sorted({key for run in runs for key in run if is_added(key, run)})
 
 
 def as_trained(stored: Mapping[str, Any], split: Split) -> Values:
-    """What the run read, in today's keys."""
-    # A record without this key is from a time when every validation split was carved.
-    is_users_own = dataset_facts(stored["data.name"]).is_users_own
-    unstated = {"data.validation": "carved"} if is_users_own else {}
-    return read_on(split, unstated | dict(stored))
+    """Every setting that the run read, with the default for one that was added after it."""
+    values, switches = dict(stored), DEFAULTS | dict(stored)
+    if is_plugin(stored["learner.name"]):  # it must not be imported, so a built-in one stands in
+        switches = {key: value for key, value in switches.items() if not key.startswith("learner.")}
+        switches["learner.name"] = "er" if "buffer.size" in stored else "sgd"
+    if dataset_facts(stored["data.name"]).is_users_own:
+        values.setdefault("data.validation", "carved")  # as every validation split once was
+    added = [key for key in _added_keys() if key not in values and is_added(key, stored)]
+    if read := [key for key in added if not missing_switch(key, switches)]:
+        today = to_values(to_settings({k: v for k, v in switches.items() if k in values}))
+        values |= {key: today[key] for key in read}
+    return read_on(split, values)
 
 
 def changed_defaults(spec: StudySpec, params: Values, stored: Mapping[str, Any]) -> Values:

@@ -254,7 +254,7 @@ def test_a_range_of_tied_values_leaves_out_a_trial_between_them_that_is_behind()
     study, _ = search_design(ALPHA, 5)
     records = [study.new_trial(n, {"aflc.alpha": a}) for n, a in enumerate((0, 1, 2, 4, 7))]
     stats = simulated((study, records), lambda s: 50 - 30 * (s["aflc.alpha"] == 4))
-    assert "aflc.alpha from 0 to 2 or 7." in " ".join(answer.paragraphs(answer_of(stats)))
+    assert "aflc.alpha from 0 to 2, or 7." in " ".join(answer.paragraphs(answer_of(stats)))
 
 
 def test_a_confirmation_is_led_by_its_winner_whatever_the_test_scores_are():
@@ -281,14 +281,15 @@ def test_a_new_metric_gets_a_column_without_a_change_to_the_report(monkeypatch):
     assert ranking.rows[0][-2] == ranking.rows[0][-3] and ranking.rows[0][-2].mean > 0
 
 
-def test_statistics_are_shared_only_while_the_records_are_unchanged(tmp_path):
-    stats = simulated(search_design(ALPHA, 2))
-    folder = stored(stats, tmp_path / "s")
-    first = StudyStats.of(folder, folder.snapshot())
-    assert StudyStats.of(folder, folder.snapshot()) is first
-    stats.trials[0].runs[0].end("failed", "oops")
-    stored(stats, folder.path)
-    assert len(StudyStats.of(folder, folder.snapshot()).ranked) == 1
+def test_the_baseline_follows_the_files_present_order(tmp_path):
+    stats = simulated(sweep_design({"variants": {"at": {}, "trades": {"defense.name": "trades"}}}))
+    folder, study, names = stored(stats, tmp_path / "s"), stats.snapshot.study, []
+    for _ in range(2):
+        names += [answer_of(StudyStats.of(folder, folder.snapshot())).against_baseline[0].name]
+        reordered = dict(reversed(study.spec.variants.items()))
+        study.spec = study.spec.model_copy(update={"variants": reordered})
+        folder.write_study(study)
+    assert names == ["trades vs at", "at vs trades"]
 
 
 def test_the_summary_of_a_single_run_needs_no_statistics():

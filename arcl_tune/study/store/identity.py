@@ -5,45 +5,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from arcl_tune.config.keys import VARIANTS, Values, to_settings, to_values
+from arcl_tune.config.keys import Values, to_settings, to_values
 from arcl_tune.config.plugins import is_plugin
+from arcl_tune.config.stored import is_added
 
 DATA, WEIGHTS = "the data", "backbone.weights"
 _SELECT_IMAGES = ("name", "path", "val_fraction", "train_per_class", "eval_per_class", "image_size")
 _SHOWN_BY_THE_DIGEST = ("data.path", "data.validation")
-
-# The settings of format 1, by section or method. Every stored fingerprint covers them, so never
-# change this table. Any other setting counts only where it differs from its default.
-_ALWAYS_COUNTED = {
-    "data": "path tasks class_order val_fraction train_per_class eval_per_class image_size augment",
-    "backbone": "weights",
-    "threat": "eps train_steps train_step_size eval_step_size",
-    "aflc": "enabled alpha future counts in_attack",
-    "raer": "enabled rho logits",
-    "lider": "enabled w_target w_zero targets constant_target examples inputs",
-    "ssgd": "enabled lr_decay dropout",
-    "ewc": "enabled weight decay",
-    "laplace": "enabled weight",
-    "buffer": "size replay_from poison",
-    "train": "epochs lr lr_drops lr_drop_factor batch_size drop_last momentum weight_decay "
-    "precision capture",
-    "record": "head_gradients task_weights",
-    "er": "reduction",
-    "der": "w_logits",
-    "derpp": "w_logits w_labels",
-    "xder": "w_logits w_labels w_constraints margin past_constraint attenuation w_contrastive "
-    "temperature",
-    "xder_rpc": "w_logits w_labels w_constraints margin past_constraint attenuation",
-    "icarl": "w_norm",
-    "gdumb": "cutmix",
-    "gss": "reduction gradient_samples",
-    "aser": "reduction neighbours per_class",
-    "flair": "w_distill w_flatness",
-    "trades": "beta",
-    "fat": "extra_steps",
-    "lbgat": "w_guide",
-    "score": "beta label_smoothing tolerance",
-}
 
 
 def sources_of(values: Mapping[str, Any]) -> dict[str, str]:
@@ -83,9 +51,8 @@ def fingerprint(values: Mapping[str, Any], digests: Mapping[str, str]) -> str:
 
 
 def _counts(key: str, values: Mapping[str, Any]) -> bool:
-    section, name = key.split(".")
-    owner = values[f"{section}.name"] if section in VARIANTS else section
-    if name in ("name", *_ALWAYS_COUNTED.get(owner, "").split()) or is_plugin(owner):
+    """Whether a setting is in the fingerprint. An added one stays out while it has its default."""
+    if not is_added(key, values):
         return True
     others = {other: value for other, value in values.items() if other != key}
     return values[key] != to_values(to_settings(others))[key]

@@ -83,7 +83,8 @@ class TrialRecord(Record):
         """The trial's own values as the study now states them, since its files may have moved."""
         read = as_trained(self.settings, spec.split)
         in_variant = spec.variants.get(self.variant or "", {})
-        return self.params | {key: value for key, value in in_variant.items() if key in read}
+        own = {key: value for key, value in self.params.items() if key not in spec.fixed}
+        return own | {key: value for key, value in in_variant.items() if key in read}
 
     def restated(self, spec: StudySpec) -> Values:
         """The settings to lay over the study's preset to repeat this trial today."""

@@ -74,7 +74,8 @@ def _search(answer: Answer) -> Iterator[str]:
         yield (
             f"The search has {len(answer.conclusions)} objectives. Its Pareto front holds "
             f"{listed([f'trial {number}' for number in answer.pareto_front])}. "
-            "A trial is on the front if no other trial beats it on all objectives."
+            "A trial is on the front unless another is as good on all objectives, and better "
+            "on one."
         )
     for found in answer.conclusions:
         assert found.best
@@ -143,7 +144,7 @@ def _effect(key: str, claim: KnobClaim) -> str:
     text += f" It changes the fitted score by {claim.span:.1f} points."
     if claim.best is not None:
         best = f"about {claim.best:z.3g}" if claim.is_continuous else format_value(claim.best)
-        text += f" The fitted score is best at {best}."
+        text += f" The fitted score is best when {key} is {best}."
     if claim.edge and key != "buffer.size":
         text += f" The best trial is at the {claim.edge} end of the range."
         text += " Values beyond that end were not tried."
