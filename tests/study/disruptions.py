@@ -22,6 +22,7 @@ from tests.study.helpers import (
     FIVE_TASKS,
     STUDY,
     TWO_SLOTS,
+    digits_file,
     finished_at,
     mlflow_runs,
     wait_for,
@@ -131,7 +132,8 @@ def title_of(process):
 
 def disrupt(root, faults, seed, options=()):
     """The unbroken search runs at the same time, under the same root."""
-    chance, file = random.Random(seed), write_study_file(root / "study.yaml", SEARCH)
+    study = with_fixed(digits_file(root / "digits.npz"), SEARCH)
+    chance, file = random.Random(seed), write_study_file(root / "study.yaml", study)
     waiting = list(itertools.islice(itertools.cycle(FAULTS), faults))
     chance.shuffle(waiting)
     searches = [Search(file, "unbroken", options)]

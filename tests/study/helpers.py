@@ -77,6 +77,17 @@ def with_fixed(values, study=STUDY):
     return study | {"fixed": study["fixed"] | values}
 
 
+def digits_file(path, scramble_test_labels=False):
+    """The settings that read the digits from a new npz file, with no import of scikit-learn."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    x, y = digits.images / 16, digits.target
+    y_test = np.random.default_rng(0).permutation(y[1400:]) if scramble_test_labels else y[1400:]
+    np.savez(path, x_train=x[:1400], y_train=y[:1400], x_test=x[1400:], y_test=y_test)
+    return {"data.name": "npz", "data.path": str(path)}
+
+
 def arrays(**per_class):
     """Random images of four classes, for an npz file. `val=3` adds a validation split."""
     generator, made = np.random.default_rng(0), {}

@@ -15,6 +15,7 @@ from tests.study.helpers import (
     FIVE_TASKS,
     STUDY,
     Bench,
+    digits_file,
     mlflow_runs,
     root_with_store,
     wait_for,
@@ -64,7 +65,7 @@ def nodes(tmp_path_factory):
 
 
 def start_sweep(node, study, root=Path("studies")):
-    file = write_study_file(Path("small.yaml"), study)
+    file = write_study_file(Path("small.yaml"), with_fixed(digits_file("digits.npz"), study))
     command = [*COMMAND, "sweep", file, "--address", ADDRESS, "--no-report"]
     command += ["--root", root_with_store(root)]
     return node.popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
@@ -116,9 +117,8 @@ def test_a_sweep_that_loses_a_node_gives_the_rows_of_one_node(nodes):
     rows = arcl_tune.status(root / "small").rows
     points = [(row["params"], row["seed"]) for row in rows]
     assert points == [({"aflc.alpha": alpha}, seed) for alpha in (1, 3.5) for seed in (0, 1)]
-    alone = Bench(
-        Path("alone"), with_fixed(FIVE_TASKS), points=[{"aflc.alpha": 1.0}, {"aflc.alpha": 3.5}]
-    )
+    one_node = with_fixed(FIVE_TASKS | digits_file("digits.npz"))
+    alone = Bench(Path("alone"), one_node, points=[{"aflc.alpha": 1.0}, {"aflc.alpha": 3.5}])
     for row in rows:
         run = alone.run(row["trial"], row["seed"])
         assert (row["metrics"], row["matrices"]) == (run.metrics, run.matrices)

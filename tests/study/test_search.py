@@ -12,11 +12,9 @@ from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 from pytest import approx
-from sklearn.datasets import load_digits
 
 import arcl_tune
 from arcl_tune.config.study_file import Options, load_sweep
@@ -28,21 +26,13 @@ from tests.study.helpers import (
     TWO_SLOTS,
     cli,
     cli_process,
+    digits_file,
     finished_at,
     mlflow_runs,
     with_fixed,
     without_ray,
     write_study_file,
 )
-
-
-def digits_file(path, scramble_test_labels=False):
-    """The settings that read the digits from a new npz file."""
-    digits = load_digits()
-    x, y = digits.images / 16, digits.target
-    y_test = np.random.default_rng(0).permutation(y[1400:]) if scramble_test_labels else y[1400:]
-    np.savez(path, x_train=x[:1400], y_train=y[:1400], x_test=x[1400:], y_test=y_test)
-    return {"data.name": "npz", "data.path": str(path)}
 
 
 @pytest.fixture(scope="module")
