@@ -58,7 +58,7 @@ def diagnose(
         StudyError: An analysis failed. The other analyses are stored and reported first.
 
     Example:
-        >>> page = arcl_tune.diagnose("studies/ablation", trials=[0, 3], seeds=[0])
+        >>> page = arcl_tune.diagnose("studies/ablation_components", trials=[0, 3], seeds=[0])
     """
     folder, failures = StudyFolder(study), []
     folder.read_study()  # claiming a mistyped folder would create it

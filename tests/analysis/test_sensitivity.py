@@ -76,7 +76,7 @@ def test_false_claims_are_rare_even_when_the_slope_differs_by_seed():
 
 
 def test_an_effect_of_five_times_the_noise_is_found_and_not_overstated():
-    found = rates(Scenario("line", 5), range(45), QUICK_SAMPLERS)
+    found = rates(Scenario("line", 5), range(120), QUICK_SAMPLERS)
     assert found.is_found >= 0.9 and found.covered >= 0.9 and found.is_overstated <= 0.01
 
 
