@@ -16,6 +16,12 @@ def ranked(trials: Sequence[Trial], objectives: Sequence[str]) -> list[Trial]:
     return sorted(finished, key=lambda trial: _gains(trial, objectives), reverse=True)
 
 
+def contenders(snapshot: Snapshot) -> list[Trial]:
+    """The trials that may win, best first: those that finished and meet the constraints."""
+    spec = snapshot.study.spec
+    return [t for t in ranked(snapshot.trials, spec.objectives) if t.meets(spec.constraints)]
+
+
 def pareto_front(trials: Sequence[Trial], objectives: Sequence[str]) -> list[Trial]:
     """The trials that no other matches on every objective and beats on one."""
     front: list[tuple[Trial, list[float]]] = []
