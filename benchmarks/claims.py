@@ -91,7 +91,7 @@ def simulated(scenario: Scenario, number: int, sampler: str) -> tuple[StudyStats
 
     trials: list[Trial] = []
     for count in range(scenario.trials):
-        earlier = [TrialScores.of(trial, spec.objectives) for trial in trials]
+        earlier = [TrialScores.of(trial, spec) for trial in trials]
         record = study.new_trial(count, propose(spec, earlier, results_awaited(spec, count, 2)))
         alpha = record.params["aflc.alpha"]
         scores = generator.normal(truth(alpha) + shifts + slopes * (alpha / 3.5 - 1), 1)

@@ -56,9 +56,7 @@ def finished_run(
 
 
 def study_of(spec: StudySpec) -> StudyRecord:
-    return StudyRecord(
-        id="ab", created_at=now(), spec=spec, trial_count=spec.trials, branch_settings=[]
-    )
+    return StudyRecord(id="ab", created_at=now(), spec=spec, trial_count=spec.trials)
 
 
 def search_design(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from arcl_tune.analysis import ranking
-from arcl_tune.analysis.rows import Row, flatten, to_row
+from arcl_tune.analysis.rows import Row, flatten, rows_of
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Results:
         Example:
             >>> errors = [row["error"] for row in results.rows if row["status"] == "failed"]
         """
-        return [to_row(trial, run) for trial, run in self.snapshot.runs]
+        return rows_of(self.snapshot)
 
     @property
     def runs(self) -> "pd.DataFrame":

@@ -8,8 +8,24 @@ from datetime import datetime
 from typing import Any
 
 from arcl_tune.study.store.records import RunRecord, TrialRecord
+from arcl_tune.study.store.snapshot import Snapshot
 
 Row = dict[str, Any]
+
+
+def rows_of(snapshot: Snapshot) -> list[Row]:
+    """The runs of the covered trials, and those of dropped trials that had started."""
+    study, constraints = snapshot.study, snapshot.study.spec.constraints
+    return [
+        to_row(trial.record, run)
+        | {
+            "dropped": study.dropped.get(trial.record.number),
+            "feasible": trial.meets(constraints) if constraints and trial.means else None,
+        }
+        for trial in sorted(snapshot.trials + snapshot.dropped, key=lambda t: t.record.number)
+        for run in trial.runs
+        if run.started_at or trial.record.number not in study.dropped
+    ]
 
 
 def to_row(trial: TrialRecord, run: RunRecord) -> Row:
@@ -21,6 +37,7 @@ def to_row(trial: TrialRecord, run: RunRecord) -> Row:
         "finished_at": _timestamp(run.finished_at),
         "seconds": round(run.seconds, 2),
         "error": run.error,
+        "reused_from": run.reused_from,
         "params": trial.params,
         "metrics": run.metrics,
         "matrices": run.matrices,
@@ -46,6 +63,7 @@ def buffer_tallies(run: RunRecord) -> dict[str, list[list[int]]]:
 def flatten(rows: Sequence[Row]) -> tuple[list[str], list[Row]]:
     """Column names, and rows of single values: searched settings, metrics, other settings."""
     basics = ["trial", "variant", "seed", "status", "finished_at", "seconds", "error"]
+    basics += ["reused_from", "dropped", "feasible"]
     named = [name for group in ("params", "metrics", "settings") for r in rows for name in r[group]]
     flat = [
         {name: row[name] for name in basics}

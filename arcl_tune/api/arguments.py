@@ -14,6 +14,8 @@ from arcl_tune.errors import InputError
 if TYPE_CHECKING:
     import torch
 
+    from arcl_tune.study.setup.code_changes import OnNewCode
+
 PathLike = str | os.PathLike[str]
 
 
@@ -23,6 +25,12 @@ def to_choice(value: str, option: str, choices: Collection[str]) -> str:
 
 def to_count(value: int, option: str) -> int:
     return Key.of(Annotated[int, Field(ge=1, le=10**9)]).read(from_python(value, option))
+
+
+def to_code_choice(retrain: bool, keep_runs: bool) -> "OnNewCode":
+    if retrain and keep_runs:
+        raise InputError("--retrain and --keep-runs exclude each other; give one of them")
+    return "retrain" if retrain else "keep" if keep_runs else "stop"
 
 
 def read_data_path(overrides: Mapping[str, Any] | None) -> Values:

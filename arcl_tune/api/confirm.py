@@ -6,7 +6,7 @@ from typing import Any
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.results import Results
-from arcl_tune.api.arguments import PathLike, to_choice, to_count
+from arcl_tune.api.arguments import PathLike, to_choice, to_code_choice, to_count
 from arcl_tune.api.launch import publish_report, run_study
 from arcl_tune.config.presets import PRESETS
 from arcl_tune.config.study_file import Options
@@ -24,7 +24,8 @@ logger = logging.getLogger(__name__)
 def confirm(
     study: PathLike,
     *,
-    top: int = 3,
+    top: int | None = None,
+    trials: Sequence[int] | None = None,
     baseline: Mapping[str, Any] | None = None,
     from_defaults: bool = False,
     preset: str | None = None,
@@ -32,6 +33,8 @@ def confirm(
     seeds: Sequence[int] | str | None = None,
     name: str | None = None,
     address: str | None = None,
+    retrain: bool = False,
+    keep_runs: bool = False,
     progress: bool = True,
     report: bool = True,
 ) -> Results:
@@ -57,6 +60,9 @@ def confirm(
         name: The confirmation's name. Default: STUDY-confirm, and on another preset
             STUDY-confirm-PRESET.
         address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
+        retrain: If the code has changed, set the runs of the former code aside and train them
+            again.
+        keep_runs: If the code has changed, keep those runs. The report says so under Health.
         progress: Whether to show progress on standard error.
         report: Whether to write the reports of the confirmation and the study at the end.
 
@@ -72,14 +78,15 @@ def confirm(
         >>> results = arcl_tune.confirm("studies/aflc_alpha", baseline={"aflc.enabled": False})
         >>> results.trials
     """
-    source = StudyFolder(study)
+    source, on_new_code = StudyFolder(study), to_code_choice(retrain, keep_runs)
     is_in_use, snapshot = is_running(source), source.snapshot()
     if is_in_use and (so_far := sweep.progress_if_unfinished(snapshot)):
         raise InputError(
             f"{source.path} is still running, with {so_far[0]} of {so_far[1]} trials done, so it "
             "has no winner yet; wait for it to end, or stop it to confirm the best trials so far"
         )
-    tuned, trials = snapshot.study.spec, trials_to_confirm(snapshot, to_count(top, "--top"))
+    count = 3 if top is None else to_count(top, "--top")
+    tuned, chosen = snapshot.study.spec, trials_to_confirm(snapshot, count)
     preset = to_choice(preset or tuned.preset, "--preset", PRESETS)
     name = name or f"{source.path.name}-confirm" + (f"-{preset}" if preset != tuned.preset else "")
     target = StudyFolder(source.path.parent / name)
@@ -87,13 +94,13 @@ def confirm(
     if earlier and earlier.confirms != snapshot.study.id:
         raise InputError(f"{target.path} holds another study; choose another --name")
     options = Options(preset, overrides, seeds=seeds, name=name)
-    spec = sweep.confirming_study(snapshot, trials, earlier, options, baseline, from_defaults)
-    sweep.refuse_changed_inputs(tuned, spec, trials)
+    spec = sweep.confirming_study(snapshot, chosen, earlier, options, baseline, from_defaults)
+    sweep.refuse_changed_inputs(tuned, spec, chosen)
     if spec.chosen_early:
         warning = "%s is unfinished: these are the best of %d of its %d trials."
         logger.warning(warning, tuned.name, *spec.chosen_early)
-    files = {WINNER_FILE: sweep.winner_file(spec, snapshot, trials[0])}
-    results = run_study(spec, source.path.parent, address, progress, report, files)
+    files = {WINNER_FILE: sweep.winner_file(spec, snapshot, chosen[0])}
+    results = run_study(spec, source.path.parent, address, on_new_code, progress, report, files)
     if report:
         publish_report(source)
     return results

@@ -90,16 +90,12 @@ def runs_to_diagnose(
     snapshot: Snapshot, numbers: Sequence[int] | None, seeds: Sequence[int] | None
 ) -> Runs:
     """The finished runs of these trials on these seeds. A run that cells share is listed once."""
-    spec, count = snapshot.study.spec, len(snapshot.trials)
+    spec = snapshot.study.spec
     for seed in seeds or ():
         if seed not in spec.seeds:
             raise InputError(f"--seeds: {spec.name} has no seed {seed}; its seeds are {spec.seeds}")
-    for number in numbers or ():
-        if not 0 <= number < count:
-            present = f"its trials are 0 to {count - 1}" if count else "it has no trials yet"
-            raise InputError(f"--trial: {spec.name} has no trial {number}; {present}")
     runs: dict[str, tuple[TrialRecord, RunRecord]] = {}
-    for trial in [snapshot.trials[n] for n in numbers] if numbers else _default(snapshot, seeds):
+    for trial in [snapshot.trial(n) for n in numbers] if numbers else _default(snapshot, seeds):
         wanted = [run for run in trial.runs if not seeds or run.seed in seeds]
         finished = [run for run in wanted if run.status == "finished"]
         if not finished or (seeds and finished != wanted):

@@ -15,8 +15,10 @@ from arcl_tune.progress.work import TrainingWork, Work
 from arcl_tune.study.ray.address import cluster_address
 from arcl_tune.study.ray.launch import Launch
 from arcl_tune.study.ray.parent import run_on_ray
+from arcl_tune.study.setup.code_changes import OnNewCode
 from arcl_tune.study.setup.inputs import load_inputs
 from arcl_tune.study.setup.resume import open_study, refuse_changes
+from arcl_tune.study.setup.sharing import take_finished_runs
 from arcl_tune.study.store.files import write_atomically
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.locks import claimed, is_running
@@ -30,6 +32,7 @@ def run_study(
     spec: StudySpec,
     root: PathLike,
     address: str | None,
+    on_new_code: OnNewCode,
     progress: bool,
     report: bool,
     files: Mapping[str, str] | None = None,
@@ -44,11 +47,12 @@ def run_study(
     address = cluster_address(address, folder.path)
     inputs = load_inputs(spec)
     with claimed(folder):
-        open_study(folder, spec, inputs)
+        notes = open_study(folder, spec, inputs, on_new_code)
         for name, text in (files or {}).items():
             write_atomically(folder.path / name, text.encode())
+        notes += take_finished_runs(folder)
         has_work = not folder.snapshot().is_complete
-        with observed(folder, TrainingWork(folder.path) if progress else None, report):
+        with observed(folder, TrainingWork(folder.path, notes) if progress else None, report):
             if has_work:
                 run_on_ray(Launch(folder.path, inputs.benchmarks, address=address))
     return status(folder.path)

@@ -8,7 +8,7 @@ from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.locks import locked
 
 
-def report(study: PathLike, *, out: PathLike | None = None) -> Path:
+def report(study: PathLike, *others: PathLike, out: PathLike | None = None) -> Path:
     """Write a study's report: an HTML page, its figures and tables, and `answer.json`.
 
     Args:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from arcl_tune.analysis.results import Results
-from arcl_tune.api.arguments import PathLike
+from arcl_tune.api.arguments import PathLike, to_code_choice
 from arcl_tune.api.launch import run_study
 from arcl_tune.config.study_file import Options, StudySource, load_search
 
@@ -19,6 +19,8 @@ def search(
     name: str | None = None,
     root: PathLike = "studies",
     address: str | None = None,
+    retrain: bool = False,
+    keep_runs: bool = False,
     progress: bool = True,
     report: bool = True,
 ) -> Results:
@@ -38,6 +40,9 @@ def search(
             "study" for a dict.
         root: The folder that holds the studies and MLflow's store.
         address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
+        retrain: If the code has changed, set the runs of the former code aside and train them
+            again.
+        keep_runs: If the code has changed, keep those runs. The report says so under Health.
         progress: Whether to show progress on standard error.
         report: Whether to write the study's report at the end.
 
@@ -55,4 +60,4 @@ def search(
         >>> results.best["params"]
     """
     spec = load_search(file, Options(preset, overrides, trials, seeds, name))
-    return run_study(spec, root, address, progress, report)
+    return run_study(spec, root, address, to_code_choice(retrain, keep_runs), progress, report)

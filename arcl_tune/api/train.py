@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from arcl_tune.analysis.results import Results
-from arcl_tune.api.arguments import PathLike, choose_device
+from arcl_tune.api.arguments import PathLike, choose_device, to_code_choice
 from arcl_tune.api.launch import observed
 from arcl_tune.api.status import status
 from arcl_tune.config.study_file import Options, StudySource, load_train
@@ -13,6 +13,7 @@ from arcl_tune.progress.work import TrainingWork
 from arcl_tune.study.setup.inputs import load_inputs
 from arcl_tune.study.setup.precision import settle_auto_precision
 from arcl_tune.study.setup.resume import open_study
+from arcl_tune.study.setup.sharing import take_finished_runs
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import digests_of, fingerprint
 from arcl_tune.study.store.locks import claimed
@@ -30,6 +31,8 @@ def train(
     cpus: int | None = None,
     name: str | None = None,
     root: PathLike = "studies",
+    retrain: bool = False,
+    keep_runs: bool = False,
     progress: bool = True,
 ) -> Results:
     """Train one run in this process, without Ray.
@@ -49,6 +52,9 @@ def train(
         cpus: The number of CPU threads. Default: the file's `resources.cpus`, or 1.
         name: The study's name. Default: one made from the run's settings, data and seed.
         root: The folder that holds the studies and MLflow's store.
+        retrain: If the code has changed, set the runs of the former code aside and train them
+            again.
+        keep_runs: If the code has changed, keep those runs. The report says so under Health.
         progress: Whether to show progress on standard error.
 
     Returns:
@@ -65,7 +71,7 @@ def train(
     """
     seeds = None if seed is None else [seed]
     options = Options(preset, overrides, seeds=seeds, name=name, split=split, cpus=cpus)
-    spec = load_train(file, options)
+    spec, on_new_code = load_train(file, options), to_code_choice(retrain, keep_runs)
     inputs = load_inputs(spec)
     (seed,) = spec.seeds
     if not spec.name:
@@ -79,11 +85,12 @@ def train(
     target = choose_device(device)
     folder = StudyFolder(Path(root) / spec.name)
     with claimed(folder):
-        study = open_study(folder, spec, inputs)
+        notes = open_study(folder, spec, inputs, on_new_code)
         settle_auto_precision(folder, lambda: has_fast_bfloat16(target))
-        with observed(folder, TrainingWork(folder.path) if progress else None, report=False):
-            if not folder.read_trials():
-                folder.write_trial(study.new_trial(0, {}))
+        if not folder.read_trials():
+            folder.write_trial(folder.read_study().new_trial(0, {}))
+        notes += take_finished_runs(folder)
+        with observed(folder, TrainingWork(folder.path, notes) if progress else None, report=False):
             runner = TrainRunner(folder, folder.read_trial(0), seed)
             runner.execute(inputs.benchmarks, target, code_versions())
     return status(folder.path)

@@ -46,6 +46,8 @@ def search(
     name: options.Name = None,
     root: options.Root = DEFAULT_ROOT,
     address: options.Address = None,
+    retrain: options.Retrain = False,
+    keep_runs: options.KeepRuns = False,
     report: options.Report = True,
 ) -> None:
     """Search for the best settings.
@@ -62,6 +64,8 @@ def search(
         name=name,
         root=root,
         address=address,
+        retrain=retrain,
+        keep_runs=keep_runs,
         report=report,
     )
     _conclude(results)
@@ -77,6 +81,8 @@ def sweep(
     name: options.Name = None,
     root: options.Root = DEFAULT_ROOT,
     address: options.Address = None,
+    retrain: options.Retrain = False,
+    keep_runs: options.KeepRuns = False,
     report: options.Report = True,
 ) -> None:
     """Train and compare fixed choices of settings.
@@ -93,6 +99,8 @@ def sweep(
         name=name,
         root=root,
         address=address,
+        retrain=retrain,
+        keep_runs=keep_runs,
         report=report,
     )
     _conclude(results)
@@ -133,7 +141,12 @@ def plan(
 @app.command()
 def confirm(
     study: options.Study,
-    top: Annotated[int, option("N", "The number of best trials to retrain.")] = 3,
+    top: Annotated[
+        int | None, option("N", "Retrain the N best trials. Default: 3, or each variant's best.")
+    ] = None,
+    trials: Annotated[
+        list[int] | None, option("N", "Retrain this trial instead. Repeatable.", "--trial")
+    ] = None,
     baseline: Annotated[
         list[str] | None,
         option(
@@ -147,6 +160,8 @@ def confirm(
     seeds: Annotated[str | None, option("7,8,9", "The fresh seeds. Default: the next 3.")] = None,
     name: options.Name = None,
     address: options.Address = None,
+    retrain: options.Retrain = False,
+    keep_runs: options.KeepRuns = False,
     report: options.Report = True,
 ) -> None:
     """Retrain the best trials, and test them.
@@ -157,6 +172,7 @@ def confirm(
     results = arcl_tune.confirm(
         study,
         top=top,
+        trials=trials,
         baseline=to_pairs(changes, "--baseline") if baseline else None,
         from_defaults=len(changes) < len(baseline or []),
         preset=preset,
@@ -164,6 +180,8 @@ def confirm(
         seeds=seeds,
         name=name,
         address=address,
+        retrain=retrain,
+        keep_runs=keep_runs,
         report=report,
     )
     _conclude(results)
@@ -236,6 +254,8 @@ def train(
     cpus: Annotated[int | None, option("N", "The number of CPU threads. Default: 1.")] = None,
     name: options.Name = None,
     root: options.Root = DEFAULT_ROOT,
+    retrain: options.Retrain = False,
+    keep_runs: options.KeepRuns = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the run as JSON.")] = False,
 ) -> None:
     """Train one run in this process, without Ray.
@@ -252,6 +272,8 @@ def train(
         cpus=cpus,
         name=name,
         root=root,
+        retrain=retrain,
+        keep_runs=keep_runs,
     )
     if as_json:
         from arcl_tune.analysis.rows import to_json
@@ -284,14 +306,14 @@ def export(
 
 @app.command()
 def report(
-    study: options.Study,
+    studies: Annotated[list[Path], argument("STUDY...", "The folder of one study, or of several.")],
     out: Annotated[Path | None, option("DIR", "Where to write. Default: STUDY/report.")] = None,
 ) -> None:
     """Write a study's report, with figures and tables.
 
-    The study need not be finished.
+    The study need not be finished. Several studies are compared in one report, which needs --out.
     """
-    print(arcl_tune.report(study, out=out))
+    print(arcl_tune.report(*studies, out=out))
 
 
 @app.command()

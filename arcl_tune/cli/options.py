@@ -37,6 +37,12 @@ SplitName = Annotated[
 ]
 Address = Annotated[str | None, option("ADDR", "Join this Ray cluster: HOST:PORT, or auto.")]
 Device = Annotated[str | None, option("cpu|cuda", "Where to run. Default: a GPU if there is one.")]
+Retrain = Annotated[
+    bool, typer.Option("--retrain", help="If the code has changed, train its runs again.")
+]
+KeepRuns = Annotated[
+    bool, typer.Option("--keep-runs", help="If the code has changed, keep its runs and say so.")
+]
 Report = Annotated[bool, typer.Option(help="Write the study's report at the end.")]
 
 

@@ -1,6 +1,6 @@
 """Checks of a whole study: every trial it could propose must run, and every key must matter."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from pydantic import ValidationError
 
@@ -18,18 +18,18 @@ Variants = Mapping[str, Nodes]
 def check_nothing_is_overridden(
     fixed: Nodes, searched: Nodes, gridded: Nodes, variants: Variants
 ) -> None:
-    """Refuse a fixed value that the space, the grid or every variant would replace."""
-    for nodes in (fixed, *variants.values()):
-        for key, node in nodes.items():
-            if key in searched:
-                raise node.error(
-                    f"this setting is searched at {searched[key].origin}, so it cannot be set"
-                )
-            if key in gridded:
-                raise node.error(
-                    f"this setting is in the grid at {gridded[key].origin}, so it cannot be set"
-                )
+    """Refuse a value that the space, the grid or every variant would replace."""
     for key, node in fixed.items():
+        if key in searched:
+            raise node.error(
+                f"this setting is searched at {searched[key].origin}, so it cannot be set"
+            )
+    for nodes in (fixed, *variants.values()):
+        for key in filter(gridded.__contains__, nodes):
+            raise nodes[key].error(
+                f"this setting is in the grid at {gridded[key].origin}, so it cannot be set"
+            )
+    for key, node in {**fixed, **searched}.items():
         if variants and all(key in nodes for nodes in variants.values()):
             raise node.error("every variant sets this itself, so no run would read it")
 
@@ -67,10 +67,11 @@ def check_validation_is_unset(*given: Nodes) -> None:
 
 def check_combinations(spec: StudySpec, given: Nodes, variants: Variants, root: Node) -> None:
     """Refuse a study in which any trial would have settings that conflict."""
-    numeric = [key for key, dimension in spec.space.items() if dimension.is_numeric]
+    searches = spec.searches()
     for variant, branch in spec.named_branches():
         nodes = {**given, **variants.get(variant or "", {})}
-        raised = [branch | {key: spec.space[key].extremes[1]} for key in numeric]
+        space = searches.get(variant, spec).space
+        raised = [branch | {key: dim.extremes[1]} for key, dim in space.items() if dim.is_numeric]
         for params in (branch, *raised):
             try:
                 settings = to_settings(spec.resolve(params))
@@ -83,7 +84,8 @@ def check_combinations(spec: StudySpec, given: Nodes, variants: Variants, root: 
 
 def check_trials_are_comparable(spec: StudySpec, searched: Nodes) -> None:
     """Refuse a searched setting that changes nothing, or changes what the objective measures."""
-    scores_robustness = any("robust" in metric_of(name).matrices for name in spec.objectives)
+    metrics = [*spec.objectives, *spec.constraints]
+    scores_robustness = any("robust" in metric_of(name).matrices for name in metrics)
     trains_with_attack = any("threat.train_steps" in values for values in spec.branch_settings())
     for key, node in searched.items():
         if key.startswith("record.") or key == "train.capture":
@@ -106,9 +108,9 @@ def check_trials_are_comparable(spec: StudySpec, searched: Nodes) -> None:
             )
 
 
-def check_objectives_are_defined(spec: StudySpec, node: Node) -> None:
-    """Refuse an objective that some trial would have no value for."""
-    for objective in (name for name in spec.objectives if metric_of(name).needs_task_sequence):
+def check_metrics_are_defined(spec: StudySpec, metrics: Iterable[str], node: Node) -> None:
+    """Refuse an objective or a constraint that some trial would have no value for."""
+    for metric in (name for name in metrics if metric_of(name).needs_task_sequence):
         for settings in map(to_settings, spec.branch_settings()):
             if not settings.learner.is_sequential or settings.data.tasks == 1:
-                raise node.error(f"{objective} needs at least two tasks, learnt one after another")
+                raise node.error(f"{metric} needs at least two tasks, learnt one after another")

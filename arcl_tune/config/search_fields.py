@@ -1,5 +1,6 @@
-"""What only a search's file has: a sampler, a stopping rule, objectives and starting points."""
+"""What only a search's file has: a sampler, a stopping rule, its goal and starting points."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,7 +12,7 @@ from arcl_tune.config.nodes import Node
 from arcl_tune.config.resolve import layer
 from arcl_tune.config.rules import missing_switch
 from arcl_tune.config.space import Dimension, refuse_repeats
-from arcl_tune.config.spec import Sampler, Stopping, StudySpec
+from arcl_tune.config.spec import Bounds, Sampler, Stopping, StudySpec
 from arcl_tune.metrics import metric_names
 
 
@@ -50,26 +51,52 @@ def read_stopping(node: Node, seeds: int) -> Stopping | None:
 
 def read_objectives(node: Node, split: str) -> list[str]:
     """The full names of one metric or several."""
+    objectives = [_read_metric(item, split) for item in node.items()]
+    refuse_repeats(node, objectives)
+    return objectives
 
+
+def read_constraints(node: Node, split: str) -> dict[str, Bounds]:
+    """The bounds on some metrics, by their full names."""
+    constraints, names = {}, []
+    for name, item in node.fields().items():
+        names.append(_read_metric(replace(item, content=name), split))
+        given = item.fields(Bounds.model_fields) if isinstance(item.content, dict) else {}
+        if not given:
+            raise item.error("a constraint takes min, max or both, in percent, as in {min: 40}")
+        constraints[names[-1]] = bounds = Bounds(**read_fields(given, Bounds))
+        if bounds.min is not None and bounds.max is not None and bounds.min > bounds.max:
+            raise item.error(f"min ({bounds.min:g}) must not be above max ({bounds.max:g})")
+    refuse_repeats(node, names)
+    return constraints
+
+
+def _read_metric(node: Node, split: str) -> str:
     def to_metric(text: str) -> str:
         if split == "val" and text.lower().startswith("test/"):
             raise ValueError(f"a search never reads the test split; use val/{text[5:]}")
         return scalars.to_choice(text, metric_names(split))
 
-    objectives = [item.scalar(to_metric) for item in node.items()]
-    refuse_repeats(node, objectives)
-    return objectives
+    return node.scalar(to_metric)
+
+
+def keys_searched_by(spec: StudySpec, own: Values) -> list[str]:
+    """The keys of the space that a variant with these values reads and does not fix."""
+    space = {key: dimension for key, dimension in spec.space.items() if key not in own}
+    alone = spec.model_copy(update={"fixed": spec.fixed | own, "space": space})
+    return [key for key in space if any(alone.reads(key, branch) for branch in alone.branches())]
 
 
 def read_start(node: Node, spec: StudySpec, keys: Mapping[str, Key]) -> list[Values]:
-    """The points that a search tries first."""
+    """The points that a search tries first. A variant takes the values that it searches."""
     points: list[Values] = []
     for item in [] if node.content in ("", []) else node.items():
         nodes = item.dotted(keys)
         point = {key: _read_start_value(nodes[key], key, keys, spec.space) for key in nodes}
-        for key in point:
-            for branch in spec.branches():
-                if need := missing_switch(key, layer(spec.preset, spec.fixed | branch | point)):
+        for search in spec.searches().values():
+            own = {key: value for key, value in point.items() if key in search.space}
+            for key, branch in itertools.product(own, search.branches()):
+                if need := missing_switch(key, layer(spec.preset, search.fixed | branch | own)):
                     raise nodes[key].error(
                         f"a trial might not read this setting; give this starting point {need}"
                     )

@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
+from arcl_tune.config.confirmed import ConfirmedTrial
 from arcl_tune.config.keys import Values
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.resolve import layer, resolve
@@ -36,6 +37,26 @@ class Stopping(Section):
     factor: int = Field(3, ge=2, le=10)
 
 
+class Bounds(Section):
+    """The least and the most that a constraint allows for a metric's mean over the seeds."""
+
+    min: float | None = Field(None, ge=-100, le=100)
+    max: float | None = Field(None, ge=-100, le=100)
+
+    def excesses(self, value: float) -> list[float]:
+        """How far a value lies beyond each bound. A bound is met where this is 0 or less."""
+        sides = ((self.min, -1), (self.max, 1))
+        # Rounded, so that a mean of 39.99999999999999 meets a bound of 40.
+        return [round(sign * (value - bound), 9) for bound, sign in sides if bound is not None]
+
+    def excess(self, value: float) -> float:
+        return max(self.excesses(value))
+
+    def __str__(self) -> str:
+        sides = (("at least", self.min), ("at most", self.max))
+        return " and ".join(f"{words} {bound:g}" for words, bound in sides if bound is not None)
+
+
 def _whole_above_one(amount: float) -> float:
     if amount > 1 and amount % 1:
         raise ValueError("above 1, it must be a whole number")
@@ -56,7 +77,7 @@ class Resources(Section):
 
 
 class Cell(NamedTuple):
-    """One trial of a sweep."""
+    """The place of a trial: its variant, and the values that the variant and the trial set."""
 
     variant: str | None
     params: Values
@@ -73,11 +94,13 @@ class StudySpec(Section):
     space: dict[str, Dimension]
     variants: dict[str, Values] = {}  # noqa: RUF012 (pydantic copies defaults)
     grid: dict[str, list[Any]] = {}  # noqa: RUF012
+    searched_by: dict[str, list[str]] = {}  # noqa: RUF012 (each variant's keys of the space)
     start: list[Values]
     objectives: list[str]
+    constraints: dict[str, Bounds] = {}  # noqa: RUF012
     sampler: Sampler
     stopping: Stopping | None = None
-    trials: int = Field(ge=1, le=MAX_TRIALS)
+    trials: int = Field(ge=1, le=MAX_TRIALS)  # in a search with variants, of each one
     seeds: list[Seed]
     names_its_seeds: bool = False  # otherwise they may be the default of their day
     resources: Resources
@@ -85,6 +108,7 @@ class StudySpec(Section):
     confirms: str | None = None  # the id of the study whose best trials this sweep retrains
     # If that study was unfinished when they were chosen: its finished and its planned trials.
     chosen_early: tuple[int, int] | None = None
+    confirmed: dict[str, ConfirmedTrial] = {}  # noqa: RUF012 (by variant)
 
     def resolve(self, params: Values) -> Values:
         """Every setting that a trial with these values reads."""
@@ -99,6 +123,27 @@ class StudySpec(Section):
         """The searched keys, with switches first, since those decide which others are read."""
         switches = [key for key in SWITCHES if key in self.space]
         return switches + sorted(self.space.keys() - switches)
+
+    def searches(self) -> dict[str | None, "StudySpec"]:
+        """Each variant of a search as a search of its own. Any other study is its only entry."""
+        if self.kind != "search" or not self.variants:
+            return {None: self}
+        return {name: self._search_of(name) for name in self.variants}
+
+    def _search_of(self, variant: str) -> "StudySpec":
+        space = {key: self.space[key] for key in self.searched_by[variant]}
+        points = [{key: v for key, v in point.items() if key in space} for point in self.start]
+        start = [point for n, point in enumerate(points) if point and point not in points[:n]]
+        own = {"fixed": self.fixed | self.variants[variant], "space": space, "start": start}
+        return self.model_copy(update=own | {"variants": {}, "searched_by": {}})
+
+    def untried_starts(self, tried: Sequence[Values]) -> list[Values]:
+        """The starting points that no trial has taken. A trial stands for one of them at most."""
+        left = list(self.start)
+        for params in tried:
+            if matching := [point for point in left if point.items() <= params.items()]:
+                left.remove(matching[0])
+        return left
 
     def cells(self) -> list[Cell]:
         """A sweep's trials: variants × grid, without the keys that a cell does not read."""
@@ -115,9 +160,21 @@ class StudySpec(Section):
         """What tells one cell from another, in any launch of the sweep."""
         return variant, *sorted((key, params[key]) for key in self.grid if key in params)
 
-    def named_branches(self) -> Iterable[Cell]:
-        """Points that between them read every setting that any trial can."""
-        return self.cells() if self.kind == "sweep" else (Cell(None, b) for b in self.branches())
+    def named_branches(self, ends: bool = False) -> Iterator[Cell]:
+        """Points that between them read every setting that any trial can.
+
+        With `ends`, each is followed by the same point at the high end of the space.
+        """
+        if self.kind == "sweep":
+            yield from self.cells()
+            return
+        for variant, search in self.searches().items():
+            own, space = self.variants.get(variant or "", {}), search.space
+            highest = {key: space[key].extremes[1] for key in space if key not in SWITCHES}
+            for branch in search.branches():
+                yield Cell(variant, own | branch)
+                if ends and space:
+                    yield Cell(variant, own | branch | highest)
 
     def branches(self) -> Iterator[Values]:
         """One point per combination of the searched switches, with other keys at their lowest."""
@@ -132,6 +189,8 @@ class StudySpec(Section):
         """How many distinct trials the space holds; infinite with a continuous range."""
         if self.kind == "sweep":
             return self.trials
+        if self.variants:
+            return sum(search.point_count for search in self.searches().values())
         others = {key: dimension for key, dimension in self.space.items() if key not in SWITCHES}
         sizes = {}
         for branch in self.branches():
@@ -141,6 +200,4 @@ class StudySpec(Section):
 
     def branch_settings(self) -> list[Values]:
         """The settings of each branch at both ends of the space, which defaults may follow."""
-        highest = {key: dim.extremes[1] for key, dim in self.space.items() if key not in SWITCHES}
-        ends = [{}, highest] if self.space else [{}]
-        return [self.resolve(params | end) for _, params in self.named_branches() for end in ends]
+        return [self.resolve(params) for _, params in self.named_branches(ends=True)]

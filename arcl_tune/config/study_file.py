@@ -14,15 +14,22 @@ from arcl_tune.config.keys import KEYS, Key, collect_keys, read_fields
 from arcl_tune.config.nodes import Node, from_python
 from arcl_tune.config.presets import DEFAULT_PRESET, PRESETS
 from arcl_tune.config.protocol import Split
-from arcl_tune.config.search_fields import read_objectives, read_sampler, read_start, read_stopping
+from arcl_tune.config.search_fields import (
+    keys_searched_by,
+    read_constraints,
+    read_objectives,
+    read_sampler,
+    read_start,
+    read_stopping,
+)
 from arcl_tune.config.space import read_dimension, refuse_repeats
-from arcl_tune.config.spec import Kind, Resources, Seed, StudySpec
+from arcl_tune.config.spec import MAX_TRIALS, Kind, Resources, Seed, StudySpec
 from arcl_tune.config.sweep_fields import MAX_CELLS, for_preset, read_grid, variant_nodes
 from arcl_tune.config.yaml_reader import read_yaml
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any]
 
-SEARCH_KEYS = ("space", "start", "objective", "sampler", "stopping", "trials")
+SEARCH_KEYS = ("space", "start", "objective", "constraints", "sampler", "stopping", "trials")
 SWEEP_KEYS = ("variants", "grid")
 TOP_LEVEL_KEYS = (
     *("name", "preset", "fixed", *SEARCH_KEYS, *SWEEP_KEYS),
@@ -53,8 +60,11 @@ class Options:
 def load_search(source: StudySource, options: Options) -> StudySpec:
     """The search in a study file, checked."""
     root, fields = _read_source(source, options)
-    for key in fields.keys() & SWEEP_KEYS:
-        raise fields[key].error("this key belongs to a sweep; run this file with 'arcl-tune sweep'")
+    if "space" not in fields:
+        for key in fields.keys() & SWEEP_KEYS:
+            raise fields[key].error("a file without a space is a sweep; run 'arcl-tune sweep'")
+    if "grid" in fields:
+        raise fields["grid"].error("this key belongs to a sweep; a search has lists in its space")
     if "space" not in fields or not fields["space"].fields():
         raise root.error("a search needs a space, such as 'space: {train.lr: [0.03, 0.1]}'")
     return _build("search", root, fields, options)
@@ -68,7 +78,10 @@ def load_sweep(source: StudySource, options: Options, derived: bool = False) -> 
     root, fields = _read_source(source, options)
     for key in SEARCH_KEYS:
         if key in fields:
-            raise fields[key].error("this key belongs to a search; a sweep has variants and a grid")
+            raise fields[key].error(
+                "this key belongs to a search, which 'arcl-tune search' runs; a sweep has variants "
+                "and a grid"
+            )
     if not any(fields[key].content for key in SWEEP_KEYS if key in fields):
         raise root.error(
             "a sweep needs variants or a grid, such as 'grid: {train.lr: [0.03, 0.1]}'"
@@ -89,7 +102,7 @@ def load_train(source: StudySource | None, options: Options) -> StudySpec:
 def load_any(source: StudySource, options: Options) -> StudySpec:
     """A search, a sweep or one run, by what the file has."""
     fields = _read_source(source, options)[1]
-    if fields.keys() & SWEEP_KEYS:
+    if fields.keys() & SWEEP_KEYS and "space" not in fields:
         return load_sweep(source, options)
     if fields.keys() & SEARCH_KEYS or options.seeds is not None:
         return load_search(source, options)
@@ -134,7 +147,7 @@ def _build(
     overrides = from_python(options.overrides, "--set")
     variant_parts = variant_nodes(field("variants"))
     if len(variant_parts) > MAX_CELLS:
-        raise field("variants").error(f"a sweep takes at most {MAX_CELLS:,} cells")
+        raise field("variants").error(f"a study takes at most {MAX_CELLS:,} variants")
     parts = [field("fixed"), overrides, field("space"), field("grid"), *variant_parts.values()]
     keys = _keys_of(parts, preset)
     fixed = field("fixed").dotted(keys) | overrides.dotted(keys)
@@ -168,6 +181,12 @@ def _build(
         resources=Resources(**read_fields(resources, Resources)),
         **read_fields(numbers, StudySpec),
     )
+    if kind == "search" and variants:
+        if spec.trials * len(variants) > MAX_TRIALS:
+            raise field("trials").error(f"all variants together take at most {MAX_TRIALS:,} trials")
+        searched_by = {name: keys_searched_by(spec, own) for name, own in spec.variants.items()}
+        sampler = read_sampler(field("sampler"), dimensions=max(map(len, searched_by.values())))
+        spec = spec.model_copy(update={"searched_by": searched_by, "sampler": sampler})
     checks.check_every_key_is_read(spec, asked_for | searched | gridded, variants)
     if split == "test":
         # What was written for the validation split may be scored on the test split as it stands.
@@ -179,9 +198,12 @@ def _build(
     start = read_start(fields["start"], spec, keys) if "start" in fields else []
     objectives = read_objectives(field("objective", _default_objective(spec)), split)
     trials = len(spec.cells()) if kind == "sweep" else spec.trials
-    spec = spec.model_copy(update={"start": start, "objectives": objectives, "trials": trials})
-    checks.check_trials_are_comparable(spec, searched)
-    checks.check_objectives_are_defined(spec, field("objective"))
+    goal = {"objectives": objectives, "constraints": read_constraints(field("constraints"), split)}
+    spec = spec.model_copy(update=goal | {"start": start, "trials": trials})
+    for search in spec.searches().values():
+        checks.check_trials_are_comparable(search, {key: searched[key] for key in search.space})
+    checks.check_metrics_are_defined(spec, objectives, field("objective"))
+    checks.check_metrics_are_defined(spec, spec.constraints, field("constraints"))
     return spec
 
 

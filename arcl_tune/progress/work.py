@@ -1,5 +1,6 @@
 """How far each run of a command has got."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -34,17 +35,18 @@ class Work(Protocol):
 class TrainingWork:
     """The progress of a study's training, read from its records."""
 
-    def __init__(self, study_path: Path) -> None:
+    def __init__(self, study_path: Path, notes: Sequence[str] = ()) -> None:
         folder = StudyFolder(study_path)
         snapshot = folder.snapshot()
-        self.total, self.opening = snapshot.planned_runs, _opening(snapshot, study_path)
+        self.total = snapshot.planned_runs
+        self.opening = "\n".join([*notes, _opening(snapshot, study_path)])
         self._watcher = Watcher(folder)
         self._states: dict[str, RunState] = {}
 
     def states(self) -> dict[str, RunState]:
         objectives = self._watcher.study.spec.objectives
         for trial in self._watcher.changed():
-            for run in trial.runs:
+            for run in () if trial.record.number in self._watcher.study.dropped else trial.runs:
                 self._states[_label(trial.record, run)] = RunState(
                     1 if run.is_settled else run.progress,
                     run.seconds,

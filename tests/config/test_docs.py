@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+import yaml
 
 from arcl_tune.config.defenses import DEFENSES
 from arcl_tune.config.keys import KEYS, format_value
@@ -102,3 +103,7 @@ def test_the_study_file_page():
     sweep = re.findall(r"```yaml\n(.*?)```", (DOCS / "study-files.md").read_text(), re.S)[1]
     Path("sweep.yaml").write_text(sweep)
     assert load_sweep("sweep.yaml", Options()).trials == 2 + 4 + 1
+    texts = re.findall(r"```yaml\n(.*?)```", (DOCS / "study-files.md").read_text(), re.S)[2:]
+    methods, bounded = (load_search(yaml.safe_load(text), Options()) for text in texts)
+    assert [len(keys) for keys in methods.searched_by.values()] == [1, 2, 1]
+    assert bounded.constraints["val/class_il/clean_faa"].min == 40

@@ -175,7 +175,8 @@ class Bench:
         inputs = load_inputs(spec)
         self.benchmarks = inputs.benchmarks
         with claimed(self.folder):
-            record = open_study(self.folder, spec, inputs)
+            self.notes = open_study(self.folder, spec, inputs)
+            record = self.folder.read_study()
             settle_auto_precision(self.folder, lambda: True)
             for number, params in enumerate(points):
                 self.folder.write_trial(record.new_trial(number, params))

@@ -59,7 +59,8 @@ def sweep(path, variants, seeds=(0,), fixed=FAST):
     spec = load_sweep(content | {"checkpoint_minutes": 0}, Options())
     folder, inputs = StudyFolder(path), load_inputs(spec)
     with claimed(folder):
-        study = open_study(folder, spec, inputs)
+        open_study(folder, spec, inputs)
+        study = folder.read_study()
         for number, cell in enumerate(spec.cells()):
             folder.write_trial(study.new_trial(number, cell.params, cell.variant))
             for seed in seeds:

@@ -12,7 +12,7 @@ from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.api.evaluate import runs_to_attack
 from arcl_tune.config.study_file import Options, load_search
 from arcl_tune.errors import InputError
-from arcl_tune.study.search.halving import is_among_best
+from arcl_tune.study.search.halving import verdict
 from arcl_tune.study.search.proposals import propose
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.search.trial_scores import TrialScores
@@ -96,8 +96,6 @@ def test_an_added_seed_is_trained_only_by_trials_that_went_on(tmp_path):
     folder = Bench(tmp_path, SEARCH, points=[]).folder
     assert sorted(drive(folder, 2)) == [(0, 2), (2, 2), (3, 2), (6, 2)]
     assert folder.snapshot().is_complete
-    with pytest.raises(InputError, match=r"stopping: .*seeds.* -> not set"):
-        Bench(tmp_path, SEARCH | {"stopping": "none"}, points=[])
     with pytest.raises(InputError, match="add at the end"):
         Bench(tmp_path, SEARCH | {"seeds": [3, 0, 1, 2]}, points=[])
 
@@ -107,10 +105,14 @@ def test_lower_forgetting_is_better_and_a_trade_off_is_never_behind(tmp_path):
     spec = load_search(study, Options())
     bench = Bench(tmp_path, study)
     bench.folder.write_run(trial := bench.folder.read_trial(0), finished_run(trial, 0, 50))
-    assert TrialScores.of(bench.folder.snapshot().trials[0], spec.objectives).by_seed[0] == [-12.5]
-    rivals = [np.array([60, 20]), np.array([70, 25])]
-    assert is_among_best(np.array([10, 26]), rivals, 3)
-    assert not is_among_best(np.array([10, 25]), rivals, 3)
+    assert TrialScores.of(bench.folder.snapshot().trials[0], spec).by_seed[0] == [-12.5]
+
+    def after_one_seed(*scores):
+        return TrialScores({}, ["finished", "unfinished", "unfinished"], np.array([scores]), 1)
+
+    rivals = [after_one_seed(60, 20), after_one_seed(70, 25)]
+    assert verdict(spec, after_one_seed(10, 26), rivals) == "train"
+    assert verdict(spec, after_one_seed(10, 25), rivals) == "prune"
 
 
 def test_the_sampler_is_told_a_pruned_score_without_its_seeds_luck():

@@ -30,7 +30,7 @@ def trial(number, params, *outcomes):
 
 
 def standings(spec, trials):
-    return [TrialScores.of(trial, spec.objectives) for trial in trials]
+    return [TrialScores.of(trial, spec) for trial in trials]
 
 
 def search(study, count, outcome=lambda params: (50, 0)):

@@ -82,9 +82,7 @@ def test_a_failed_run_shows_its_cause_and_is_retried(tmp_path):
         ({"fixed": STUDY["fixed"] | {"train.lr": 0.2}}, "train.lr: 0.1 -> 0.2"),
         ({"fixed": STUDY["fixed"] | {"raer.enabled": True}}, "raer.enabled: false -> true"),
         ({"preset": "cifar10"}, "backbone.name: small_cnn -> resnet18"),
-        ({"space": {"aflc.alpha": [3.5]}}, "space.aflc.alpha: {low: 0.0, high: 7.0} -> [3.5]"),
-        ({"objective": "val/task_il/clean_faa"}, "objective: val/class_il/balanced_faa -> val/t"),
-        ({"sampler": {"seed": 1}}, "sampler.seed: 0 -> 1"),
+        ({"fixed": STUDY["fixed"] | {"buffer.size": 7}, "space": {"aflc.alpha": [1]}}, "20 -> 7"),
     ],
 )
 def test_another_experiment_is_refused_and_nothing_is_touched(tmp_path, change, difference):
@@ -155,8 +153,8 @@ def test_a_second_driver_is_refused(tmp_path):
 
 def test_a_newer_or_damaged_record_is_named(tmp_path):
     file = Bench(tmp_path).folder.study_file
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 2}))
-    with pytest.raises(InputError, match=r"study\.json has format 2"):
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 99}))
+    with pytest.raises(InputError, match=r"study\.json has format 99"):
         arcl_tune.status(Path("small"))
     for copy in (file, file.with_name(".study.json.spare")):
         copy.write_text(copy.read_text()[:50])

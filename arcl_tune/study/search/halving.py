@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Literal
 
-import numpy as np
-
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.search.trial_scores import TrialScores
 from arcl_tune.study.store.records import SETTLED
@@ -47,12 +45,14 @@ def verdict(
         return "wait"
     if not trial.finished_first(done):
         return "prune"
-    rivals = [rival.mean_of_first(done) for rival in earlier if rival.finished_first(done)]
-    goes_on = is_among_best(trial.mean_of_first(done), rivals, spec.stopping.factor)
-    return "train" if goes_on else "prune"
+    rivals = [rival for rival in earlier if rival.finished_first(done)]
+    ahead = sum(_is_ahead(rival, trial, done) for rival in rivals)
+    return "train" if ahead < math.ceil((len(rivals) + 1) / spec.stopping.factor) else "prune"
 
 
-def is_among_best(own: np.ndarray, rivals: Sequence[np.ndarray], factor: int) -> bool:
-    """Whether scores are in the best 1 / factor. A rival that is nowhere worse counts as ahead."""
-    ahead = sum(bool((rival >= own).all()) for rival in rivals)
-    return ahead < math.ceil((len(rivals) + 1) / factor)
+def _is_ahead(rival: TrialScores, trial: TrialScores, seeds: int) -> bool:
+    """Whether a rival is nearer to the constraints, or else as near and nowhere worse."""
+    theirs, ours = rival.violation_of_first(seeds), trial.violation_of_first(seeds)
+    if theirs != ours:
+        return theirs < ours
+    return bool((rival.mean_of_first(seeds) >= trial.mean_of_first(seeds)).all())

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ def propose(spec: StudySpec, trials: Sequence[TrialScores], known: int) -> Value
     number = len(trials)
     generator = np.random.default_rng([spec.sampler.seed, number])
     tried = [trial.params for trial in trials]
-    scores = _scores(trials[:known])
+    scores, excesses = _scores(trials[:known]), _excesses(trials[:known])
     informed = learns_from_results(spec, number) and len(scores) >= _FEWEST_TO_MODEL
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with warnings.catch_warnings():
@@ -64,8 +64,9 @@ def propose(spec: StudySpec, trials: Sequence[TrialScores], known: int) -> Value
         left_out = _left_out(scores, generator) if spec.sampler.name == "gp" else set()
         for index, params in enumerate(tried if informed else ()):
             if index not in left_out:
-                study.add_trial(frozen_trial(spec, params, scores.get(index)))
-        given = spec.start[number] if number < len(spec.start) else {}
+                outcome = scores.get(index), excesses.get(index, ())
+                study.add_trial(frozen_trial(spec, params, *outcome))
+        given = next(iter(spec.untried_starts(tried)), {})
         for _ in range(_ATTEMPTS):
             if (params := _ask(spec, study, given)) not in tried:
                 return params
@@ -75,19 +76,42 @@ def propose(spec: StudySpec, trials: Sequence[TrialScores], known: int) -> Value
 
 
 def _scores(trials: Sequence[TrialScores]) -> dict[int, list[float]]:
-    """What the sampler is told of each trial. A diverged trial scores below the worst so far."""
-    finished = {n: t.by_seed for n, t in enumerate(trials) if set(t.statuses) == {"finished"}}
+    """The objectives that the sampler is told. A diverged trial scores below the worst so far."""
+    means = _means(trials, [trial.by_seed for trial in trials])
+    return _with_diverged(trials, means, lambda table: table.min(axis=0) - 1)
+
+
+def _excesses(trials: Sequence[TrialScores]) -> dict[int, list[float]]:
+    """The constraints that the sampler is told. A diverged trial misses every one."""
+    if not (tables := [trial.excesses for trial in trials if trial.excesses is not None]):
+        return {}
+    means = {number: mean.round(9) for number, mean in _means(trials, tables).items()}
+    return _with_diverged(trials, means, lambda table: table.max(axis=0).clip(min=0) + 1)
+
+
+def _means(trials: Sequence[TrialScores], by_seed: list[np.ndarray]) -> dict[int, np.ndarray]:
+    """The means over the seeds of each finished or pruned trial's values."""
+    finished = {n: by_seed[n] for n, t in enumerate(trials) if set(t.statuses) == {"finished"}}
     if not finished:
         return {}
-    scores = {number: values.mean(axis=0) for number, values in finished.items()}
+    means = {number: values.mean(axis=0) for number, values in finished.items()}
     # A pruned trial has had other seeds than the rest, so what each seed adds is taken out.
     seed_means = np.mean(list(finished.values()), axis=0)
     for number, trial in enumerate(trials):
         if set(trial.statuses) == {"finished", "pruned"}:
-            scores[number] = np.nanmean(trial.by_seed - seed_means, axis=0) + seed_means.mean(0)
-    worst = np.min(list(scores.values()), axis=0) - 1
-    scores |= {n: worst for n, trial in enumerate(trials) if "diverged" in trial.statuses}
-    return {number: score.tolist() for number, score in scores.items()}
+            means[number] = np.nanmean(by_seed[number] - seed_means, axis=0) + seed_means.mean(0)
+    return means
+
+
+def _with_diverged(
+    trials: Sequence[TrialScores],
+    means: dict[int, np.ndarray],
+    worst_of: Callable[[np.ndarray], np.ndarray],
+) -> dict[int, list[float]]:
+    if means:
+        worst = worst_of(np.array(list(means.values())))
+        means = means | {n: worst for n, t in enumerate(trials) if "diverged" in t.statuses}
+    return {number: values.tolist() for number, values in means.items()}
 
 
 def _left_out(scores: dict[int, list[float]], generator: np.random.Generator) -> set[int]:
@@ -137,7 +161,7 @@ def _by_value(dimension: Dimension) -> bool:
 
 
 def frozen_trial(
-    spec: StudySpec, params: Values, scores: list[float] | None
+    spec: StudySpec, params: Values, scores: list[float] | None, excesses: Sequence[float] = ()
 ) -> optuna.trial.FrozenTrial:
     """A point as an Optuna trial. Without scores, the trial counts as running."""
     space = spec.space
@@ -147,6 +171,7 @@ def frozen_trial(
         params={k: v if _by_value(space[k]) else space[k].index_of(v) for k, v in params.items()},
         distributions={key: _distribution(space[key]) for key in params},
         system_attrs=dict(_ONE_GENERATION),
+        constraints={f"bound {number}": excess for number, excess in enumerate(excesses)},
     )
 
 

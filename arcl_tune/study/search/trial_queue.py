@@ -1,38 +1,49 @@
 """Which run to train next: unfinished ones first, then new trials up to the budget."""
 
-from collections import deque
+import math
+from collections import defaultdict, deque
 
 from arcl_tune.study.search import halving
 from arcl_tune.study.search.failure_limit import FailureLimit
 from arcl_tune.study.search.proposals import propose, results_awaited
 from arcl_tune.study.search.trial_scores import TrialScores
 from arcl_tune.study.search.work_queue import KEPT_DYING, WorkQueue
+from arcl_tune.study.setup.sharing import Donors
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import SETTLED, RunId, RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Trial
 
 
 class TrialQueue(WorkQueue):
-    """Hands out the runs of a search or a sweep, and proposes a new trial when no run waits."""
+    """Hands out the runs of a search or a sweep, and proposes a new trial when no run waits.
+
+    Each variant of a search is proposed and judged apart from the others.
+    """
 
     def __init__(self, folder: StudyFolder, slots: int) -> None:
         super().__init__(folder, [])
-        self._spec, self._slots = self._study.spec, slots
-        if self._spec.kind == "sweep":
-            self._add_new_cells()
-        self._scores: list[TrialScores] = []  # by trial
+        self._spec, self._donors = self._study.spec, Donors(folder)
+        self._searches = self._spec.searches()
+        self._budgets: dict[str | None, int] = {None: self._study.trial_count}
+        self._budgets.update(self._study.budgets.items())
+        self._slots_each = math.ceil(slots / len(self._searches))
+        self._scores: dict[int, TrialScores] = {}  # by trial
+        self._members: dict[str | None, list[int]] = {name: [] for name in self._searches}
+        self._search_of: dict[int, str | None] = {}
+        # Trials with the same settings share their runs, which are queued under the first.
+        self._by_fingerprint: dict[str, list[int]] = defaultdict(list)
+        self._twins: dict[int, list[int]] = {}
         self._unstarted: deque[int] = deque()  # stored trials, none of whose runs has started
         self._unjudged: set[int] = set()  # trials that wait for the verdict of halving
         resumed: list[int] = []
-        fingerprints = set()
         for record in folder.read_trials():
+            if record.number in self._study.dropped:
+                continue
             trial = folder.read_with_runs(self._study, record)
-            self._scores.append(TrialScores.of(trial, self._spec.objectives))
-            if record.fingerprint not in fingerprints:  # cells may share their runs
+            if self._add(trial) == record.number:
                 has_started = any(run.started_at or run.error for run in trial.runs)
                 (resumed if has_started else self._unstarted).append(record.number)
-            fingerprints.add(record.fingerprint)
-        has_results = any(set(scores.statuses) & SETTLED for scores in self._scores)
+        has_results = any(set(scores.statuses) & SETTLED for scores in self._scores.values())
         self._failures = FailureLimit(self._spec.kind == "sweep", has_results, resumed)
         for number in resumed:
             self._advance(number)
@@ -47,50 +58,85 @@ class TrialQueue(WorkQueue):
         return has_more and not self._failures.is_reached
 
     def start_next(self) -> RunId | None:
-        if not self._waiting and self._wants_more_trials:
-            number = self._unstarted.popleft() if self._unstarted else self._propose()
-            if number is not None:
-                self._advance(number)
-        return super().start_next()
+        while self._waiting or self._start_trial():
+            if run := super().start_next():
+                if not self._donors.take(self._folder.read_trial(run[0]), run[1]):
+                    return run
+                self.end(*run)
+        return None
 
-    def _add_new_cells(self) -> None:
-        """Write a trial for each cell of the sweep that has none yet."""
-        spec, trials = self._spec, self._folder.read_trials()
-        known = {spec.cell_key(trial.variant, trial.params) for trial in trials}
-        new = [cell for cell in spec.cells() if spec.cell_key(*cell) not in known]
-        for number, (variant, params) in enumerate(new, start=len(trials)):
-            self._folder.write_trial(self._study.new_trial(number, params, variant))
+    def _start_trial(self) -> bool:
+        """Queue the runs of one more trial, and return whether there was one."""
+        if not self._wants_more_trials:
+            return False
+        number = self._unstarted.popleft() if self._unstarted else self._propose()
+        if number is not None:
+            self._advance(number)
+        return number is not None
+
+    def _add(self, trial: Trial) -> int:
+        """Take note of a trial, and return the number under which its runs are queued."""
+        number = trial.record.number
+        search = trial.record.variant if self._spec.kind == "search" else None
+        self._search_of[number] = search
+        self._members[search].append(number)
+        self._twins[number] = twins = self._by_fingerprint[trial.record.fingerprint]
+        twins.append(number)
+        self._score(trial)
+        return twins[0]
+
+    def _score(self, trial: Trial) -> None:
+        number = trial.record.number
+        self._scores[number] = TrialScores.of(trial, self._searches[self._search_of[number]])
 
     def _propose(self) -> int | None:
         """Write a new trial and return its number, or None while the sampler awaits results."""
-        number = len(self._scores)
-        known = results_awaited(self._spec, number, self._slots)
-        if any(busy < known for busy, _ in self._running):
+        # Variants take turns, so that timing cannot change a trial's number.
+        wanting = (v for v, members in self._members.items() if len(members) < self._budgets[v])
+        variant = min(wanting, key=lambda name: len(self._members[name]))
+        search, members = self._searches[variant], self._members[variant]
+        known = results_awaited(search, len(members), self._slots_each)
+        if not self._with_twins({busy for busy, _ in self._running}).isdisjoint(members[:known]):
             return None
-        params = propose(self._spec, self._scores, known)
-        self._folder.write_trial(self._study.new_trial(number, params))
-        self._scores.append(TrialScores.of(self._read(number), self._spec.objectives))
-        return number
+        point = propose(search, [self._scores[n] for n in members], known)
+        number = len(self._scores) + len(self._study.dropped)
+        params = self._spec.variants.get(variant or "", {}) | point
+        self._folder.write_trial(self._study.new_trial(number, params, variant))
+        return self._add(self._read(number))
 
     def _advance(self, number: int) -> None:
         """Queue the trial's next rung, prune the trial or let it wait, as halving decides."""
         self._unjudged.discard(number)
-        spec, own, earlier = self._spec, self._scores[number], self._scores[:number]
+        spec, is_shared = self._spec, len(self._twins[number]) > 1
+        if is_shared and "pruned" in self._scores[number].statuses:
+            self._folder.withdraw_pruning(self._read(number))
+            self._read_scores(number)
+        own = self._scores[number]
         if not (rung := halving.next_rung(spec, own)):
             return
-        busy = [earlier[n] for n in self._busy_trials() if n < number] if spec.stopping else []
-        match halving.verdict(spec, own, earlier, busy):
+        # One variant's verdict must not stop the runs that another shares.
+        match self._verdict(number) if spec.stopping and not is_shared else "train":
             case "train":
-                left = [spec.seeds[i] for i in rung if own.statuses[i] not in SETTLED]
-                self._waiting.extend((number, seed) for seed in left)
+                left = [(number, spec.seeds[i]) for i in rung if own.statuses[i] not in SETTLED]
+                queued = {*self._waiting, *self._running} if is_shared else ()
+                self._waiting.extend(run for run in left if run not in queued)
             case "wait":
                 self._unjudged.add(number)
             case "prune":
                 self._prune(number)
 
+    def _verdict(self, number: int) -> str:
+        rivals = [n for n in self._members[self._search_of[number]] if n < number]
+        busy = [self._scores[n] for n in self._busy_trials().intersection(rivals)]
+        earlier = [self._scores[n] for n in rivals]
+        return halving.verdict(self._spec, self._scores[number], earlier, busy)
+
     def _busy_trials(self) -> set[int]:
         queued = {number for number, _ in (*self._waiting, *self._running)}
-        return queued | self._unjudged | set(self._unstarted)
+        return self._with_twins(queued | self._unjudged | set(self._unstarted))
+
+    def _with_twins(self, numbers: set[int]) -> set[int]:
+        return {twin for number in numbers for twin in self._twins[number]}
 
     def _prune(self, number: int) -> None:
         trial = self._read(number)
@@ -98,10 +144,14 @@ class TrialQueue(WorkQueue):
             if not run.is_settled:
                 run.end("pruned")
                 self._folder.write_run(trial.record, run)
-        self._scores[number] = TrialScores.of(trial, self._spec.objectives)
+        self._score(trial)
 
     def _read(self, number: int) -> Trial:
         return self._folder.read_with_runs(self._study, self._folder.read_trial(number))
+
+    def _read_scores(self, number: int) -> None:
+        for twin in self._twins[number]:
+            self._score(self._read(twin))
 
     def _is_done(self, run: RunRecord) -> bool:
         return run.is_settled
@@ -115,9 +165,9 @@ class TrialQueue(WorkQueue):
 
     def _ended(self, number: int, run: RunRecord) -> None:
         self._failures.count(number, run.is_settled)
-        self._scores[number] = own = TrialScores.of(self._read(number), self._spec.objectives)
+        self._read_scores(number)
         if self._spec.stopping:
-            if number not in self._busy_trials() and "failed" not in own.statuses:
+            if number not in self._busy_trials() and "failed" not in self._scores[number].statuses:
                 self._unjudged.add(number)
             for waiting in sorted(self._unjudged):
                 self._advance(waiting)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from arcl_tune.config.keys import Values
+from arcl_tune.config.spec import StudySpec
 from arcl_tune.metrics import metric_of
-from arcl_tune.study.store.records import Status
+from arcl_tune.study.store.records import RunRecord, Status
 from arcl_tune.study.store.snapshot import Trial
 
 
@@ -18,16 +19,38 @@ class TrialScores:
     statuses: list[Status]  # by seed
     by_seed: np.ndarray  # seeds × objectives, signed so that higher is better; NaN unless finished
     seeds_started: int = 0  # counted up to the last seed whose run has started
+    excesses: np.ndarray | None = None  # seeds × the constraints' bounds; at most 0 where met
 
     @classmethod
-    def of(cls, trial: Trial, objectives: list[str]) -> "TrialScores":
-        runs, signs = trial.runs, [metric_of(name).sign for name in objectives]
-        scores = np.array([[run.metrics.get(name, np.nan) for name in objectives] for run in runs])
-        started = max((n for n, run in enumerate(runs, start=1) if run.started_at), default=0)
-        return cls(trial.record.params, [run.status for run in runs], scores * signs, started)
+    def of(cls, trial: Trial, spec: StudySpec) -> "TrialScores":
+        """The scores of a trial, for the search or the variant's search that it belongs to."""
+
+        def scores(run: RunRecord) -> list[float]:
+            return [metric_of(n).sign * run.metrics.get(n, np.nan) for n in spec.objectives]
+
+        def excesses(run: RunRecord) -> list[float]:
+            constraints = spec.constraints.items()
+            return [
+                e for n, bounds in constraints for e in bounds.excesses(run.metrics.get(n, np.nan))
+            ]
+
+        runs = trial.runs
+        return cls(
+            {key: value for key, value in trial.record.params.items() if key in spec.space},
+            [run.status for run in runs],
+            np.array([scores(run) for run in runs]),
+            max((n for n, run in enumerate(runs, start=1) if run.started_at), default=0),
+            np.array([excesses(run) for run in runs]) if spec.constraints else None,
+        )
 
     def finished_first(self, seeds: int) -> bool:
         return all(status == "finished" for status in self.statuses[:seeds])
 
     def mean_of_first(self, seeds: int) -> np.ndarray:
         return self.by_seed[:seeds].mean(axis=0)
+
+    def violation_of_first(self, seeds: int) -> float:
+        """By how many points in all the mean of the first seeds misses the constraints."""
+        if self.excesses is None:
+            return 0
+        return float(self.excesses[:seeds].mean(axis=0).round(9).clip(min=0).sum())

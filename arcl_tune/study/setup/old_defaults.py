@@ -12,7 +12,7 @@ from arcl_tune.study.store.snapshot import Snapshot
 
 
 class _Point(NamedTuple):
-    """A stored trial, or an end of a stored search's space."""
+    """A stored trial, and the defaults that it relied on."""
 
     variant: str | None
     defaults: Values  # what it read that neither the stored study nor the file states
@@ -58,8 +58,6 @@ def advice(snapshot: Snapshot, spec: StudySpec) -> str | None:
 def _points(snapshot: Snapshot, spec: StudySpec) -> Iterator[_Point]:
     old, inputs = snapshot.study.spec, Inputs()
     stored = [(t.record.variant, t.record.params, t.record.settings) for t in snapshot.trials]
-    for settings in snapshot.study.branch_settings:
-        stored.append((None, {k: settings[k] for k in old.space if k in settings}, settings))
     for variant, params, settings in stored:
         params = params | old.variants.get(variant or "", {})
         in_file = spec.fixed | spec.variants.get(variant or "", {})

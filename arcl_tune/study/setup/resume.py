@@ -1,23 +1,21 @@
 """Start a study, or carry on with the stored one if it is the same experiment."""
 
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
 
-from arcl_tune.config.keys import Values, format_value
-from arcl_tune.config.protocol import Split
-from arcl_tune.config.resolve import complete
-from arcl_tune.config.rules import read_on
-from arcl_tune.config.spec import StudySpec
-from arcl_tune.config.stored import as_trained
+from arcl_tune.config.spec import Cell, StudySpec
 from arcl_tune.errors import InputError
 from arcl_tune.study.setup import old_defaults
+from arcl_tune.study.setup.changes import describe_launch
+from arcl_tune.study.setup.code_changes import OnNewCode, settle_code
+from arcl_tune.study.setup.coverage import TrialMatcher, differences
 from arcl_tune.study.setup.inputs import Inputs
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.identity import digests_of, plugins_of, sources_of, without_paths
+from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.records import StudyRecord, now
 from arcl_tune.study.store.snapshot import Snapshot
 
-Digests = Mapping[str, str]
 _DIFFERENCES_SHOWN = 20
 
 
@@ -28,50 +26,89 @@ def refuse_changes(folder: StudyFolder, spec: StudySpec, inputs: Inputs | None =
     """
     if not folder.read_trials():
         return
-    snapshot = folder.snapshot()
-    digests = inputs.digests if inputs else {}
-    differences = list(_changed_design(snapshot, spec))
-    if spec.kind == snapshot.study.spec.kind == "sweep":
-        differences += _changed_cells(snapshot, spec, digests)
-    else:
-        differences += _changed_branches(snapshot.study, spec, digests)
-        differences = differences or list(_changed_trials(snapshot, spec))
-    differences = list(dict.fromkeys(differences or _changed_content(snapshot, digests)))
-    if differences:
+    snapshot, matcher = folder.snapshot(), TrialMatcher(spec, inputs.digests if inputs else {})
+    found = [*_changed_design(snapshot, spec), *_changed_settings(snapshot, spec, matcher)]
+    if lines := list(dict.fromkeys(found)):
         advice = old_defaults.advice(snapshot, spec)
         raise InputError(
             f"{folder.path} holds a different experiment, and was left untouched (stored -> now):\n"
-            + "".join(f"  {line}\n" for line in differences[:_DIFFERENCES_SHOWN])
+            + "".join(f"  {line}\n" for line in lines[:_DIFFERENCES_SHOWN])
             + (advice or "Undo the change to resume it, or start a new study with --name.")
         )
 
 
-def open_study(folder: StudyFolder, spec: StudySpec, inputs: Inputs) -> StudyRecord:
-    """Write the study's record for this launch. The caller must have claimed the folder."""
+def next_study(folder: StudyFolder, spec: StudySpec, inputs: Inputs) -> StudyRecord:
+    """The record that a launch would write, with the stored trials placed in the file's terms."""
+    return _next_study(folder, spec, inputs)[0]
+
+
+def open_study(
+    folder: StudyFolder, spec: StudySpec, inputs: Inputs, on_new_code: OnNewCode = "stop"
+) -> list[str]:
+    """Write the study's record and a sweep's new cells, and return lines on what has changed.
+
+    The caller must have claimed the folder.
+    """
+    study, new_cells = _next_study(folder, spec, inputs)
+    lines, stored = [], len(folder.read_trials())
+    if stored:
+        before, after = folder.snapshot(), folder.snapshot(study)
+        lines = describe_launch(before, after) + settle_code(folder, study, on_new_code)
+        if _basis_of_halving(before.study) != _basis_of_halving(study):
+            for trial in folder.snapshot(study).trials:
+                folder.withdraw_pruning(trial)
+    inputs.copy_weights_to(folder)
+    folder.write_study(study)
+    for number, (variant, params) in enumerate(new_cells, start=stored):
+        folder.write_trial(study.new_trial(number, params, variant))
+    return lines
+
+
+def _next_study(
+    folder: StudyFolder, spec: StudySpec, inputs: Inputs
+) -> tuple[StudyRecord, list[Cell]]:
     refuse_changes(folder, spec, inputs)
-    proposed = len(folder.read_trials())
+    trials = folder.read_trials()
+    coverage = TrialMatcher(spec, inputs.digests).coverage(trials)
+    kept = Counter(variant for variant, _ in coverage.placed.values())
+    budgets = {
+        variant: max(kept[variant], int(min(search.trials, search.point_count)))
+        for variant, search in spec.searches().items()
+    }
     study = StudyRecord(
         id=uuid.uuid4().hex,
         created_at=now(),
         spec=spec,
-        trial_count=max(proposed, int(min(spec.trials, spec.point_count))),
-        branch_settings=[] if spec.kind == "sweep" else spec.branch_settings(),
+        trial_count=sum(budgets.values()),
+        budgets={variant: count for variant, count in budgets.items() if variant},
+        moved={
+            number: cell
+            for number, cell in coverage.placed.items()
+            if cell != (trials[number].variant, trials[number].params)
+        },
+        dropped=coverage.dropped,
         digests=inputs.digests,
     )
     if folder.study_file.exists():
         stored = folder.read_study()
         study.id, study.created_at = stored.id, stored.created_at
-        study.auto_precision = stored.auto_precision if proposed else None
-    inputs.copy_weights_to(folder)
-    folder.write_study(study)
-    return study
+        study.auto_precision = stored.auto_precision if trials else None
+    return study, coverage.new_cells
+
+
+def _basis_of_halving(study: StudyRecord) -> object:
+    """What the verdicts of successive halving rest on."""
+    spec, variants = study.spec, {n: cell.variant for n, cell in study.moved.items()}
+    regrouped = variants if spec.variants else {}
+    return spec.objectives, spec.constraints, spec.stopping, study.dropped.keys(), regrouped
 
 
 def _changed_design(snapshot: Snapshot, spec: StudySpec) -> Iterator[str]:
-    """Differences in how the study is run: its command, split, search and seeds."""
+    """Differences in how the study is run: its command, split and seeds."""
     old = snapshot.study.spec
-    yield from _changed(_design(old), _design(spec))
-    if any(run.is_settled and run.seed not in spec.seeds for _, run in snapshot.runs):
+    yield from differences(*({"command": each.kind, "split": each.split} for each in (old, spec)))
+    runs = (run for trial in snapshot.trials + snapshot.dropped for run in trial.runs)
+    if any(run.is_settled and run.seed not in spec.seeds for run in runs):
         yield f"seeds: {old.seeds} -> {spec.seeds} (a seed that has results cannot be removed)"
     elif spec.stopping and any(a != b for a, b in zip(old.seeds, spec.seeds, strict=False)):
         yield f"seeds: {old.seeds} -> {spec.seeds} (stopping uses their order; add at the end)"
@@ -79,67 +116,16 @@ def _changed_design(snapshot: Snapshot, spec: StudySpec) -> Iterator[str]:
         yield f"seeds: {old.seeds} -> {spec.seeds} (the default)"
 
 
-def _design(spec: StudySpec) -> Values:
-    search = {
-        "objective": ", ".join(spec.objectives),
-        "start": spec.start,
-        "stopping": spec.stopping,
-        **{f"sampler.{name}": value for name, value in spec.sampler},
-        **{f"space.{key}": dimension for key, dimension in spec.space.items()},
-    }
-    return {"command": spec.kind, "split": spec.split, **({} if spec.kind == "sweep" else search)}
-
-
-def _changed_branches(study: StudyRecord, spec: StudySpec, digests: Digests) -> Iterator[str]:
-    """Differences in the settings that a search does not vary, at the ends of its space."""
-    searched = study.spec.space.keys() | spec.space.keys()
-    for before, after in zip(study.branch_settings, spec.branch_settings(), strict=False):
-        stored = digests_of(before, study.digests)
-        was, now_is = _comparable(study.spec.split, before, stored, after, digests)
-        yield from _changed(was, now_is, ignored=searched)
-
-
-def _changed_trials(snapshot: Snapshot, spec: StudySpec) -> Iterator[str]:
-    """Differences in each stored trial. A default may differ inside the space only."""
+def _changed_settings(snapshot: Snapshot, spec: StudySpec, matcher: TrialMatcher) -> Iterator[str]:
+    """Differences in each trial's settings, apart from those that either file varies."""
+    old = snapshot.study.spec
+    varied = {*old.space, *old.grid, *spec.space, *spec.grid}
+    in_any_variant = {key for own in spec.variants.values() for key in own}
     for trial in (trial.record for trial in snapshot.trials):
-        after = spec.resolve(trial.params)
-        yield from _changed(*_comparable(spec.split, trial.settings, {}, after, {}))
-
-
-def _changed_cells(snapshot: Snapshot, spec: StudySpec, digests: Digests) -> Iterator[str]:
-    """The stored cells that the sweep has lost, and the differences in the other ones."""
-    old, cells = snapshot.study.spec, {spec.cell_key(*cell): cell.params for cell in spec.cells()}
-    for trial in (trial.record for trial in snapshot.trials):
-        if (key := old.cell_key(trial.variant, trial.params)) in cells:
-            after = spec.resolve(cells[key])
-            was, now_is = _comparable(old.split, trial.settings, trial.digests, after, digests)
-            yield from _changed(was, now_is)
-        else:
-            yield f"the cell {trial.label}: in the sweep -> removed"
-
-
-def _comparable(
-    split: Split, before: Values, stored: Digests, after: Values, digests: Digests
-) -> tuple[Values, Values]:
-    """A run's stored and present settings, with digests in place of paths."""
-    # Completing the stored values fills in settings that a later release has added.
-    was = without_paths(read_on(split, complete(before)), stored if digests else {})
-    return was, without_paths(after, digests_of(after, digests))
-
-
-def _changed_content(snapshot: Snapshot, digests: Digests) -> Iterator[str]:
-    """Inputs whose content differs. A plug-in may change until a run has trained with it."""
-    for trial, run in snapshot.runs:
-        for part, source in sources_of(as_trained(trial.settings, run.split)).items():
-            is_code = part in plugins_of(trial.settings)
-            was = snapshot.study.digests.get(source) if is_code else trial.digests.get(part)
-            if digests.get(source, was) != was and (run.is_settled or run.progress or not is_code):
-                yield f"the content of {source} (digest): {was} -> {digests[source]}"
-
-
-def _changed(before: Values, after: Values, ignored: Collection[str] = ()) -> Iterator[str]:
-    """A line "KEY: OLD -> NEW" for each value that differs."""
-    for key in {**before, **after}:
-        if key not in ignored and before.get(key) != after.get(key):
-            was, now_is = ("not set" if v.get(key) is None else v[key] for v in (before, after))
-            yield f"{key}: {format_value(was)} -> {format_value(now_is)}"
+        if not (had := matcher.settings_of(trial)):
+            continue
+        own = {*varied, *trial.params, *spec.variants.get(trial.variant or "", in_any_variant)}
+        sides = matcher.sides(trial, had, {key: had[key] for key in own if key in had})
+        # What only dropped trials read has had to leave the file with them.
+        kept = matcher.read_keys | {DATA}
+        yield from differences(*({k: v for k, v in side.items() if k in kept} for side in sides))

@@ -66,11 +66,15 @@ class StudyFolder:
             return RunRecord(seed=seed, split=study.spec.split, settings=trial.settings)
 
     def read_with_runs(self, study: StudyRecord, trial: TrialRecord) -> Trial:
-        return Trial(trial, [self.read_run(study, trial, seed) for seed in study.spec.seeds])
+        runs = [self.read_run(study, trial, seed) for seed in study.spec.seeds]
+        return Trial(study.placed(trial), runs)
 
-    def snapshot(self) -> Snapshot:
-        study = self.read_study()
-        return Snapshot(study, [self.read_with_runs(study, t) for t in self.read_trials()])
+    def snapshot(self, study: StudyRecord | None = None) -> Snapshot:
+        """The folder's trials under its own record, or under one that a launch would write."""
+        study = study or self.read_study()
+        trials = [self.read_with_runs(study, trial) for trial in self.read_trials()]
+        covered = [trial for trial in trials if trial.record.number not in study.dropped]
+        return Snapshot(study, covered, [t for t in trials if t.record.number in study.dropped])
 
     def write_study(self, study: StudyRecord) -> None:
         self.write(self.study_file, study)
@@ -81,8 +85,16 @@ class StudyFolder:
     def write_run(self, trial: TrialRecord, run: RunRecord) -> None:
         self.write(self.run_file(trial, run.seed), run)
 
+    def withdraw_pruning(self, trial: Trial) -> None:
+        """Mark a trial's pruned runs as unfinished again, so that halving judges it anew."""
+        for run in trial.runs:
+            if run.status == "pruned":
+                run.status, run.finished_at = "unfinished", None
+                self.write_run(trial.record, run)
+
     def write(self, path: Path, record: Record) -> None:
         """Write a record and a spare copy. The spare goes first, so it is never the older one."""
+        record.format = FORMAT  # it may have been read from an earlier one
         content = record.model_dump_json(indent=1).encode() + b"\n"
         for target in (_spare_of(path), path):
             write_atomically(target, content)

@@ -8,13 +8,13 @@ from pydantic import BaseModel, Field, model_validator
 
 from arcl_tune.config.keys import Values, format_point
 from arcl_tune.config.protocol import Precision, Split
-from arcl_tune.config.spec import StudySpec
+from arcl_tune.config.spec import Cell, StudySpec
 from arcl_tune.config.stored import as_trained, restated
 from arcl_tune.metrics import metric_of
 from arcl_tune.study.store import resolution
 from arcl_tune.study.store.identity import digests_of, fingerprint
 
-FORMAT = 1
+FORMAT = 2
 
 Status = Literal["finished", "pruned", "diverged", "failed", "unfinished"]
 SETTLED = {"finished", "pruned", "diverged"}  # divergence is a result; a failure is tried again
@@ -44,9 +44,16 @@ class StudyRecord(Record):
     created_at: datetime
     spec: StudySpec
     trial_count: int  # what the spec asks for, or as many as its space holds
-    branch_settings: list[Values]  # a search's, resolved, so that a changed default is noticed
+    budgets: dict[str, int] = {}  # the same for each variant of a search
+    moved: dict[int, Cell] = {}  # by trial: its place, where the file now states that otherwise
+    dropped: dict[int, str] = {}  # by trial: why the file does not cover it
     digests: dict[str, Digest] = {}  # by source: of data, weights and plug-ins
     auto_precision: Precision | None = None
+
+    def placed(self, trial: "TrialRecord") -> "TrialRecord":
+        """The trial with its variant and its values as the latest study file states them."""
+        cell = self.moved.get(trial.number)
+        return trial.model_copy(update=cell._asdict()) if cell else trial
 
     def new_trial(self, number: int, params: Values, variant: str | None = None) -> "TrialRecord":
         settings = self.spec.resolve(params)
@@ -144,6 +151,8 @@ class RunRecord(Record):
     error: str | None = None
     traceback: str | None = None
     environments: list[dict[str, str]] = []  # more than one if it was resumed elsewhere
+    code: dict[str, str] | None = None  # by file: the digest of the code that trained it
+    reused_from: str | None = None  # the name of the study that it was copied from
     attacks: dict[str, AttackRecord] = {}
     attack_errors: dict[str, str] = {}
 

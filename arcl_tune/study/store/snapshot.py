@@ -1,11 +1,13 @@
 """A study's records at one moment, with each trial's runs gathered."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean, stdev
 
-from arcl_tune.config.spec import StudySpec
+from arcl_tune.config.spec import Bounds, StudySpec
+from arcl_tune.errors import InputError
 from arcl_tune.study.store.records import RunRecord, Status, StudyRecord, TrialRecord
 
 BASELINE = "baseline"  # the variant of a confirmation that the winner is compared with
@@ -41,6 +43,13 @@ class Trial:
         """The means, and the spreads as METRIC_std."""
         return self.means | {f"{name}_std": spread for name, spread in self.spreads.items()}
 
+    def meets(self, constraints: Mapping[str, Bounds]) -> bool:
+        """Whether the trial's means over its seeds lie within all of these bounds."""
+        return all(
+            name in self.means and bounds.excess(self.means[name]) <= 0
+            for name, bounds in constraints.items()
+        )
+
     def worst_under(self, attack: str, scenario: str) -> float | None:
         """The mean worst case on an attack's images, if every seed had the same attacks on them."""
         found, bases = [], set()
@@ -68,7 +77,37 @@ class Snapshot:
     """A study's record and all of its trials, as they were read at one moment."""
 
     study: StudyRecord
-    trials: list[Trial]
+    trials: list[Trial]  # those that the study file covers, so their numbers may have gaps
+    dropped: list[Trial] = field(default_factory=list)  # the others
+
+    def trial(self, number: int) -> Trial:
+        """The trial that a user has named with --trial."""
+        name, count = self.study.spec.name, len(self.trials) + len(self.dropped)
+        if reason := self.study.dropped.get(number):
+            raise InputError(f"--trial: {name} no longer covers trial {number} ({reason})")
+        for trial in self.trials:
+            if trial.record.number == number:
+                return trial
+        present = f"its trials are 0 to {count - 1}" if count else "it has no trials yet"
+        raise InputError(f"--trial: {name} has no trial {number}; {present}")
+
+    def searches(self) -> dict[str | None, "Snapshot"]:
+        """Each variant of a search as a search of its own. Any other study is its only entry."""
+        specs = self.study.spec.searches()
+        return {name: self._search_of(name, spec) if name else self for name, spec in specs.items()}
+
+    def _search_of(self, variant: str, spec: StudySpec) -> "Snapshot":
+        def alone(trial: Trial) -> Trial:
+            params = {key: v for key, v in trial.record.params.items() if key in spec.space}
+            record = trial.record.model_copy(update={"variant": None, "params": params})
+            return Trial(record, trial.runs)
+
+        own = {"spec": spec, "trial_count": self.study.budgets[variant], "budgets": {}}
+        trials, dropped = (
+            [alone(trial) for trial in each if trial.record.variant == variant]
+            for each in (self.trials, self.dropped)
+        )
+        return Snapshot(self.study.model_copy(update=own), trials, dropped)
 
     @property
     def runs(self) -> Runs:

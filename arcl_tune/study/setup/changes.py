@@ -1,0 +1,76 @@
+"""The first lines of a launch whose study file has changed: what changed, and what was kept."""
+
+from collections.abc import Iterator
+
+from arcl_tune.config.keys import Values, format_point, format_value
+from arcl_tune.config.spec import StudySpec
+from arcl_tune.study.setup.coverage import differences
+from arcl_tune.study.store.snapshot import Snapshot
+
+_LINES_SHOWN = 10
+
+
+def describe_launch(before: Snapshot, after: Snapshot) -> list[str]:
+    """The lines for the same folder, read under the stored record and under the new one."""
+    changes = list(differences(_question(before.study.spec), _question(after.study.spec)))
+    if not changes and before.study.dropped.keys() == after.study.dropped.keys():
+        return []
+    return ["The study has changed (stored -> now):", *_first(changes), *_fate(before, after)]
+
+
+def _question(spec: StudySpec) -> Values:
+    """What may change between launches, by the keys of the study file."""
+    question: Values = {
+        **{f"space.{key}": str(dimension) for key, dimension in spec.space.items()},
+        **{f"grid.{k}": f"[{', '.join(map(format_value, v))}]" for k, v in spec.grid.items()},
+        **{f"variants.{name}": _braced(own) for name, own in spec.variants.items()},
+        "seeds": spec.seeds,
+    }
+    if spec.kind != "search":
+        return question
+    return question | {
+        "objective": ", ".join(spec.objectives),
+        **{f"constraints.{metric}": str(bounds) for metric, bounds in spec.constraints.items()},
+        **{f"sampler.{name}": value for name, value in spec.sampler},
+        "start": ", ".join(map(_braced, spec.start)) or None,
+        "stopping": spec.stopping and f"halving by a factor of {spec.stopping.factor}",
+        "trials": spec.trials,
+    }
+
+
+def _braced(values: Values) -> str:
+    return f"{{{format_point(dict(sorted(values.items())))}}}"
+
+
+def _fate(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    """What becomes of the stored trials."""
+    old, new = before.study, after.study
+    stored, kept = len(before.trials) + len(before.dropped), len(after.trials)
+    yield f"Stored trials that apply and are kept: {kept} of {stored}."
+    if back := sorted(old.dropped.keys() - new.dropped.keys()):
+        yield f"Trials that are in the ranking again: {', '.join(map(str, back))}."
+    varied = {*old.spec.space, *old.spec.grid}
+    for key in (key for key in (*new.spec.space, *new.spec.grid) if key not in varied):
+        if values := {t.record.params[key] for t in after.trials if key in t.record.params}:
+            stood = format_value(values.pop()) if len(values) == 1 else "the values that they had"
+            yield f"For {key}, they stand at {stood}."
+    if dropped := sorted(new.dropped.keys() - old.dropped.keys()):
+        yield "These trials leave the ranking, and stay in 'arcl-tune export':"
+        yield from _first([f"trial {number}: {new.dropped[number]}" for number in dropped])
+    if new.spec.kind == "search" and new.trial_count == kept:
+        yield from _spent_budget(list(after.searches().values()))
+
+
+def _spent_budget(searches: list[Snapshot]) -> Iterator[str]:
+    """How to try more, in a search that has all of its trials and room for others."""
+    tried = [(each.study.spec, [t.record.params for t in each.trials]) for each in searches]
+    if counts := [len(points) for spec, points in tried if len(points) < spec.point_count]:
+        has_starts = any(spec.untried_starts(points) for spec, points in tried)
+        what = "the new starting points" if has_starts else "more"
+        yield f"The budget is used up. To try {what}, raise trials above {max(counts)}."
+
+
+def _first(lines: list[str]) -> Iterator[str]:
+    yield from (f"  {line}" for line in lines[:_LINES_SHOWN])
+    if len(lines) > _LINES_SHOWN:
+        yield f"  and {len(lines) - _LINES_SHOWN} more"
