@@ -122,7 +122,7 @@ def test_the_sampler_is_told_a_pruned_score_without_its_seeds_luck():
             TrialScores({"aflc.alpha": 3.0}, ["finished"] * 2, np.array([[64.0], [24.0]])),
             TrialScores({"aflc.alpha": 6.0}, statuses, np.array(scores)[:, None]),
         ]
-        return propose(load_search(STUDY, Options()), trials, known=3)
+        return propose(load_search(STUDY | {"start": []}, Options()), trials, known=3)
 
     # The first seed scores 20 above the mean of both, so 55 on that seed is worth 35.
     pruned = proposal_after(["finished", "pruned"], [55, np.nan])

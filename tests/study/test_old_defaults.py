@@ -34,6 +34,11 @@ def stored(root, study, points, old, trained=False):
         values = values | {k: v for k, v in old(values).items() if k in values and k not in given}
         return {key: value for key, value in values.items() if key != "data.validation"}
 
+    record.branch_settings = [
+        with_old_defaults(values, {*record.spec.fixed, *record.spec.space})
+        for values in record.branch_settings
+    ]
+    bench.folder.write_study(record)
     for number, (variant, params) in enumerate(points or record.spec.cells()):
         trial = record.new_trial(number, params, variant)
         trial.settings = with_old_defaults(trial.settings, record.spec.fixed | params)

@@ -82,7 +82,7 @@ def test_a_failed_run_shows_its_cause_and_is_retried(tmp_path):
         ({"fixed": STUDY["fixed"] | {"train.lr": 0.2}}, "train.lr: 0.1 -> 0.2"),
         ({"fixed": STUDY["fixed"] | {"raer.enabled": True}}, "raer.enabled: false -> true"),
         ({"preset": "cifar10"}, "backbone.name: small_cnn -> resnet18"),
-        ({"fixed": STUDY["fixed"] | {"buffer.size": 7}, "space": {"aflc.alpha": [1]}}, "20 -> 7"),
+        ({"fixed": STUDY["fixed"] | {"buffer.size": 7}, "space": {"aflc.alpha": [3.5]}}, "20 -> 7"),
     ],
 )
 def test_another_experiment_is_refused_and_nothing_is_touched(tmp_path, change, difference):

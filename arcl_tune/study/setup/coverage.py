@@ -14,6 +14,7 @@ from arcl_tune.config.rules import read_on
 from arcl_tune.config.spec import Cell, StudySpec
 from arcl_tune.study.store.identity import digests_of, without_paths
 from arcl_tune.study.store.records import TrialRecord
+from arcl_tune.study.store.snapshot import Snapshot
 
 Digests = Mapping[str, str]
 
@@ -50,8 +51,8 @@ class TrialMatcher:
     def sides(self, trial: TrialRecord, had: Values, params: Values) -> tuple[Values, Values]:
         """What the trial had and what these values give today, with digests in place of paths."""
         today = self._spec.resolve(params)
-        digests = digests_of(today, self._digests)
-        stored = {part: digest for part, digest in trial.digests.items() if part in digests}
+        digests = {p: d for p, d in digests_of(today, self._digests).items() if p in trial.digests}
+        stored = {part: trial.digests[part] for part in digests}
         stated = {*params, *trial.params}
         return self._portable(had, stored, stated), self._portable(today, digests, stated)
 
@@ -134,6 +135,18 @@ class TrialMatcher:
             return f"{format_point(outside)} is not in the {'grid' if spec.grid else 'space'}"
         was, now_is = self.sides(trial, had, own | {key: had[key] for key in varied})
         return ", ".join(differences(was, now_is)) or "another trial has the same settings"
+
+
+def stored_points(snapshot: Snapshot) -> Iterator[TrialRecord]:
+    """The covered trials, and the ends of a search's space as if they were trials too."""
+    study = snapshot.study
+    yield from (trial.record for trial in snapshot.trials)
+    ends = zip(study.branch_settings, study.spec.named_branches(ends=True), strict=False)
+    for settings, (variant, given) in ends:
+        params = {key: settings[key] for key in given if key in settings}
+        yield TrialRecord(
+            number=-1, variant=variant, params=params, settings=settings, fingerprint=""
+        )
 
 
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:

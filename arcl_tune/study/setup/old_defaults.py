@@ -7,12 +7,13 @@ from arcl_tune.config.keys import Values, format_value
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.stored import as_trained, changed_defaults
 from arcl_tune.errors import InputError
+from arcl_tune.study.setup.coverage import stored_points
 from arcl_tune.study.setup.inputs import Inputs
 from arcl_tune.study.store.snapshot import Snapshot
 
 
 class _Point(NamedTuple):
-    """A stored trial, and the defaults that it relied on."""
+    """A stored trial, or an end of a stored search's space."""
 
     variant: str | None
     defaults: Values  # what it read that neither the stored study nor the file states
@@ -57,7 +58,7 @@ def advice(snapshot: Snapshot, spec: StudySpec) -> str | None:
 
 def _points(snapshot: Snapshot, spec: StudySpec) -> Iterator[_Point]:
     old, inputs = snapshot.study.spec, Inputs()
-    stored = [(t.record.variant, t.record.params, t.record.settings) for t in snapshot.trials]
+    stored = [(t.variant, t.params, t.settings) for t in stored_points(snapshot)]
     for variant, params, settings in stored:
         params = params | old.variants.get(variant or "", {})
         in_file = spec.fixed | spec.variants.get(variant or "", {})

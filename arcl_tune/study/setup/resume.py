@@ -9,7 +9,7 @@ from arcl_tune.errors import InputError
 from arcl_tune.study.setup import old_defaults
 from arcl_tune.study.setup.changes import describe_launch
 from arcl_tune.study.setup.code_changes import OnNewCode, settle_code
-from arcl_tune.study.setup.coverage import TrialMatcher, differences
+from arcl_tune.study.setup.coverage import TrialMatcher, differences, stored_points
 from arcl_tune.study.setup.inputs import Inputs
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
@@ -81,6 +81,7 @@ def _next_study(
         spec=spec,
         trial_count=sum(budgets.values()),
         budgets={variant: count for variant, count in budgets.items() if variant},
+        branch_settings=[] if spec.kind == "sweep" else spec.branch_settings(),
         moved={
             number: cell
             for number, cell in coverage.placed.items()
@@ -121,7 +122,7 @@ def _changed_settings(snapshot: Snapshot, spec: StudySpec, matcher: TrialMatcher
     old = snapshot.study.spec
     varied = {*old.space, *old.grid, *spec.space, *spec.grid}
     in_any_variant = {key for own in spec.variants.values() for key in own}
-    for trial in (trial.record for trial in snapshot.trials):
+    for trial in stored_points(snapshot):
         if not (had := matcher.settings_of(trial)):
             continue
         own = {*varied, *trial.params, *spec.variants.get(trial.variant or "", in_any_variant)}

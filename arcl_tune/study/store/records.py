@@ -45,6 +45,7 @@ class StudyRecord(Record):
     spec: StudySpec
     trial_count: int  # what the spec asks for, or as many as its space holds
     budgets: dict[str, int] = {}  # the same for each variant of a search
+    branch_settings: list[Values] = []  # a search's, resolved, so that a changed default shows
     moved: dict[int, Cell] = {}  # by trial: its place, where the file now states that otherwise
     dropped: dict[int, str] = {}  # by trial: why the file does not cover it
     digests: dict[str, Digest] = {}  # by source: of data, weights and plug-ins
