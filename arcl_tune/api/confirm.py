@@ -4,17 +4,23 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from arcl_tune.analysis import ranking
+from arcl_tune.analysis import selection
+from arcl_tune.analysis.report.sections.budgets import without_a_winner
 from arcl_tune.analysis.results import Results
 from arcl_tune.api.arguments import PathLike, to_choice, to_code_choice, to_count
 from arcl_tune.api.launch import publish_report, run_study
+from arcl_tune.config.keys import Key
+from arcl_tune.config.nodes import from_python
 from arcl_tune.config.presets import PRESETS
+from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.study_file import Options
 from arcl_tune.errors import InputError
 from arcl_tune.study.confirm import sweep
+from arcl_tune.study.confirm.best_file import best_file
+from arcl_tune.study.confirm.inputs import refuse_changed_inputs
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.locks import is_running
-from arcl_tune.study.store.snapshot import Snapshot, Trial
+from arcl_tune.study.store.snapshot import Snapshot
 
 WINNER_FILE = "best.yaml"
 
@@ -45,11 +51,19 @@ def confirm(
     also gets `best.yaml`, the settings of the trial that won on validation. The same call resumes
     the confirmation.
 
+    For a search with variants, each variant's winner is retrained under the variant's name, and
+    the report has the table of methods.
+
     Args:
         study: The folder of a search, or of a sweep that was scored on the validation split.
-        top: How many trials to confirm. With several objectives they come from the Pareto front.
+        top: How many feasible trials to confirm, of each variant if the search has variants.
+            With several objectives they come from the Pareto front. Default: 3, or with
+            variants 1.
+        trials: The numbers of the trials to confirm, in place of the best. They may be infeasible.
+            The first takes the winner's place in `best.yaml` and for `baseline`.
         baseline: Also train the winner with these settings changed, such as
-            `{"aflc.enabled": False}`. An empty dict means the same as `from_defaults=True`.
+            `{"aflc.enabled": False}`. An empty dict means the same as `from_defaults=True`. A
+            search with variants takes no baseline.
         from_defaults: Also train a baseline that starts from the study's fixed settings, with
             every searched key at its default. `baseline` then changes these settings.
         preset: Confirm on this preset. Default: the study's.
@@ -60,9 +74,9 @@ def confirm(
         name: The confirmation's name. Default: STUDY-confirm, and on another preset
             STUDY-confirm-PRESET.
         address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
-        retrain: If the code has changed, set the runs of the former code aside and train them
-            again.
-        keep_runs: If the code has changed, keep those runs. The report says so under Health.
+        retrain: If the code has changed, keep the study's choice of trials, and train again the
+            confirmation's own runs of the former code. The study itself is not retrained.
+        keep_runs: If the code has changed, keep the choice and those runs. The report says so.
         progress: Whether to show progress on standard error.
         report: Whether to write the reports of the confirmation and the study at the end.
 
@@ -70,8 +84,8 @@ def confirm(
         The confirmation's results. A failed run raises nothing; check `is_complete` and `counts`.
 
     Raises:
-        InputError: An argument is invalid; the study is still running, has no finished trial or
-            was scored on the test split; or its data, weights or plug-ins have changed.
+        InputError: An argument is invalid; the study is still running, has no feasible trial or
+            was scored on the test split; or its data, weights or code have changed.
         StudyError: Ray stopped unexpectedly. The confirmation's records are intact.
 
     Example:
@@ -79,42 +93,62 @@ def confirm(
         >>> results.trials
     """
     source, on_new_code = StudyFolder(study), to_code_choice(retrain, keep_runs)
-    is_in_use, snapshot = is_running(source), source.snapshot()
-    if is_in_use and (so_far := sweep.progress_if_unfinished(snapshot)):
-        raise InputError(
-            f"{source.path} is still running, with {so_far[0]} of {so_far[1]} trials done, so it "
-            "has no winner yet; wait for it to end, or stop it to confirm the best trials so far"
-        )
-    count = 3 if top is None else to_count(top, "--top")
-    tuned, chosen = snapshot.study.spec, trials_to_confirm(snapshot, count)
+    snapshot = _read_search(source)
+    tuned = snapshot.study.spec
+    numbers = trials_to_confirm(snapshot, top, trials)
     preset = to_choice(preset or tuned.preset, "--preset", PRESETS)
     name = name or f"{source.path.name}-confirm" + (f"-{preset}" if preset != tuned.preset else "")
     target = StudyFolder(source.path.parent / name)
     earlier = target.read_study().spec if target.read_trials() else None
     if earlier and earlier.confirms != snapshot.study.id:
         raise InputError(f"{target.path} holds another study; choose another --name")
+    confirmed = selection.records_of(snapshot, numbers, trials is not None, earlier)
     options = Options(preset, overrides, seeds=seeds, name=name)
-    spec = sweep.confirming_study(snapshot, chosen, earlier, options, baseline, from_defaults)
-    sweep.refuse_changed_inputs(tuned, spec, chosen)
-    if spec.chosen_early:
-        warning = "%s is unfinished: these are the best of %d of its %d trials."
-        logger.warning(warning, tuned.name, *spec.chosen_early)
-    files = {WINNER_FILE: sweep.winner_file(spec, snapshot, chosen[0])}
+    spec = sweep.confirming_study(snapshot, confirmed, earlier, options, baseline, from_defaults)
+    refuse_changed_inputs(tuned, spec, sweep.trials_of(snapshot, confirmed))
+    _warn(tuned, spec)
+    files = {WINNER_FILE: best_file(spec, len(snapshot.trials))}
     results = run_study(spec, source.path.parent, address, on_new_code, progress, report, files)
     if report:
         publish_report(source)
     return results
 
 
-def trials_to_confirm(snapshot: Snapshot, top: int) -> list[Trial]:
-    """The best trials, the winner first. With several objectives, those of the Pareto front."""
-    spec = snapshot.study.spec
-    if spec.split != "val":
+def trials_to_confirm(
+    snapshot: Snapshot, top: int | None, picks: Sequence[int] | None = None
+) -> list[int]:
+    """The numbers of the picked trials, or else of the best ones."""
+    if picks is None:
+        return selection.best_trials(snapshot, None if top is None else to_count(top, "--top"))
+    if top is not None:
+        raise InputError("--top and --trial both choose the trials; give one of them")
+    numbers = [Key.of(int).read(item) for item in from_python(picks, "--trial").items()]
+    return selection.picked_trials(snapshot, numbers)
+
+
+def _read_search(source: StudyFolder) -> Snapshot:
+    """The study to confirm. It must be at rest, and scored on the validation split."""
+    is_in_use, snapshot = is_running(source), source.snapshot()
+    if is_in_use and (so_far := sweep.progress_if_unfinished(snapshot)):
+        raise InputError(
+            f"{source.path} is still running, with {so_far[0]} of {so_far[1]} trials done, so it "
+            "has no winner yet; wait for it to end, or stop it to confirm the best trials so far"
+        )
+    if (spec := snapshot.study.spec).split != "val":
         raise InputError(
             f"{spec.name} was scored on the test split, and test scores must choose nothing; "
             "confirm a study that was scored on the validation split"
         )
-    choose = ranking.pareto_front if len(spec.objectives) > 1 else ranking.ranked
-    if not (trials := choose(snapshot.trials, spec.objectives)[:top]):
-        raise InputError(f"no trial of {spec.name} has finished on every seed yet")
-    return trials
+    return snapshot
+
+
+def _warn(tuned: StudySpec, confirming: StudySpec) -> None:
+    """Say before the training what might make the user stop it."""
+    if confirming.chosen_early:
+        warning = "%s is unfinished: these trials are chosen from %d of its %d trials."
+        logger.warning(warning, tuned.name, *confirming.chosen_early)
+    for name, record in confirming.confirmed.items():
+        if record.tuning and record.tuning.winner is None:
+            logger.warning("%s", without_a_winner(name, record.tuning))
+        if not record.is_feasible:
+            logger.warning("Trial %d misses the constraints of %s.", record.number, tuned.name)

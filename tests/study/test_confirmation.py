@@ -11,12 +11,15 @@ import yaml
 from sklearn.datasets import load_digits
 
 import arcl_tune
+from arcl_tune.analysis import selection
 from arcl_tune.analysis.report.sections import diagnostics
 from arcl_tune.api.confirm import trials_to_confirm
 from arcl_tune.api.diagnose import runs_to_diagnose
 from arcl_tune.config.study_file import Options, load_train
 from arcl_tune.errors import InputError
 from arcl_tune.study.confirm import sweep as confirmation
+from arcl_tune.study.confirm.best_file import best_file
+from arcl_tune.study.confirm.inputs import refuse_changed_inputs
 from arcl_tune.study.store.diagnosis import Diagnosis
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.locks import claimed
@@ -49,7 +52,7 @@ def test_data_that_changed_in_place_confirms_nothing(tmp_path):
     bench = Bench(tmp_path, STUDY | {"fixed": fixed, "seeds": [0]})
     bench.run()
     snapshot = bench.folder.snapshot()
-    confirmation.refuse_changed_inputs(snapshot.study.spec, *confirming(snapshot, top=1))
+    refuse_changed_inputs(snapshot.study.spec, *confirming(snapshot, top=1))
     np.savez("own", x_train=1 - x, y_train=y, x_test=x, y_test=y)
     with pytest.raises(InputError, match=r"own\.npz.* has changed since trial 0"):
         arcl_tune.confirm(bench.folder.path)
@@ -57,8 +60,10 @@ def test_data_that_changed_in_place_confirms_nothing(tmp_path):
 
 
 def confirming(snapshot, top=1, earlier=None, preset="quick", overrides=None, **options):
-    trials, given = trials_to_confirm(snapshot, top), Options(preset, overrides, name="confirm")
-    return confirmation.confirming_study(snapshot, trials, earlier, given, **options), trials
+    records = selection.records_of(snapshot, trials_to_confirm(snapshot, top), False, earlier)
+    given = Options(preset, overrides, name="confirm")
+    spec = confirmation.confirming_study(snapshot, records, earlier, given, **options)
+    return spec, confirmation.trials_of(snapshot, records)
 
 
 def settings(spec, variant):
@@ -177,9 +182,9 @@ def test_an_unfinished_search_is_named_as_such(confirmed, search):
 
     finished = Bench(search.path.parent, SEARCH | {"trials": 3}, points=[])
     finished.run(2, seed=4)
-    spec, trials = confirming(search.snapshot(), earlier=confirmed.snapshot.study.spec)
+    spec, _ = confirming(search.snapshot(), earlier=confirmed.snapshot.study.spec)
     assert spec.chosen_early is None
-    assert "unfinished" not in confirmation.winner_file(spec, search.snapshot(), trials[0])
+    assert "unfinished" not in best_file(spec, 3)
 
 
 def test_an_interrupted_confirmation_has_the_present_winner_in_its_file(search, monkeypatch):
@@ -224,10 +229,10 @@ def test_a_trial_is_confirmed_as_it_was_trained_though_a_default_has_changed(sea
     trial = search.read_trial(1)
     then = trial.settings | {"aflc.counts": "nominal", "threat.train_step_size": 0.01}
     search.write_trial(trial.model_copy(update={"settings": then}))
-    spec, trials = confirming(search.snapshot(), baseline={"aflc.enabled": False})
+    spec, _ = confirming(search.snapshot(), baseline={"aflc.enabled": False})
     assert settings(spec, "trial_1") == on_test(then)
     assert settings(spec, "baseline") == without_aflc(on_test(then))
-    best = yaml.safe_load(confirmation.winner_file(spec, search.snapshot(), trials[0]))
+    best = yaml.safe_load(best_file(spec, 3))
     assert load_train(best, Options()).resolve({}) == on_test(then)
     wider, _ = confirming(search.snapshot(), overrides={"threat.eps": 0.2})
     assert settings(wider, "trial_1")["threat.train_step_size"] == pytest.approx(1.25 * 0.2)
@@ -236,7 +241,7 @@ def test_a_trial_is_confirmed_as_it_was_trained_though_a_default_has_changed(sea
 def test_on_another_preset_the_knobs_carry_over_and_the_data_does_not(snapshot):
     spec, trials = confirming(snapshot, top=5, preset="cifar10")
     assert len(trials) == 2 and (spec.seeds, spec.split) == ([5, 6, 7], "test")
-    best = yaml.safe_load(confirmation.winner_file(spec, snapshot, trials[0]))
+    best = yaml.safe_load(best_file(spec, 3))
     values = load_train(best, Options()).resolve({})
     assert values == spec.branch_settings()[0] and WINNER.items() <= values.items()
     assert (values["data.name"], values["data.train_per_class"]) == ("cifar10", None)

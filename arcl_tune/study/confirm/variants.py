@@ -11,7 +11,7 @@ from arcl_tune.config.rules import missing_switch
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.stored import changed_defaults
 from arcl_tune.errors import InputError
-from arcl_tune.study.store.snapshot import Trial
+from arcl_tune.study.store.snapshot import BASELINE, Trial
 
 
 def read_settings(given: Mapping[str, Any] | None, option: str, learners: Iterable[str]) -> Values:
@@ -38,9 +38,11 @@ class VariantBuilder:
         own, number = self._params(trial), trial.record.number
         for key in self.overrides:
             if key in own or key in self.tuned.space:
+                has_methods = None not in self.tuned.searches()
+                remedy = "add a variant to the search" if has_methods else "use --baseline"
                 raise InputError(
                     f"--set: {key}: {self.tuned.name} varies this setting, and its trials keep "
-                    "their own values; to compare the winner with another, use --baseline"
+                    f"their own values; to compare the winner with another, {remedy}"
                 )
         for key in own:
             if need := self._missing_switch(key, own):
@@ -60,6 +62,14 @@ class VariantBuilder:
                 )
         read = {key: value for key, value in own.items() if not self._missing_switch(key, own)}
         return self.as_trained(read, winner)
+
+    def of_earlier_baseline(self, earlier: StudySpec, leader: Trial) -> Values:
+        """An earlier confirmation's baseline, which keeps a fixed value that is now varied."""
+        kept, tuned = earlier.variants[BASELINE], self.tuned
+        varied = {*tuned.space, *tuned.grid, *(k for own in tuned.variants.values() for k in own)}
+        moved = (varied - self.fixed.keys()) & earlier.resolve(kept).keys()
+        was_fixed = {key: value for key, value in earlier.fixed.items() if key in moved}
+        return self.as_trained(was_fixed | kept, leader)
 
     def as_trained(self, own: Values, trial: Trial) -> Values:
         """Add to `own` the values that the trial took from defaults which have changed since.

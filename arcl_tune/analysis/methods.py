@@ -1,0 +1,122 @@
+"""The table of methods: a confirmation of a search with variants, as claims for `answer.json`.
+
+`has_table` tells such a study from others, and `methods_of` gives its claims.
+`report/sections/methods.py` turns them into sentences and tables.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+
+from arcl_tune.analysis.choices import Choice, choices_of
+from arcl_tune.analysis.comparisons import Contrast
+from arcl_tune.analysis.differences import Differences, unsearched
+from arcl_tune.analysis.estimates import Interval, Spread, on_all_images
+from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.analysis.tuning import tunings_of
+from arcl_tune.config.confirmed import Tuning
+from arcl_tune.metrics import metric_of
+from arcl_tune.study.store.records import Status
+from arcl_tune.study.store.snapshot import Snapshot, Trial
+
+
+class MethodRow(Choice):
+    """A method with the settings of one of its trials, and its scores on the test split."""
+
+    label: str  # the method's name, with the trial's number unless it is the winner
+    status: Status
+    scores: dict[str, Spread]  # by metric; empty until every seed has finished
+
+
+class MethodPair(BaseModel):
+    """One row's scores minus another's. They differ if and only if the interval excludes 0."""
+
+    first: str
+    second: str
+    verdict: Literal["better", "worse", "no detectable difference"]  # of the first's objective
+    differences: dict[str, Interval]  # by metric
+    settings: Differences
+
+
+class Methods(BaseModel):
+    """Every claim about the methods, in the order of the search's file."""
+
+    objective: str
+    metrics: list[str]
+    seeds: int
+    preset: str
+    confidence: float  # of the intervals, for all pairs at once
+    rows: list[MethodRow]
+    pairs: list[MethodPair]
+    tuning: dict[str, Tuning]  # by method, including those that have no row
+    unsearched: list[str]  # settings in which the methods differ by their defaults alone
+    replaced: list[str]  # methods that were confirmed before with other settings
+
+
+def has_table(snapshot: Snapshot) -> bool:
+    """Whether the study is the confirmation of a search with variants."""
+    return any(each.tuning for each in snapshot.study.spec.confirmed.values())
+
+
+def methods_of(stats: StudyStats) -> Methods | None:
+    """The claims of the table of methods, or None for a study that has no such table."""
+    snapshot, spec = stats.snapshot, stats.spec
+    if not has_table(snapshot):
+        return None
+    objective, tuning = spec.objectives[0], tunings_of(snapshot)
+    faa = [f"{stats.scenario}/{name}" for name in ("clean_faa", "robust_faa", *stats.strong_scores)]
+    metrics = list(dict.fromkeys([*spec.objectives, *faa]))
+    cells = {cell.record.variant: cell for cell in snapshot.trials}
+    rows = [_row(choice, cells.get(choice.name), metrics) for choice in choices_of(snapshot)]
+    finished = [(row, cells[row.name]) for row in rows if row.status == "finished"]
+    present = {cell.record.fingerprint for cell in snapshot.trials}
+    former = {
+        cell.record.variant
+        for cell in snapshot.dropped
+        if cell.status == "finished" and cell.record.fingerprint not in present
+    }
+    return Methods(
+        objective=objective,
+        metrics=metrics,
+        seeds=len(spec.seeds),
+        preset=spec.preset,
+        confidence=1 - stats.trials_error_rate(objective),
+        rows=rows,
+        pairs=list(_pairs(stats, finished, metrics)),
+        tuning=tuning,
+        unsearched=unsearched(snapshot.trials),
+        replaced=[name for name in tuning if name in former],
+    )
+
+
+def _row(choice: Choice, cell: Trial | None, metrics: Sequence[str]) -> MethodRow:
+    scores = {metric: on_all_images(cell, metric) for metric in metrics} if cell else {}
+    which = "" if choice.name == choice.method else f" (trial {choice.search_trial})"
+    return MethodRow(
+        **dict(choice),
+        label=f"{choice.method}{which}",
+        status=cell.status if cell else "unfinished",
+        scores={metric: score for metric, score in scores.items() if score},
+    )
+
+
+def _pairs(
+    stats: StudyStats, finished: Sequence[tuple[MethodRow, Trial]], metrics: Sequence[str]
+) -> Iterator[MethodPair]:
+    """Each row minus each row above it."""
+    objective = metrics[0]
+    for (second, theirs), (first, ours) in itertools.combinations(finished, 2):
+        contrast = Contrast.between(first.label, ours, theirs)
+        shared = (metric for metric in metrics if metric in first.scores.keys() & second.scores)
+        gaps = {metric: gap for metric in shared if (gap := stats.difference(contrast, metric))}
+        is_real = gaps[objective].excludes_zero
+        is_gain = metric_of(objective).sign * gaps[objective].mean > 0
+        yield MethodPair(
+            first=first.label,
+            second=second.label,
+            verdict=("better" if is_gain else "worse") if is_real else "no detectable difference",
+            differences=gaps,
+            settings=contrast.differences,
+        )

@@ -1,0 +1,148 @@
+"""The table of methods in sentences and tables. It is written from the claims alone.
+
+Given `methods = analysis.methods.methods_of(stats)`:
+- `paragraphs(methods)` is the answer, for the page and the terminal, in place of a sweep's.
+- `table(methods)` is the main table. The terminal shows its cells with `cell_text`.
+- `blocks(methods)` is the page's section, and `tuning.blocks(snapshot)` has the figure.
+"""
+
+from collections.abc import Iterator
+
+from arcl_tune.analysis.methods import MethodPair, Methods
+from arcl_tune.analysis.report.blocks import Table, TableRows, cell_text, settings_table
+from arcl_tune.analysis.report.sections import budgets, choices
+from arcl_tune.analysis.words import counted, listed, metric_name, percent
+from arcl_tune.config.keys import format_point
+
+_MOST_LISTED = 10
+
+
+def paragraphs(methods: Methods | None) -> list[str]:
+    """The answer. The caller adds what it says of any study: its health, limits and one seed."""
+    if methods is None:
+        return []
+    found = [_scores(methods), *_missing(methods), *_gaps(methods)]
+    found += [" ".join(budgets.sentences(methods.tuning)), *choices.caveats(methods.rows)]
+    if (tuned_on := next(iter(methods.tuning.values())).preset) != methods.preset:
+        found.append(f"The methods were tuned on the preset {tuned_on}, not on {methods.preset}.")
+    if methods.replaced:
+        found.append(
+            f"Other settings of {listed(methods.replaced)} were scored on the test split before "
+            "the search changed. 'arcl-tune export' lists those runs as dropped."
+        )
+    return list(filter(None, found))
+
+
+def blocks(methods: Methods | None) -> Iterator[Table]:
+    if methods is None:
+        return
+    yield table(methods)
+    if methods.pairs:
+        yield _differences(methods)
+        yield settings_table("methods", ((_versus(p), p.settings) for p in methods.pairs))
+
+
+def table(methods: Methods) -> Table:
+    """Each method's test scores, tuning budget and chosen settings."""
+    rows: TableRows = []
+    for method, tuning in methods.tuning.items():
+        budget = [tuning.tried, tuning.runs, budgets.setbacks(tuning)]
+        own = [row for row in methods.rows if row.method == method]
+        for row in own:
+            notes = [row.status] if row.status != "finished" else []
+            notes += ["infeasible"] if not row.is_feasible else []
+            notes += ["misses a constraint on the test split"] if row.missed_constraints else []
+            settings = format_point(row.params) or "nothing to tune"
+            scores = map(row.scores.get, methods.metrics)
+            rows.append([row.label, *scores, *budget, settings, ", ".join(notes)])
+        if tuning.winner is None and not own:
+            rows.append([method, *(None for _ in methods.metrics), *budget, "", "no winner"])
+    scenario = methods.objective.rpartition("/")[0]
+    columns = ["method", *(metric_name(metric, scenario) for metric in methods.metrics)]
+    columns += ["tuning trials", "tuning runs", "among the trials", "chosen settings", "note"]
+    used = [i for i in range(len(columns)) if any(row[i] != "" for row in rows)]
+    caption = (
+        f"Each method on the test split, over {counted(methods.seeds, 'fresh seed')}, in percent, "
+        "as mean ± standard deviation. The settings were chosen on the validation split, by "
+        f"{metric_name(methods.objective)}. Robust scores are measured under PGD-20."
+    )
+    shown = [[row[i] for i in used] for row in rows]
+    return Table("methods", caption, [columns[i] for i in used], shown, digits=1)
+
+
+def _differences(methods: Methods) -> Table:
+    rows: TableRows = [
+        [_versus(pair), *map(pair.differences.get, methods.metrics)] for pair in methods.pairs
+    ]
+    caption = (
+        "The first method minus the second, in points, as the mean of per-seed differences. Two "
+        f"methods differ if the {percent(methods.confidence)} interval excludes 0. The intervals "
+        "of each column are corrected for comparing all pairs, and are wider where the seeds "
+        "disagree on the gap."
+    )
+    columns = ["comparison", *map(metric_name, methods.metrics)]
+    return Table("methods_differences", caption, columns, rows, digits=1)
+
+
+def _versus(pair: MethodPair) -> str:
+    return f"{pair.first} vs {pair.second}"
+
+
+def _scores(methods: Methods) -> str:
+    scored = [row for row in methods.rows if row.scores]
+    if not scored:
+        return ""
+    scores = [f"{cell_text(row.scores[methods.objective], 1)} for {row.label}" for row in scored]
+    return (
+        f"On fresh seeds and the test split, {metric_name(methods.objective)} is "
+        f"{listed(scores, _MOST_LISTED)}. The settings were chosen beforehand, on the validation "
+        "split. Do not choose them again by these test scores, because the result would be "
+        "optimistic."
+    )
+
+
+def _missing(methods: Methods) -> Iterator[str]:
+    """Name every method that has no score, with the reason."""
+    for row in methods.rows:
+        if row.status == "unfinished":
+            yield f"{row.label} has no score yet, because it has not finished on every seed."
+        elif row.status != "finished":
+            yield f"{row.label} has no score, because a run {row.status}."
+    for method, tuning in methods.tuning.items():
+        if tuning.winner is None:
+            yield budgets.without_a_winner(method, tuning)
+    shown = {row.method for row in methods.rows if row.rank == 1}
+    winners = [method for method, tuning in methods.tuning.items() if tuning.winner is not None]
+    if left := [method for method in winners if method not in shown]:
+        yield (
+            f"The table lacks the best trial of {listed(left, len(left))}. Run 'arcl-tune confirm' "
+            "without --trial to add each method's winner."
+        )
+
+
+def _gaps(methods: Methods) -> Iterator[str]:
+    """Which methods differ by more than seed noise."""
+    if methods.seeds < 2 or not (total := len(methods.pairs)):
+        return
+    real = [pair for pair in methods.pairs if pair.verdict != "no detectable difference"]
+    real.sort(key=lambda pair: -abs(pair.differences[methods.objective].mean))
+    level = f"({percent(methods.confidence)} intervals, corrected for all pairs)"
+    if real:
+        text = f"The gap exceeds seed noise in {len(real)} of {counted(total, 'pair')} {level}. "
+        text += f"{listed([_win(methods, pair) for pair in real], _MOST_LISTED, '; ')}."
+    else:
+        text = f"No two methods differ by more than seed noise {level}."
+    if len(real) < total:
+        text += " A gap within seed noise does not prove that two methods are equal."
+    yield text
+    text = "The report's table methods_settings lists every setting in which two methods differ."
+    if methods.unsearched:
+        keys = listed(methods.unsearched, len(methods.unsearched))
+        text = f"The methods also have different defaults for {keys}. {text}"
+    yield text
+
+
+def _win(methods: Methods, pair: MethodPair) -> str:
+    gap = pair.differences[methods.objective]
+    better, worse = (pair.first, pair.second)[:: 1 if pair.verdict == "better" else -1]
+    return f"{better} beats {worse} by {abs(gap.mean):.1f} points"
