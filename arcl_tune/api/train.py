@@ -8,14 +8,17 @@ from arcl_tune.analysis.results import Results
 from arcl_tune.api.arguments import PathLike, choose_device, to_code_choice
 from arcl_tune.api.launch import observed
 from arcl_tune.api.status import status
+from arcl_tune.config.keys import Values
+from arcl_tune.config.plugins import named_digest
 from arcl_tune.config.study_file import Options, StudySource, load_train
 from arcl_tune.progress.work import TrainingWork
-from arcl_tune.study.setup.inputs import load_inputs
+from arcl_tune.study.setup.inputs import Inputs, load_inputs
 from arcl_tune.study.setup.precision import settle_auto_precision
 from arcl_tune.study.setup.resume import open_study
 from arcl_tune.study.setup.sharing import take_finished_runs
+from arcl_tune.study.store.code import Roots, refuse_edited_core
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.identity import digests_of, fingerprint
+from arcl_tune.study.store.identity import digests_of, fingerprint, plugins_of
 from arcl_tune.study.store.locks import claimed
 from arcl_tune.study.store.provenance import code_versions
 
@@ -73,11 +76,10 @@ def train(
     options = Options(preset, overrides, seeds=seeds, name=name, split=split, cpus=cpus)
     spec, on_new_code = load_train(file, options), to_code_choice(retrain, keep_runs)
     inputs = load_inputs(spec)
-    (seed,) = spec.seeds
+    (seed,), values = spec.seeds, spec.resolve({})
+    refuse_edited_core([Roots.of(values)])
     if not spec.name:
-        values = spec.resolve({})
-        identity = fingerprint(values, digests_of(values, inputs.digests))
-        spec = spec.model_copy(update={"name": f"train-{identity}-seed{seed}"})
+        spec = spec.model_copy(update={"name": _default_name(values, inputs, seed)})
 
     from arcl_tune.core.hardware import has_fast_bfloat16
     from arcl_tune.study.runs.train import TrainRunner
@@ -94,3 +96,9 @@ def train(
             runner = TrainRunner(folder, folder.read_trial(0), seed)
             runner.execute(inputs.benchmarks, target, code_versions())
     return status(folder.path)
+
+
+def _default_name(values: Values, inputs: Inputs, seed: int) -> str:
+    """A name for the run. It changes with a plug-in's own module, so an edit starts a new run."""
+    own = {part: named_digest(reference) for part, reference in plugins_of(values).items()}
+    return f"train-{fingerprint(values, digests_of(values, inputs.digests) | own)}-seed{seed}"

@@ -5,14 +5,18 @@ import contextlib
 import hashlib
 import importlib
 import inspect
+import math
 import re
 import sys
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
+from arcl_tune.config import imports
+from arcl_tune.config.import_graph import ImportGraph
+from arcl_tune.config.sources import CORE_AT_START
 from arcl_tune.errors import InputError
 
 _REFERENCE = re.compile(r"\w+(\.\w+)*:\w+")
@@ -28,24 +32,38 @@ def to_reference(text: str) -> str:
         raise ValueError(f"{text!r} is not module:callable; for Net in models.py, write models:Net")
     if text.startswith("__main__:"):
         raise ValueError("a worker cannot import __main__; move the code to a module of its own")
-    code_digest(text)
+    load_as_on_disk(text)
     return text
+
+
+def module_of(reference: str) -> str:
+    return reference.partition(":")[0]
 
 
 def load(reference: str) -> Callable[..., Any]:
     """Import module:callable from the installed packages or the working directory."""
     module_name, _, name = reference.partition(":")
+    imports.count_as_own(module_name.partition(".")[0])
     if module_name not in sys.modules:
         # Last, so that a stray file cannot replace a library here or on Ray's workers.
         if (directory := str(Path.cwd())) not in sys.path:
             sys.path.append(directory)
         importlib.invalidate_caches()
-        with calling(f"importing {module_name} (from {directory}, or else installed)"):
+        action = f"importing {module_name} (from {directory}, or else installed)"
+        with calling(action), imports.watching():
             importlib.import_module(module_name)
     module = sys.modules[module_name]
     if not callable(found := getattr(module, name, None)):
         raise InputError(f"{module!r} has no function or class {name}")
     return found
+
+
+def load_as_on_disk(reference: str, unwatched_since: float = math.inf) -> None:
+    """Load a plug-in. Its modules are imported again if they were edited, as in a notebook."""
+    files = ImportGraph().files([module_of(reference)], loads=defaultdict(dict))
+    users = {file: name for file, name in files.items() if file not in CORE_AT_START}
+    imports.forget_edited(users, unwatched_since)
+    load(reference)
 
 
 @contextlib.contextmanager
@@ -64,15 +82,10 @@ def calling(action: str) -> Iterator[None]:
         raise InputError(f"{action} failed{place}: {type(error).__name__}: {error}") from error
 
 
-def code_digest(reference: str) -> str:
-    """A hash of the named module and the callable's own, without comments and layout."""
-    return _digest_when_first_seen(load(reference), reference.partition(":")[0])
-
-
-@cache
-def _digest_when_first_seen(found: Any, module_name: str) -> str:
-    """The hash at first use, since a process keeps the code it imported if the file changes."""
-    modules, digest = (sys.modules[module_name], inspect.getmodule(found)), hashlib.sha256()
+def named_digest(reference: str) -> str:
+    """A hash of the named module and the callable's own, which is all that format 1 recorded."""
+    found, digest = load(reference), hashlib.sha256()
+    modules = (sys.modules[module_of(reference)], inspect.getmodule(found))
     for file in dict.fromkeys(getattr(module, "__file__", None) for module in modules):
         if file and file.endswith(".py"):
             digest.update(ast.unparse(ast.parse(Path(file).read_bytes())).encode())

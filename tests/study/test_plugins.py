@@ -233,7 +233,7 @@ def test_code_may_be_mended_but_not_changed_once_it_has_results(write):
     write(f"# a comment\n{mended}")
     assert train(values, name="s").is_complete and train(values).path == unnamed
     write(mended.replace(".losses.mean())", ".losses.sum())"))
-    with pytest.raises(InputError, match="the content of mine:Faulty"):
+    with pytest.raises(InputError, match=r"trained 1 run:\n  mine\.py"):
         train(values, name="s")
     assert train(values).path != unnamed
 
@@ -242,4 +242,4 @@ def test_a_worker_does_not_train_code_that_was_edited_after_the_launch(write, tm
     study = {"fixed": QUICK | {"backbone.name": "mine:mlp"}, "space": {"train.lr": [0.1]}}
     bench = Bench(tmp_path, study, points=[{"train.lr": 0.1}])
     write(EXAMPLE.replace("100", "200"))
-    assert "mine:mlp has changed since" in bench.run().error
+    assert "mine.py changed after the command had started" in bench.run().error

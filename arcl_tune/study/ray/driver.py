@@ -12,6 +12,7 @@ from ray.tune.search import Searcher
 
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.ray import cluster
+from arcl_tune.study.ray.code_watch import CodeWatch
 from arcl_tune.study.ray.launch import Launch
 from arcl_tune.study.ray.placement import place, slots_on
 from arcl_tune.study.search.trial_queue import TrialQueue
@@ -27,13 +28,13 @@ _LOOK_SECONDS = 5
 class RecordSearcher(Searcher):
     """Hands a queue's runs to one Tuner. Their number is limited, as a Tuner keeps every trial."""
 
-    def __init__(self, queue: WorkQueue, most: int) -> None:
+    def __init__(self, queue: WorkQueue, most: int, code: CodeWatch) -> None:
         super().__init__()
-        self._queue, self._allowance = queue, most
+        self._queue, self._allowance, self._code = queue, most, code
         self._runs: dict[str, RunId] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        if self._queue.is_exhausted or not self._allowance:
+        if self._queue.is_exhausted or not self._allowance or self._code.edited():
             return Searcher.FINISHED
         if (run := self._queue.start_next()) is None:
             return None
@@ -44,6 +45,8 @@ class RecordSearcher(Searcher):
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         record = (result or {}).get("record")
         reported = RunRecord.model_validate_json(record) if record else None
+        if reported:
+            self._code.add(reported)
         self._queue.end(*self._runs.pop(trial_id), reported)
 
     def save(self, checkpoint_path: str) -> None:
@@ -72,12 +75,13 @@ def drive(launch: Launch, scratch: Path) -> None:
     """Check the nodes, then run the launch's work. Ray is up, and every node sees `scratch`."""
     folder = StudyFolder(launch.study_path)
     study, worker = folder.read_study(), importlib.import_module("trainables.worker")
-    nodes = cluster.live_nodes()
+    nodes, branches = cluster.live_nodes(), study.spec.branch_settings()
+    code = CodeWatch(study, branches, is_attack=bool(launch.attack))
     request, slots = place(study.spec.resources, [node["Resources"] for node in nodes])
     nodes = [node for node in nodes if slots_on(node["Resources"], request)]
     if launch.address:
-        names = {name for v in study.spec.branch_settings() for name in plugins_of(v).values()}
-        cluster.check_nodes(launch, nodes, scratch, {name: study.digests[name] for name in names})
+        names = {name for values in branches for name in plugins_of(values).values()}
+        cluster.check_nodes(launch, nodes, scratch, names)
     checked = cluster.only(nodes)
     on_a_worker = ray.remote(
         num_cpus=request["CPU"], num_gpus=request["GPU"], label_selector=checked, max_calls=1
@@ -93,10 +97,16 @@ def drive(launch: Launch, scratch: Path) -> None:
     # Through the object store, so each node holds one copy of the data.
     trainable = tune.with_parameters(worker.execute_run, launch=launch)
     while not queue.is_exhausted:
+        if edited := code.edited():
+            raise InputError(
+                f"{', '.join(edited)} changed while the study was running, so no further run was "
+                "started. The runs that were under way have ended with their former code. Run the "
+                "same command again to carry on."
+            )
         tune.Tuner(
             tune.with_resources(trainable, resources),
             tune_config=tune.TuneConfig(
-                search_alg=RecordSearcher(queue, slots * launch.turns_per_tuner),
+                search_alg=RecordSearcher(queue, slots * launch.turns_per_tuner, code),
                 num_samples=-1,
                 max_concurrent_trials=slots,
                 # A new worker takes seconds to start, but a CUDA error would outlive its run.

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from arcl_tune.config import plugins
 from arcl_tune.config.keys import Values, to_settings
-from arcl_tune.config.plugins import code_digest
+from arcl_tune.config.learners import learner_model
 from arcl_tune.config.settings import Settings
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.stored import as_trained
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.errors import InputError
-from arcl_tune.study.setup.inputs import Inputs
+from arcl_tune.study.setup.inputs import Inputs, import_plugins
+from arcl_tune.study.store.code import CodeOnDisk, is_core, known_code
 from arcl_tune.study.store.folder import StudyFolder, weights_name
 from arcl_tune.study.store.identity import DATA, WEIGHTS, plugins_of
 from arcl_tune.study.store.records import RunRecord, TrialRecord
@@ -46,15 +48,35 @@ class StoredRun:
 
     def settings(self, pretrained: bool) -> Settings:
         """The run's settings, with the study's copy of its pretrained weights or with none."""
-        for name in plugins_of(self.run.settings).values():
-            if code_digest(name) != self.folder.read_study().digests[name]:
-                raise InputError(
-                    f"the code of {name} has changed since the study in {self.folder.path} was "
-                    "launched; restore that code to use the study's runs"
-                )
         digest = self.trial.digests.get(WEIGHTS) if pretrained else None
         weights = str(self.folder.weights_file(digest)) if digest else "none"
-        return to_settings(self.run.settings | {WEIGHTS: weights})
+        # A run that was kept may have a setting that its plug-in has lost since.
+        fields = learner_model(self.run.settings["learner.name"]).model_fields
+        values = {
+            key: value
+            for key, value in self.run.settings.items()
+            if not key.startswith("learner.") or key.removeprefix("learner.") in fields
+        }
+        return to_settings(values | {WEIGHTS: weights})
+
+    def refuse_changed_plugins(self, disk: CodeOnDisk) -> None:
+        """Raise an InputError if a plug-in is not what trained the run, unless it was kept.
+
+        The core may differ, so that a stored model can still be used after an upgrade.
+        """
+        run = self.run
+        if not (references := plugins_of(run.settings).values()):
+            return
+        for reference in references:
+            plugins.load(reference)  # it may add to the path on which its modules are found
+        known = known_code(self.folder.read_study(), self.trial, run, disk)
+        changes = disk.changes(run.settings, known).items() - run.kept_with.items()
+        if files := sorted(key for key, _ in changes if not is_core(key)):
+            raise InputError(
+                f"{', '.join(files)} changed after trial {self.trial.number}, seed {run.seed} of "
+                f"{self.folder.path} was trained. Restore that code, or run the command that "
+                "trained the study with --retrain or --keep-runs."
+            )
 
     def load(
         self, benchmark: Benchmark, device: "torch.device", after_task: int | None = None
@@ -62,6 +84,7 @@ class StoredRun:
         """The trainer with the run's final model, or with the model kept after an earlier task."""
         from arcl_tune.core.trainer import Trainer
 
+        self.refuse_changed_plugins(CodeOnDisk())
         trainer = Trainer(self.settings(pretrained=False), benchmark, self.run.seed, device)
         trainer.load_final_state(load_trained_state(self.path / weights_name(after_task)))
         return trainer
@@ -70,6 +93,7 @@ class StoredRun:
 def reload_data(spec: StudySpec, runs: Runs, moved: Values) -> dict[str, Benchmark]:
     """The very images that the runs were trained on, by digest. `moved` may have a data.path."""
     inputs = Inputs()
+    import_plugins(trial.settings for trial, _ in runs)
     for trial, _ in runs:
         values = as_trained(trial.settings, spec.split) | trial.restated(spec) | moved
         try:

@@ -6,18 +6,24 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from typing import Any
 
 import torch
 
+from arcl_tune.config import imports
+from arcl_tune.config.keys import to_values
+from arcl_tune.config.plugins import is_plugin
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.metrics import summarise
 from arcl_tune.study.runs.load import StoredRun
+from arcl_tune.study.runs.running_code import RunningCode
 from arcl_tune.study.store.folder import StudyFolder, weights_name
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.lease import RunLease
 from arcl_tune.study.store.records import RunRecord, TaskRecord, TrialRecord, describe_error, now
+from arcl_tune.study.store.set_aside import CHECKPOINT
 from arcl_tune.study.store.tensors import load_tensors
 
 PROGRESS_SECONDS = 5
@@ -32,7 +38,7 @@ class TrainRunner:
         self._lease = RunLease(folder, trial, seed)
         self._study, self._run = self._lease.study, self._lease.run
         self._stored = StoredRun(folder, trial, self._run)
-        self._checkpoint = self._lease.path / "checkpoint.pt"
+        self._checkpoint = self._lease.path / CHECKPOINT
         self._recorded_at = time.monotonic()
 
     def execute(
@@ -46,15 +52,20 @@ class TrainRunner:
         run, data = self._run, self._stored.trial.digests[DATA]
         if run.is_settled:
             return run
-        with self._lease.held(device, versions) as environment:
+        with self._lease.held(device, versions) as environment, imports.watching() as loads:
             try:
                 self._begin(environment)
-                settings = self._stored.settings(pretrained=True)
-                trainer = Trainer(settings, benchmarks[data], run.seed, device)
+                state = self._read_checkpoint()
+                code = RunningCode(self._study, self._stored.trial, run, bool(state), loads)
+                trainer = self._build(benchmarks[data], device)
+                code.begin()
                 run.class_order = trainer.benchmark.class_names
                 run.task_images = [len(trainer.scored.rows_of(t.current)) for t in trainer.tasks]
-                self._restore(trainer)
-                self._train(trainer, on_task_end)
+                if state:
+                    trainer.load_state_dict(state)
+                    state.clear()
+                self._record(trainer)
+                self._train(trainer, code, on_task_end)
                 self._lease.save(weights_name(), trainer.final_state())
                 run.metrics = summarise(run.matrices, run.split)
                 run.end("finished")
@@ -72,6 +83,8 @@ class TrainRunner:
         run = self._run
         if (attacks := self._lease.path / "attacks").exists():
             shutil.rmtree(attacks)  # they were on a model that this training replaces
+        if not run.started_at:  # its record was deleted, and with it the checkpoint's code
+            self._checkpoint.unlink(missing_ok=True)
         run.status, run.error, run.traceback, run.finished_at = "unfinished", None, None, None
         run.started_at = run.started_at or now()
         if run.settings["train.precision"] == "auto":
@@ -79,19 +92,29 @@ class TrainRunner:
         if run.environments[-1:] != [environment]:
             run.environments.append(environment)
 
-    def _restore(self, trainer: Trainer) -> None:
-        if self._checkpoint.exists():
-            if state := load_tensors(self._checkpoint):
-                trainer.load_state_dict(state)
-            else:
-                logger.warning("%s is damaged, so that run starts again", self._checkpoint)
-        self._record(trainer)
+    def _read_checkpoint(self) -> dict[str, Any] | None:
+        if not self._checkpoint.exists():
+            return None
+        if not (state := load_tensors(self._checkpoint)):
+            logger.warning("%s is damaged, so that run starts again", self._checkpoint)
+        return state
 
-    def _train(self, trainer: Trainer, on_task_end: Callable[[RunRecord], None]) -> None:
+    def _build(self, benchmark: Benchmark, device: torch.device) -> Trainer:
+        run, settings = self._run, self._stored.settings(pretrained=True)
+        if is_plugin(settings.learner.name):  # it may have gained settings since a --keep-runs
+            values = to_values(settings).items()
+            run.settings |= {key: value for key, value in values if key.startswith("learner.")}
+        return Trainer(settings, benchmark, run.seed, device)
+
+    def _train(
+        self, trainer: Trainer, code: RunningCode, on_task_end: Callable[[RunRecord], None]
+    ) -> None:
         interval = 60 * self._study.spec.checkpoint_minutes
         saved_at = time.monotonic()
         while not trainer.finished:
             task_ended = trainer.train_epoch() is not None
+            if code.update():  # before any checkpoint that the new module has shaped
+                self._record()
             if task_ended and trainer.settings.record.task_weights and not trainer.finished:
                 # Before the checkpoint, which would resume past this task.
                 self._lease.save(weights_name(len(trainer.results)), trainer.final_state())

@@ -4,16 +4,20 @@ All are read and checked before anything is written, and identified by their con
 """
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from arcl_tune.config import plugins
+import psutil
+
+from arcl_tune.config import imports, plugins
 from arcl_tune.config.keys import Values, to_settings
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.rules import class_conflicts
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.core.data.benchmark import Benchmark, class_sequence, load_benchmark
 from arcl_tune.errors import InputError
+from arcl_tune.study.store.code import CodeOnDisk, files_of_study
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA, WEIGHTS, plugins_of, sources_of
 from arcl_tune.study.store.tensors import save_tensors
@@ -23,7 +27,7 @@ from arcl_tune.study.store.tensors import save_tensors
 class Inputs:
     """The loaded data and pretrained weights of a study, and the digests of all its inputs."""
 
-    digests: dict[str, str] = field(default_factory=dict)  # by source
+    digests: dict[str, str] = field(default_factory=dict)  # by source, and by file of code
     benchmarks: dict[str, Benchmark] = field(default_factory=dict)  # by digest
     weights: dict[str, dict[str, Any]] = field(default_factory=dict)  # by digest
 
@@ -46,20 +50,33 @@ def load_inputs(spec: StudySpec) -> Inputs:
     """Load and check the inputs of every run that the study can have."""
     inputs = Inputs()
     assemblies: dict[tuple[Any, ...], tuple[Values, Benchmark]] = {}
-    for values in spec.branch_settings():
+    import_plugins(spec.branch_settings())
+    for values in (branches := spec.branch_settings()):
         settings, sources = to_settings(values), sources_of(values)
         benchmark = inputs.load_data(values, spec.split)
         class_sequence(settings.data.class_order, benchmark.class_names, seed=0)
         for keys, reason in class_conflicts(settings, benchmark.classes):
             raise InputError(f"{keys[0]}: {reason}")
         is_large = any(part.may_outgrow_memory for part in settings.components.values())
-        if sources.keys() != {DATA} or is_large:
-            parts = (*sources.values(), settings.backbone.name, settings.data.tasks)
+        if (own := plugins_of(values).values()) or WEIGHTS in sources or is_large:
+            parts = (*sources.values(), *own, settings.backbone.name, settings.data.tasks)
             assemblies.setdefault((*parts, *settings.components), (values, benchmark))
     _refuse_an_unread_fraction(spec, inputs)
     for values, benchmark in assemblies.values():
         _assemble(values, benchmark, inputs)
+    disk = CodeOnDisk()
+    inputs.digests |= {key: disk.digest(f) for key, f in files_of_study(branches, disk).items()}
     return inputs
+
+
+def import_plugins(runs: Iterable[Values]) -> None:
+    """Make sure that this process holds the runs' plug-ins as their files now have them."""
+    started_at = psutil.Process().create_time() - 1  # it is known only to a second
+    names = (
+        name for values in runs for name in (values["data.name"], *plugins_of(values).values())
+    )
+    for reference in filter(plugins.is_plugin, dict.fromkeys(names)):
+        plugins.load_as_on_disk(reference, unwatched_since=started_at)
 
 
 def _refuse_an_unread_fraction(spec: StudySpec, inputs: Inputs) -> None:
@@ -80,15 +97,15 @@ def _refuse_an_unread_fraction(spec: StudySpec, inputs: Inputs) -> None:
 
 
 def _assemble(values: Values, benchmark: Benchmark, inputs: Inputs) -> None:
-    """Build a run to check that its parts fit, and add its plug-ins and weights to `inputs`."""
+    """Build a run to check that its parts fit, and add its pretrained weights to `inputs`."""
     import torch
 
     from arcl_tune.core.trainer import Trainer
 
     settings = to_settings(values | {"train.precision": "float32"})
-    with plugins.calling(f"setting up {settings.learner.name} on {settings.backbone.name}"):
+    action = f"setting up {settings.learner.name} on {settings.backbone.name}"
+    with plugins.calling(action), imports.watching():
         trainer = Trainer(settings, benchmark, 0, torch.device("cpu"))
-    inputs.digests |= {name: plugins.code_digest(name) for name in plugins_of(values).values()}
     if source := sources_of(values).get(WEIGHTS):
         state, content = trainer.network.backbone.layers.state_dict(), hashlib.sha256()
         for tensor in state.values():

@@ -15,14 +15,14 @@ _SHOWN_BY_THE_DIGEST = ("data.path", "data.validation")
 
 
 def sources_of(values: Mapping[str, Any]) -> dict[str, str]:
-    """Where a run's images, its pretrained weights and its plug-ins' code come from."""
+    """Where a run's images and its pretrained weights come from."""
     selection = ((name, values.get(f"data.{name}")) for name in _SELECT_IMAGES)
     sources = {DATA: ", ".join(f"{name}={value}" for name, value in selection if value)}
     if values.get("data.validation") == "carved":
         sources[DATA] += ", validation=carved"
     if values.get(WEIGHTS, "none") != "none":
         sources[WEIGHTS] = f"{values[WEIGHTS]} for {values['backbone.name']}"
-    return sources | plugins_of(values)
+    return sources
 
 
 def plugins_of(values: Mapping[str, Any]) -> dict[str, str]:
@@ -31,14 +31,14 @@ def plugins_of(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def digests_of(values: Mapping[str, Any], by_source: Mapping[str, str]) -> dict[str, str]:
-    """The digests of a run's data, weights and plug-ins, from a study's digests by source."""
+    """The digests of a run's data and weights, from a study's digests by source."""
     return {part: by_source[name] for part, name in sources_of(values).items() if name in by_source}
 
 
 def without_paths(values: Mapping[str, Any], digests: Mapping[str, str]) -> Values:
     """The settings with digests in place of paths, since data and weights may move."""
     portable = {key: value for key, value in values.items() if key not in _SHOWN_BY_THE_DIGEST}
-    for part in sources_of(values).keys() & {DATA, WEIGHTS}:
+    for part in sources_of(values):
         portable[part] = f"digest {digests[part]}" if part in digests else "given"
     return portable
 

@@ -19,6 +19,7 @@ FORMAT = 2
 Status = Literal["finished", "pruned", "diverged", "failed", "unfinished"]
 SETTLED = {"finished", "pruned", "diverged"}  # divergence is a result; a failure is tried again
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]*$")]  # it becomes part of a path
+Code = dict[str, str]  # by file: a digest of its code
 RunId = tuple[int, int]  # a trial's number and a seed
 
 
@@ -48,7 +49,8 @@ class StudyRecord(Record):
     branch_settings: list[Values] = []  # a search's, resolved, so that a changed default shows
     moved: dict[int, Cell] = {}  # by trial: its place, where the file now states that otherwise
     dropped: dict[int, str] = {}  # by trial: why the file does not cover it
-    digests: dict[str, Digest] = {}  # by source: of data, weights and plug-ins
+    digests: dict[str, Digest] = {}  # of the data and weights by source, and of the code by file
+    assumed_code: Code = {}  # of the runs of format 1, which have recorded none
     auto_precision: Precision | None = None
 
     def placed(self, trial: "TrialRecord") -> "TrialRecord":
@@ -132,6 +134,7 @@ class AttackRecord(BaseModel):
     broken: dict[str, dict[str, int]]  # by scenario and stage: the examples that it broke first
     warnings: list[str]
     environment: dict[str, str]
+    code: Code = {}  # of the attack
 
 
 class RunRecord(Record):
@@ -152,7 +155,8 @@ class RunRecord(Record):
     error: str | None = None
     traceback: str | None = None
     environments: list[dict[str, str]] = []  # more than one if it was resumed elsewhere
-    code: dict[str, str] | None = None  # by file: the digest of the code that trained it
+    code: Code | None = None  # that trained it; None in format 1
+    kept_with: Code = {}  # what has changed since, if --keep-runs has accepted that
     reused_from: str | None = None  # the name of the study that it was copied from
     attacks: dict[str, AttackRecord] = {}
     attack_errors: dict[str, str] = {}
