@@ -31,6 +31,7 @@ from arcl_tune.study.store.locks import claimed
 from arcl_tune.study.store.outcomes import AttackPlan
 from arcl_tune.tracking import store
 from arcl_tune.tracking.store import Store
+from benchmarks.simulation import finished_run
 
 COMMAND = [sys.executable, "-m", "arcl_tune"]
 OBJECTIVE = "val/class_il/balanced_faa"
@@ -154,6 +155,25 @@ def without_ray(slots=1):
             queue.end(*started, runner.execute(launch.benchmarks, CPU, launch.versions))
 
     return mock.patch("arcl_tune.api.launch.run_on_ray", train)
+
+
+def drive(folder, slots, score, order=0, stop_after=None):
+    """Plant the scores, or statuses, of a queue's runs. The runs end in a random order."""
+    queue, running, ended = TrialQueue(folder, slots), [], []
+    generator = np.random.default_rng(order)
+    while not queue.is_exhausted and len(ended) != stop_after:
+        while len(running) < slots and (run := queue.start_next()):
+            running.append(run)
+        number, seed = running.pop(generator.integers(len(running)))
+        trial = folder.read_trial(number)
+        outcome = score(trial, seed)
+        run = finished_run(trial, seed, 50 if isinstance(outcome, str) else outcome)
+        if isinstance(outcome, str):
+            run.metrics = {}
+            run.end(outcome, "planted")
+        queue.end(number, seed, run)
+        ended.append((number, seed))
+    return ended
 
 
 def diagnose_without_report(study, **options):

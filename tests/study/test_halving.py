@@ -18,6 +18,7 @@ from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.search.trial_scores import TrialScores
 from arcl_tune.tracking.entries import trial_entry
 from benchmarks.simulation import finished_run
+from tests.study import helpers
 from tests.study.helpers import STUDY, Bench
 
 FIRST_SEED = [50, 40, 60, 55, 30, 52, 70, 45]
@@ -29,23 +30,8 @@ def planted(trial, seed):
     return FIRST_SEED[trial.number] - 25 * (seed > 0)
 
 
-def drive(folder, slots, score=planted, order=0, stop_after=None):
-    """Runs end in a random order. A score may be a status instead."""
-    queue, running, ended = TrialQueue(folder, slots), [], []
-    generator = np.random.default_rng(order)
-    while not queue.is_exhausted and len(ended) != stop_after:
-        while len(running) < slots and (run := queue.start_next()):
-            running.append(run)
-        number, seed = running.pop(generator.integers(len(running)))
-        trial = folder.read_trial(number)
-        outcome = score(trial, seed)
-        run = finished_run(trial, seed, 50 if isinstance(outcome, str) else outcome)
-        if isinstance(outcome, str):
-            run.metrics = {}
-            run.end(outcome, "planted")
-        queue.end(number, seed, run)
-        ended.append((number, seed))
-    return ended
+def drive(folder, slots, score=planted, **options):
+    return helpers.drive(folder, slots, score, **options)
 
 
 def seeds_trained(folder):

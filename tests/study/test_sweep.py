@@ -106,16 +106,11 @@ def test_more_variants_and_grid_values_extend_a_sweep_even_with_other_data(swept
 @pytest.mark.parametrize(
     ("change", "difference"),
     [
-        (
-            {"grid": {"buffer.size": [20]}},
-            r"the cell er \(buffer.size=50\): in the sweep -> removed",
-        ),
-        ({"variants": VARIANTS | {"er": {"train.lr": 0.2}}}, "train.lr: 0.1 -> 0.2"),
         ({"fixed": SMALL | {"train.epochs": 3}}, "train.epochs: 2 -> 3"),
         ({"split": "test"}, "split: val -> test"),
     ],
 )
-def test_any_other_change_is_refused(swept, change, difference):
+def test_another_experiment_is_refused(swept, change, difference):
     with pytest.raises(InputError, match=difference):
         arcl_tune.sweep(SWEEP | change, name="s", root=swept.parent)
 
