@@ -1,5 +1,8 @@
-"""The `report` command: write the page, figures and tables of a study."""
+"""The `report` command: write the page, figures and tables of one study, or of several."""
 
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from arcl_tune.api.arguments import PathLike
@@ -9,30 +12,81 @@ from arcl_tune.study.store.locks import locked
 
 
 def report(study: PathLike, *others: PathLike, out: PathLike | None = None) -> Path:
-    """Write a study's report: an HTML page, its figures and tables, and `answer.json`.
+    """Write a report: an HTML page, its figures and tables, and `answer.json`.
 
     Args:
         study: The study's folder. The study may be unfinished or still running.
-        out: The folder to write to. Default: STUDY/report. An earlier report there is replaced,
-            and other files stay.
+        others: The folders of further studies. All then share the report's tables and figures,
+            and each is compared with those before it. Nothing is written into the studies.
+        out: The folder to write to. Default for one study: STUDY/report. Several studies need
+            it. An earlier report there is replaced, and other files stay.
 
     Returns:
         The path of the report's page, `index.html`.
 
     Raises:
-        InputError: The folder holds no readable study, or the report cannot be written to `out`.
+        InputError: A folder holds no readable study, a study is given twice, or the report cannot
+            be written to `out`.
 
     Example:
         >>> page = arcl_tune.report("studies/aflc_alpha", out="paper/alpha")
+        >>> page = arcl_tune.report("studies/baselines", "studies/ours", out="paper/main")
     """
-    from arcl_tune.analysis.report.page import write_report
-
-    folder = StudyFolder(study)
-    folder.read_study()  # a mistyped folder must not be created
-    target = Path(out).expanduser().absolute() if out else folder.report
+    folders = [StudyFolder(path) for path in (study, *others)]
+    for folder in folders:
+        folder.read_study()  # a mistyped folder must not be created
+    if others and not out:
+        raise InputError("a report on several studies needs a folder of its own; give --out DIR")
+    target = Path(out).expanduser().absolute() if out else folders[0].report
     try:
+        write = _writer_for_several(folders, target) if others else _writer_for_one(folders[0])
         target.mkdir(parents=True, exist_ok=True)
         with locked(target / ".lock"):
-            return write_report(folder, target)
+            return write(target)
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error}; choose a folder with --out") from None
+
+
+def _writer_for_one(folder: StudyFolder) -> Callable[[Path], Path]:
+    from arcl_tune.analysis.report.page import write_report
+
+    return partial(write_report, folder)
+
+
+def _writer_for_several(folders: Sequence[StudyFolder], target: Path) -> Callable[[Path], Path]:
+    for index, folder in enumerate(folders):
+        if any(folder.path.samefile(earlier.path) for earlier in folders[:index]):
+            raise InputError(f"{folder.path} is given twice; name each study once")
+    _refuse_a_place_in_a_study(target)
+    studies = {_name_among(folders, folder): folder.snapshot() for folder in folders}
+
+    from arcl_tune.analysis.report.cross_study.page import write_cross_study_report
+
+    return partial(write_cross_study_report, studies)
+
+
+def _refuse_a_place_in_a_study(target: Path) -> None:
+    """Refuse a target whose files would land in any study, also by way of a link."""
+    written = [Path(os.path.realpath(target / part)) for part in ("", "figures", "tables")]
+    for path in dict.fromkeys(place for each in written for place in (each, *each.parents)):
+        if _is_study(StudyFolder(path)):
+            raise InputError(
+                f"--out: {target} would put the report into the study {path}; choose a folder "
+                "outside every study"
+            )
+
+
+def _is_study(folder: StudyFolder) -> bool:
+    """Whether the folder holds a study. A user's own file may be called study.json too."""
+    try:
+        return folder.study_file.is_file() and bool(folder.read_study())
+    except InputError:
+        return (folder.path / "trials").is_dir()
+
+
+def _name_among(folders: Sequence[StudyFolder], folder: StudyFolder) -> str:
+    """The folder's name, after as many of its parents' names as tell it from the others."""
+    parts = folder.path.parts
+    others = [other.path.parts for other in folders if other is not folder]
+    depth = next(n for n in range(1, len(parts) + 1) if all(p[-n:] != parts[-n:] for p in others))
+    return os.fsencode(Path(*parts[-depth:])).decode(errors="backslashreplace")

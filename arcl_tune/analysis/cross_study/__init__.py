@@ -1,0 +1,1 @@
+"""The statistics of a report on several studies."""

@@ -1,0 +1,1 @@
+"""The page of a report on several studies."""

@@ -1,0 +1,143 @@
+"""The answer of a report on several studies, in sentences. It is written from the claims alone."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from arcl_tune.analysis.cross_study.claims import CrossStudyAnswer, GapClaim, ProtocolClaim, Verdict
+from arcl_tune.analysis.differences import described
+from arcl_tune.analysis.report.blocks import cell_text
+from arcl_tune.analysis.words import SPLIT_NAMES, counted, listed, metric_name
+
+_MOST_COMPARISONS = 6
+_MOST_PROTOCOLS = 6
+_MOST_SETTINGS = 6
+_VERDICTS: dict[Verdict, str] = {
+    "better": "The first is better.",
+    "worse": "The first is worse.",
+    "no detectable difference": "This gap is within seed noise.",
+    "untested": "One seed gives no estimate of the noise, so this gap may be chance.",
+}
+_PARTS = {
+    "split": "split",
+    "data_digest": "images",
+    "tasks": "tasks",
+    "class_order": "class order",
+    "eps": "ε",
+    "eval_step_size": "attack's step size",
+}
+
+
+def paragraphs(answer: CrossStudyAnswer) -> list[str]:
+    parts = (_state, _protocols, _comparisons, _caveats, _health)
+    return [text for part in parts for text in part(answer)]
+
+
+def how_tested(gap: GapClaim) -> str:
+    """The test that decided a comparison, such as 'paired on 3 seeds'."""
+    if gap.test == "paired":
+        return f"paired on {len(gap.paired_seeds)} seeds"
+    return "unpaired (Welch)" if gap.test == "unpaired" else "none (one seed)"
+
+
+def _state(answer: CrossStudyAnswer) -> Iterator[str]:
+    for study in answer.studies:
+        sentences = []
+        if not study.is_complete:
+            share = f"{study.finished_trials} of its {counted(study.planned_trials, 'trial')}"
+            sentences.append(f"{study.name} is unfinished: {share} finished on every seed.")
+        if early := study.chosen_early:
+            when = f"after {early[0]} of its {early[1]} trials"
+            sentences.append(f"{study.name} confirms a choice from an unfinished search, {when}.")
+        for variant, reason in study.without_winner:
+            whose = f"The variant {variant} of {study.name}" if variant else study.name
+            sentences.append(f"{whose} has {reason}, so it has no row.")
+        if sentences:
+            yield " ".join(sentences)
+
+
+def _protocols(answer: CrossStudyAnswer) -> Iterator[str]:
+    if len(answer.protocols) == 1:
+        split = SPLIT_NAMES[answer.protocols[0].protocol.split]
+        yield f"All rows are scored on the same {split} images and tasks, under the same attack."
+    elif answer.protocols:
+        first, *others = answer.protocols
+        sentences = [
+            f"The rows follow {len(answer.protocols)} protocols, whose scores measure different "
+            "things. No difference is claimed between rows of different protocols.",
+            f"Protocol 1 has rows of {listed(first.studies)}.",
+            *(_beside(first, other) for other in others[:_MOST_PROTOCOLS]),
+        ]
+        if others[_MOST_PROTOCOLS:]:
+            sentences.append("The table of protocols lists the others.")
+        yield " ".join(sentences)
+
+
+def _beside(first: ProtocolClaim, other: ProtocolClaim) -> str:
+    ours, theirs = vars(first.protocol), vars(other.protocol)
+    parts = [word for part, word in _PARTS.items() if ours[part] != theirs[part]]
+    return (
+        f"Protocol {other.number}, with rows of {listed(other.studies)}, differs from it in the "
+        f"{listed(parts)}."
+    )
+
+
+def _comparisons(answer: CrossStudyAnswer) -> Iterator[str]:
+    gaps = answer.comparisons
+    if not gaps:
+        yield (
+            "Nothing is compared. A comparison needs finished rows of two studies that follow "
+            "one protocol and share no run."
+        )
+    elif len(gaps) > _MOST_COMPARISONS:
+        counts = Counter(gap.verdict for gap in gaps)
+        untested = f", and {counts['untested']:,} have only one seed" if counts["untested"] else ""
+        yield (
+            f"Of {len(gaps):,} comparisons, {counts['better'] + counts['worse']:,} show a gap that "
+            f"exceeds seed noise{untested}. These are the clearest gaps, and the tables list all."
+        )
+        gaps = sorted(gaps, key=lambda g: (not g.difference.excludes_zero, -abs(g.difference.mean)))
+    yield from map(_comparison, gaps[:_MOST_COMPARISONS])
+
+
+def _comparison(gap: GapClaim) -> str:
+    test = "" if gap.test == "one seed" else f", {how_tested(gap)}"
+    shown = dict(list(gap.settings.items())[:_MOST_SETTINGS])
+    settings = f"These settings differ: {described(shown)}." if shown else "No setting differs."
+    if more := len(gap.settings) - len(shown):
+        settings += f" The table of settings lists {more} more."
+    return (
+        f"{gap.name}: the gap in {metric_name(gap.objective)} is {cell_text(gap.difference, 1)} "
+        f"points{test}. {_VERDICTS[gap.verdict]} {settings}"
+    )
+
+
+def _caveats(answer: CrossStudyAnswer) -> Iterator[str]:
+    if any(gap.test == "unpaired" for gap in answer.comparisons):
+        yield (
+            "Rows with fewer than two seeds in common cannot be paired, so they get Welch's "
+            "unpaired test. Run the studies with the same --seeds to detect smaller gaps."
+        )
+    if searches := list(dict.fromkeys(row.study for row in answer.rows if row.is_optimistic)):
+        yield (
+            f"The scores of {listed(searches)} are optimistic, because a search's winner is the "
+            "best of several validation scores. Run 'arcl-tune confirm' to retrain it on fresh "
+            "seeds, and report on the confirmation."
+        )
+    if shared := sum(row.shares_runs_with is not None for row in answer.rows):
+        yield (
+            f"The runs of {counted(shared, 'row')} are also in an earlier row. Such runs count "
+            "once, and rows that share a run are not compared with each other."
+        )
+    if unknown := [study.name for study in answer.studies if not study.records_code]:
+        yield (
+            f"Runs of {listed(unknown)} do not record their code, so a comparison cannot list a "
+            "change in it. Provenance has each study's commit."
+        )
+
+
+def _health(answer: CrossStudyAnswer) -> Iterator[str]:
+    for study in answer.studies:
+        if study.health.findings:
+            yield study.health.summary().replace("Health:", f"Health of {study.name}:", 1)
+    if sound := [s.name for s in answer.studies if s.health.runs and not s.health.findings]:
+        yield f"Health: the checks found no problem in {listed(sound)}."

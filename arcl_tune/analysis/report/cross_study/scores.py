@@ -1,0 +1,103 @@
+"""The tables of scores that all the studies share."""
+
+from collections.abc import Iterator
+
+from arcl_tune.analysis.cross_study.claims import CrossStudyAnswer, RowClaim
+from arcl_tune.analysis.cross_study.entries import Entry
+from arcl_tune.analysis.estimates import has_all_images, on_all_images, spread
+from arcl_tune.analysis.report.blocks import Table, TableRows, TableValue
+from arcl_tune.analysis.study_stats import MAIN_METRICS
+from arcl_tune.analysis.words import SCENARIO_NAMES, SPLIT_NAMES, metric_name
+from arcl_tune.config.keys import format_point
+from arcl_tune.metrics import ATTACKS
+
+
+def blocks(answer: CrossStudyAnswer, entries: list[Entry]) -> Iterator[Table]:
+    ordered = sorted(entries, key=lambda entry: answer.row(entry.number).protocol)
+    if ordered:
+        yield from (_results(answer, ordered, scenario) for scenario in SCENARIO_NAMES)
+    yield from _winners(answer)
+    yield from _attacks(answer, ordered)
+
+
+def protocol_label(answer: CrossStudyAnswer, number: int) -> str:
+    """As in '2 (test)'."""
+    return f"{number} ({SPLIT_NAMES[answer.protocols[number - 1].protocol.split]})"
+
+
+def _names(answer: CrossStudyAnswer, entry: Entry) -> list[TableValue]:
+    protocol = protocol_label(answer, answer.row(entry.number).protocol)
+    return [protocol, entry.number, entry.study, entry.cell]
+
+
+def _metric(entry: Entry, scenario: str, name: str) -> str:
+    return f"{entry.protocol.split}/{scenario}/{name}"
+
+
+def _results(answer: CrossStudyAnswer, entries: list[Entry], scenario: str) -> Table:
+    attacks = [
+        name
+        for name in (f"{attack}_faa" for attack in ATTACKS)
+        if any(has_all_images(e.trial, _metric(e, scenario, name)) for e in entries)
+    ]
+    names = ["balanced_faa", *MAIN_METRICS[:2], *attacks, *MAIN_METRICS[2:]]
+    rows: TableRows = [
+        [
+            *_names(answer, entry),
+            len(entry.seeds),
+            *(on_all_images(entry.trial, _metric(entry, scenario, name)) for name in names),
+            _note(answer.row(entry.number)),
+        ]
+        for entry in entries
+    ]
+    labels = (metric_name(_metric(entries[0], scenario, name), scenario) for name in names)
+    caption = (
+        f"The {SCENARIO_NAMES[scenario]} scores on all images, in percent, as mean ± standard "
+        "deviation over seeds. Robust scores are measured under PGD-20."
+    )
+    if len(answer.protocols) > 1:
+        caption += " Scores of different protocols measure different things; do not compare them."
+    columns = ["protocol", "row", "study", "cell", "seeds", *labels, "note"]
+    return Table(f"results_{scenario}", caption, columns, rows)
+
+
+def _note(row: RowClaim) -> str:
+    notes = []
+    if row.status != "finished":
+        notes.append(str(row.status))
+    if row.is_optimistic:
+        notes.append(f"optimistic: best of {row.best_of:,} validation scores")
+    if row.shares_runs_with:
+        notes.append(f"shares runs with row {row.shares_runs_with}")
+    return "; ".join(notes)
+
+
+def _winners(answer: CrossStudyAnswer) -> Iterator[Table]:
+    rows: TableRows = [
+        [row.row, row.study, row.cell, row.trial, row.best_of, format_point(row.params)]
+        for row in answer.rows
+        if row.best_of
+    ]
+    if rows:
+        caption = "Each search's winner, and the number of finished trials that it was chosen from."
+        yield Table("winners", caption, ["row", "study", "cell", "trial", "of", "settings"], rows)
+
+
+def _attacks(answer: CrossStudyAnswer, entries: list[Entry]) -> Iterator[Table]:
+    rows: TableRows = []
+    for entry in entries:
+        claim, runs = answer.row(entry.number), entry.trial.runs
+        for attack, images in claim.attack_images.items():
+            for scenario in SCENARIO_NAMES:
+                if (metric := _metric(entry, scenario, f"{attack}_faa")) in claim.scores:
+                    name = metric_name(metric).removesuffix(" FAA")
+                    pgd = spread(run.attacks[attack].pgd_faa[scenario] for run in runs)
+                    scores = pgd, claim.scores[metric], entry.trial.worst_under(attack, scenario)
+                    rows.append([*_names(answer, entry), name, images, *scores])
+    caption = (
+        "FAA under further attacks, in percent. The scores in a line were measured on the same "
+        "images. Compare two lines only if they have the same protocol and number of images."
+    )
+    if rows:
+        columns = ["protocol", "row", "study", "cell", "attack", "images"]
+        yield Table("attacks", caption, [*columns, "PGD-20", "this attack", "worst case"], rows)
