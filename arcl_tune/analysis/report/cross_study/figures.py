@@ -128,6 +128,7 @@ def _as_a_sweep(studies: Studies, group: Group, entries: list[Entry]) -> StudySt
         trials.append(Trial(entry.trial.record.model_copy(update=own), entry.trial.runs))
     study = studies[entries[0].study].study
     plain: Values = {"kind": "sweep", "grid": {}, "space": {}, "constraints": {}, "confirms": None}
+    plain["variants"] = {trial.record.variant: {} for trial in trials}
     spec = study.spec.model_copy(update={**plain, "objectives": [group.claim.objective]})
     return StudyStats(Snapshot(study.model_copy(update={"spec": spec}), trials))
 
