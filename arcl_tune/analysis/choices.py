@@ -33,7 +33,7 @@ class Choice(BaseModel):
     rank: int | None  # on the validation split, among the method's feasible trials
     is_picked: bool
     is_feasible: bool  # on the validation split
-    changed_code: str | None
+    changed_code: bool  # since the search trained it
     missed_constraints: list[MissedConstraint]
 
 

@@ -17,7 +17,7 @@ from arcl_tune.config.study_file import Options
 from arcl_tune.errors import InputError
 from arcl_tune.study.confirm import sweep
 from arcl_tune.study.confirm.best_file import best_file
-from arcl_tune.study.confirm.inputs import refuse_changed_inputs
+from arcl_tune.study.confirm.inputs import refuse_changed_inputs, with_code_checked
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.locks import is_running
 from arcl_tune.study.store.snapshot import Snapshot
@@ -106,6 +106,7 @@ def confirm(
     options = Options(preset, overrides, seeds=seeds, name=name)
     spec = sweep.confirming_study(snapshot, confirmed, earlier, options, baseline, from_defaults)
     refuse_changed_inputs(tuned, spec, sweep.trials_of(snapshot, confirmed))
+    spec = with_code_checked(snapshot, spec, earlier, on_new_code)
     _warn(tuned, spec)
     files = {WINNER_FILE: best_file(spec, len(snapshot.trials))}
     results = run_study(spec, source.path.parent, address, on_new_code, progress, report, files)
@@ -147,6 +148,8 @@ def _warn(tuned: StudySpec, confirming: StudySpec) -> None:
     if confirming.chosen_early:
         warning = "%s is unfinished: these trials are chosen from %d of its %d trials."
         logger.warning(warning, tuned.name, *confirming.chosen_early)
+    if any(record.changed_code for record in confirming.confirmed.values()):
+        logger.warning("%s chose these trials under other code, and is not retrained.", tuned.name)
     for name, record in confirming.confirmed.items():
         if record.tuning and record.tuning.winner is None:
             logger.warning("%s", without_a_winner(name, record.tuning))

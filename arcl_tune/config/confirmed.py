@@ -39,5 +39,5 @@ class ConfirmedTrial(Section):
     is_picked: bool = False  # by the user, with --trial
     is_feasible: bool = True  # on the validation split
     constraints: dict[str, dict[str, float]] = Field(default_factory=dict)  # the search's bounds
-    changed_code: str | None = None  # how the code has changed since the search trained it
+    changed_code: bool = False  # whether the code has changed since the search trained it
     tuning: Tuning | None = None

@@ -3,6 +3,7 @@
 import shutil
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.datasets import load_digits
 
 import arcl_tune
 from arcl_tune.analysis import selection
+from arcl_tune.analysis.choices import choices_of
 from arcl_tune.analysis.report.sections import diagnostics
 from arcl_tune.api.confirm import trials_to_confirm
 from arcl_tune.api.diagnose import runs_to_diagnose
@@ -57,6 +59,39 @@ def test_data_that_changed_in_place_confirms_nothing(tmp_path):
     with pytest.raises(InputError, match=r"own\.npz.* has changed since trial 0"):
         arcl_tune.confirm(bench.folder.path)
     assert not (tmp_path / "small-confirm").exists()
+
+
+PLUGIN = """
+from torch import nn
+
+def net(shape):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, WIDTH))
+"""
+
+
+def test_a_choice_made_under_other_code_is_confirmed_only_when_asked_for(tmp_path):
+    def confirm(**options):
+        found = arcl_tune.confirm("study", seeds=[5], progress=False, report=False, **options)
+        (choice,) = choices_of(found.snapshot)
+        return choice.changed_code, found.rows[0]["finished_at"]
+
+    plugin = tmp_path / "confirmed_net.py"
+    plugin.write_text(PLUGIN.replace("WIDTH", "8"))
+    fixed = UNDEFENDED | {"backbone.name": "confirmed_net:net"}
+    study = {"fixed": fixed, "space": {"train.lr": [0.1]}, "seeds": [0]}
+    search = partial(arcl_tune.search, study, root=".", progress=False, report=False)
+    with without_ray():
+        search()
+        is_marked, first = confirm()
+        assert not is_marked
+        plugin.write_text(PLUGIN.replace("WIDTH", "16"))
+        with pytest.raises(InputError, match=r"(?s)confirmed_net\.py.*search again with --retrain"):
+            confirm()
+        assert confirm(keep_runs=True) == confirm() == (True, first)
+        is_marked, second = confirm(retrain=True)
+        assert is_marked and second != first
+        search(retrain=True)
+        assert confirm() == (False, second)
 
 
 def confirming(snapshot, top=1, earlier=None, preset="quick", overrides=None, **options):

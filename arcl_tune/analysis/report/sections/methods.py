@@ -9,7 +9,7 @@ Given `methods = analysis.methods.methods_of(stats)`:
 from collections.abc import Iterator
 
 from arcl_tune.analysis.methods import MethodPair, Methods
-from arcl_tune.analysis.report.blocks import Table, TableRows, cell_text, settings_table
+from arcl_tune.analysis.report.blocks import Table, TableRows, TableValue, cell_text, settings_table
 from arcl_tune.analysis.report.sections import budgets, choices
 from arcl_tune.analysis.words import counted, listed, metric_name, percent
 from arcl_tune.config.keys import format_point
@@ -46,10 +46,10 @@ def table(methods: Methods) -> Table:
     """Each method's test scores, tuning budget and chosen settings."""
     rows: TableRows = []
     for method, tuning in methods.tuning.items():
-        budget = [tuning.tried, tuning.runs, budgets.setbacks(tuning)]
+        budget: list[TableValue] = [tuning.tried, tuning.runs, budgets.setbacks(tuning)]
         own = [row for row in methods.rows if row.method == method]
         for row in own:
-            notes = [row.status] if row.status != "finished" else []
+            notes: list[str] = [row.status] if row.status != "finished" else []
             notes += ["infeasible"] if not row.is_feasible else []
             notes += ["misses a constraint on the test split"] if row.missed_constraints else []
             settings = format_point(row.params) or "nothing to tune"
