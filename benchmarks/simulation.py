@@ -86,7 +86,7 @@ def search_design(
 ) -> tuple[StudyRecord, list[TrialRecord]]:
     """A search and its trials, at random points. `file` holds further keys of the study file.
 
-    With `variants`, these take turns, and no component is switched on for them all.
+    Any `variants` take turns and repeat no point, and no component is switched on for them all.
     """
     fixed = {} if "variants" in file else SWITCHED_ON
     content = {"fixed": fixed, "space": space, "trials": trials, "seeds": list(range(seeds))}
@@ -109,7 +109,10 @@ def search_design(
     records: list[TrialRecord] = []
     for turn, (variant, spec) in itertools.product(range(trials), study.spec.searches().items()):
         if turn < study.budgets.get(variant or "", trials):
-            params = study.spec.variants.get(variant or "", {}) | point(spec)
+            own = study.spec.variants.get(variant or "", {})
+            params = own | point(spec)
+            while variant and any((r.variant, r.params) == (variant, params) for r in records):
+                params = own | point(spec)
             records.append(study.new_trial(len(records), params, variant))
     return study, records
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from arcl_tune.analysis import health, ranking
+from arcl_tune.analysis.bounds import bound_claims
 from arcl_tune.analysis.claims import (
     Answer,
     Comparison,
@@ -16,20 +17,32 @@ from arcl_tune.analysis.claims import (
     ScoreClaim,
 )
 from arcl_tune.analysis.comparisons import Contrast, against_baseline
+from arcl_tune.analysis.confirmations import cell_of, search_changes
 from arcl_tune.analysis.curves import curve_of
 from arcl_tune.analysis.differences import differences, unsearched
 from arcl_tune.analysis.estimates import spread_of
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.analysis.widening import widening_of
 from arcl_tune.analysis.words import cell_name
 from arcl_tune.study.store.identity import DATA
-from arcl_tune.study.store.snapshot import BASELINE, Trial, variant_name
+from arcl_tune.study.store.snapshot import BASELINE, Trial
 
 _TRIALS_TO_DISMISS = 4  # for each of several knobs; with fewer, one's effect can hide another's
 
 
 def answer_of(stats: StudyStats) -> Answer:
     """Every claim of the report, as `answer.json` holds it."""
+    answer = _claims(stats)
+    answer.dropped, answer.widening = stats.snapshot.study.dropped, widening_of(stats)
+    answer.variants = {name: _claims(part) for name, part in stats.variants.items()}
+    if stats.search:
+        answer.search_changes = list(search_changes(stats.snapshot, stats.search))
+    return answer
+
+
+def _claims(stats: StudyStats) -> Answer:
+    """The claims about a study, or about one variant of a search."""
     snapshot, spec, ranked = stats.snapshot, stats.spec, stats.ranked
     first, *others = (_conclusion(stats, metric) for metric in spec.objectives)
     front = ranking.pareto_front(ranked, spec.objectives) if others else []
@@ -46,45 +59,43 @@ def answer_of(stats: StudyStats) -> Answer:
         trials=Counter[str](trial.status for trial in stats.trials),
         tried_values=_values(stats, stats.trials),
         diverged_values=_values(stats, [t for t in stats.trials if t.status == "diverged"]),
-        unsearched=unsearched(ranked) if stats.is_search else [],
+        unsearched=unsearched(stats.finished) if stats.is_search and not stats.variants else [],
         pareto_front=[trial.record.number for trial in front],
         other_objectives=others,
         health=health.health_of(snapshot),
-        limits=list(_limits(stats)) if ranked else [],
+        limits=list(_limits(stats)) if stats.finished else [],
+        constraints=spec.constraints,
     )
 
 
 def _conclusion(stats: StudyStats, metric: str) -> Conclusion:
-    scores = stats.scores(metric)
-    if not (ranked := ranking.best_first(stats.snapshot, metric)):
-        return Conclusion(objective=metric)
-    best, *rest = ranked
-    names = _names(stats)
-    listed = [
-        ScoreClaim(
+    ranked, names = ranking.best_first(stats.snapshot, metric), _names(stats)
+
+    def score(trial: Trial) -> ScoreClaim:
+        return ScoreClaim(
             trial=trial.record.number,
             name=names[trial.record.fingerprint],
             params=trial.record.params,
             score=spread_of(trial, metric),
+            constraints=bound_claims(trial, stats.spec.constraints),
         )
-        for trial in ranked
-    ]
-    pairs = [Contrast.between(names[trial.record.fingerprint], trial, best) for trial in rest]
-    against_best = list(_comparisons(stats, metric, pairs))
-    behind = {each.trial for each in against_best if each.verdict == "worse"}
-    found = Conclusion(
-        objective=metric,
-        best=listed[0],
-        confirmations=list(_confirmed(stats, best, metric)),
-        confidence=1 - stats.trials_error_rate(metric),
-        resolution=scores.resolution or None,
-        ranking=listed,
-        against_best=against_best,
-        tied_values=_values(stats, [t for t in ranked if t.record.number not in behind]),
-    )
+
+    found = Conclusion(objective=metric)
+    found.ranking, found.infeasible = list(map(score, ranked)), list(map(score, stats.infeasible))
+    found.best = next(iter(found.ranking), None)
+    # Variants are compared by their confirmation, since each one's best score is optimistic.
+    if stats.variants or not (ranked or found.infeasible):
+        return found
+    pairs = [Contrast.between(names[t.record.fingerprint], t, ranked[0]) for t in ranked[1:]]
+    found.against_best = list(_comparisons(stats, metric, pairs))
+    behind = {each.trial for each in found.against_best if each.verdict == "worse"}
+    found.tied_values = _values(stats, [t for t in ranked if t.record.number not in behind])
+    found.confirmations = list(_confirmed(stats, ranked[0], metric)) if ranked else []
+    found.confidence = 1 - stats.trials_error_rate(metric)
+    found.resolution = stats.scores(metric).resolution or None
     if stats.is_search:
         model = stats.model(metric)
-        found.knobs = {k.key: _knob(stats, metric, k, bool(behind)) for k in stats.knobs}
+        found.knobs = {k.key: _knob(stats, metric, k, ranked, bool(behind)) for k in stats.knobs}
         found.knobs_error_rate = stats.knobs_error_rate
         found.fitted_trials = len(model.scores.trials) if model else None
         found.fits_poorly = bool(model and model.fits_poorly)
@@ -97,7 +108,7 @@ def _conclusion(stats: StudyStats, metric: str) -> Conclusion:
 def _names(stats: StudyStats) -> dict[str, str]:
     """Each trial's name by its fingerprint. Cells that share their runs share one name."""
     if stats.is_search:
-        return {t.record.fingerprint: f"trial {t.record.number}" for t in stats.trials}
+        return {t.record.fingerprint: f"trial {t.record.number}" for t in reversed(stats.trials)}
     names: dict[str, list[str]] = {}
     for trial in stats.trials:
         names.setdefault(trial.record.fingerprint, []).append(cell_name(stats.spec, trial))
@@ -125,7 +136,9 @@ def _comparisons(
         )
 
 
-def _knob(stats: StudyStats, metric: str, knob: Knob, trials_differ: bool) -> KnobClaim:
+def _knob(
+    stats: StudyStats, metric: str, knob: Knob, ranked: list[Trial], trials_differ: bool
+) -> KnobClaim:
     """One searched setting's fitted curve, and the verdict on whether it matters."""
     model, effect = stats.model(metric), stats.effects(metric).get(knob.key)
     has_one_seed = len(stats.spec.seeds) == 1
@@ -143,9 +156,14 @@ def _knob(stats: StudyStats, metric: str, knob: Knob, trials_differ: bool) -> Kn
     claim.p_value, claim.more_seeds = effect.p_value, effect.more_seeds
     if effect.p_value < stats.knobs_error_rate:
         claim.verdict, claim.reason = "matters", None
-        claim.edge = knob.edge_of(stats.scores(metric).best)
-        if not model.fits_poorly:
-            claim.best = claim.values[(model.scores.sign * curve.means[curve.is_near]).argmax()]
+        claim.edge = knob.edge_of(ranked[0]) if ranked else None
+        gains = {v: model.scores.sign * m for v, m in zip(claim.values, claim.means, strict=True)}
+        if stats.infeasible:
+            # Values that are feasible one by one may be infeasible together.
+            allowed = knob.levels(ranked) if len(model.knobs) == 1 else []
+            gains = {value: gains[value] for value in allowed if value in gains}
+        if gains and not model.fits_poorly:
+            claim.best = max(gains, key=gains.__getitem__)
         return claim
     reasons: dict[Reason, Any] = {
         "close call": effect.more_seeds,
@@ -162,20 +180,27 @@ def _knob(stats: StudyStats, metric: str, knob: Knob, trials_differ: bool) -> Kn
 
 def _confirmed(stats: StudyStats, best: Trial, metric: str) -> Iterator[Confirmed]:
     """The best trial's test scores in each confirmation that used fresh seeds."""
-    on_test = metric.replace("val/", "test/")
+    on_test = _on_test(metric)
+    constraints = {_on_test(name): bounds for name, bounds in stats.spec.constraints.items()}
     for snapshot in stats.confirmations:
-        cells = {trial.record.variant: trial for trial in snapshot.trials}
-        cell, baseline = cells.get(variant_name(best)), cells.get(BASELINE)
+        cell, baseline = cell_of(snapshot, best), None
+        if BASELINE not in snapshot.study.spec.confirmed:  # where it is a method's name
+            baseline = next((t for t in snapshot.trials if t.record.variant == BASELINE), None)
         is_fresh = not set(snapshot.study.spec.seeds) & set(stats.spec.seeds)
         if cell and is_fresh and on_test in cell.means:
-            label = f"{variant_name(best)} vs {BASELINE}"
+            label = f"{cell.record.variant} vs {BASELINE}"
             pairs = [Contrast.between(label, cell, baseline)] if baseline else []
             yield Confirmed(
                 study=snapshot.study.spec.name,
                 score=spread_of(cell, on_test),
                 settings=differences([cell], [best]),
                 against_baseline=next(_comparisons(StudyStats(snapshot), on_test, pairs), None),
+                constraints=bound_claims(cell, constraints),
             )
+
+
+def _on_test(metric: str) -> str:
+    return metric.replace("val/", "test/")
 
 
 def _values(stats: StudyStats, trials: Sequence[Trial]) -> dict[str, list[Any]]:
@@ -185,7 +210,7 @@ def _values(stats: StudyStats, trials: Sequence[Trial]) -> dict[str, list[Any]]:
 
 def _limits(stats: StudyStats) -> Iterator[Limit]:
     """The caveats that apply to this study."""
-    records = [trial.record for trial in stats.ranked]
+    records = [trial.record for trial in stats.finished]
     if any(knob.key == "buffer.size" for knob in stats.knobs):
         yield "buffer is a cost"
     if len(stats.spec.seeds) == 2:

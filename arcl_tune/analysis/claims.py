@@ -7,9 +7,11 @@ from pydantic import BaseModel
 from arcl_tune.analysis.differences import Differences
 from arcl_tune.analysis.estimates import Interval, Spread
 from arcl_tune.analysis.health import Health
+from arcl_tune.analysis.knobs import Edge
 from arcl_tune.config.keys import Values
 from arcl_tune.config.protocol import Split
-from arcl_tune.config.spec import Kind
+from arcl_tune.config.space import Dimension
+from arcl_tune.config.spec import Bounds, Kind
 
 KnobVerdict = Literal["matters", "no detectable effect", "undecided"]
 Reason = Literal[
@@ -24,6 +26,16 @@ Reason = Literal[
 Limit = Literal["two seeds", "buffer is a cost", "quick preset", "different problems"]
 
 
+class BoundClaim(BaseModel):
+    """A trial's score on a constrained metric, against the bounds."""
+
+    metric: str
+    bounds: Bounds
+    score: Spread
+    margin: float  # the points to spare; negative if a bound is missed
+    is_close: bool  # whether the margin is within seed noise of 0
+
+
 class ScoreClaim(BaseModel):
     """A trial and its score over the seeds."""
 
@@ -31,6 +43,7 @@ class ScoreClaim(BaseModel):
     name: str  # of a sweep's cell, with those that share its runs
     params: Values
     score: Spread
+    constraints: list[BoundClaim] = []
 
 
 class Comparison(BaseModel):
@@ -69,6 +82,34 @@ class Confirmed(BaseModel):
     score: Spread
     settings: Differences  # from the trial as it was searched
     against_baseline: Comparison | None
+    constraints: list[BoundClaim] = []  # on the test split
+
+
+class Change(BaseModel):
+    """How a search has moved on from a trial that a confirmation holds as its winner."""
+
+    variant: str | None
+    trial: int
+    state: Literal["overtaken", "infeasible", "dropped", "unfinished"]
+    best: int | None  # the search's best trial now
+
+
+class WiderRange(BaseModel):
+    """A wider range or list for a setting whose best value is at an end."""
+
+    edges: list[Edge]
+    variants: list[str]  # those whose best trial is at an end
+    dimension: Dimension
+    line: str  # for the study file's space
+    is_checked: bool  # against the setting's bounds, which only a plug-in knows for its own
+
+
+class Widening(BaseModel):
+    """What to change in the study file, to search beyond the ends at which the best trials lie."""
+
+    space: dict[str, WiderRange]
+    trials: int  # the value that `trials` then needs
+    raises_trials: bool
 
 
 class Conclusion(BaseModel):
@@ -80,6 +121,7 @@ class Conclusion(BaseModel):
     confidence: float | None = None  # of the comparisons' intervals
     resolution: float | None = None  # the points that one scored image is worth
     ranking: list[ScoreClaim] = []
+    infeasible: list[ScoreClaim] = []  # the nearest to meeting the constraints first
     against_best: list[Comparison] = []
     against_baseline: list[Comparison] = []
     tied_values: dict[str, list[Any]] = {}  # of each knob, in the trials not behind the best
@@ -108,6 +150,11 @@ class Answer(Conclusion):
     other_objectives: list[Conclusion]
     health: Health
     limits: list[Limit]
+    constraints: dict[str, Bounds] = {}
+    dropped: dict[int, str] = {}  # by trial: why the study file no longer covers it
+    widening: Widening | None = None
+    search_changes: list[Change] = []  # in a confirmation
+    variants: dict[str, "Answer"] = {}  # of a search: each one's own claims
 
     @property
     def conclusions(self) -> list[Conclusion]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from arcl_tune.study.store.snapshot import Trial
 _LOGARITHMIC_RATIO = 8  # a list of positive numbers that spans this much is read as a log scale
 _MOST_LEVELS = 12
 _EDGE_SHARE = 0.02  # of the range
+
+Edge = Literal["lower", "upper"]
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,14 @@ class Knob:
         low, high = self.scaled(self.dimension.extremes)
         return ((self.scaled(values) - low) / (high - low)).clip(0, 1)
 
-    def edge_of(self, trial: Trial) -> str | None:
+    def edge_of(self, trial: Trial) -> Edge | None:
         """'lower' or 'upper' if the trial is at that end of a range of three values or more."""
         value = trial.record.params.get(self.key)
         if value is None or not self.is_numeric or self.dimension.size < 3:
             return None
         (share,) = self.positions([value])
-        return "lower" if share <= _EDGE_SHARE else "upper" if share >= 1 - _EDGE_SHARE else None
+        near = _EDGE_SHARE if isinstance(self.dimension, Range) else 0
+        return "lower" if share <= near else "upper" if share >= 1 - near else None
 
     def grid(self, count: int) -> list[Any]:
         """Values across its range, each of which it can take."""

@@ -22,6 +22,17 @@ def contenders(snapshot: Snapshot) -> list[Trial]:
     return [t for t in ranked(snapshot.trials, spec.objectives) if t.meets(spec.constraints)]
 
 
+def infeasible(snapshot: Snapshot) -> list[Trial]:
+    """The finished trials that miss a constraint, the nearest to meeting them all first."""
+    spec = snapshot.study.spec
+
+    def shortfall(trial: Trial) -> float:
+        return sum(max(0, b.excess(trial.means[metric])) for metric, b in spec.constraints.items())
+
+    finished = ranked(snapshot.trials, spec.objectives)
+    return sorted((trial for trial in finished if not trial.meets(spec.constraints)), key=shortfall)
+
+
 def pareto_front(trials: Sequence[Trial], objectives: Sequence[str]) -> list[Trial]:
     """The trials that no other matches on every objective and beats on one."""
     front: list[tuple[Trial, list[float]]] = []
@@ -50,6 +61,8 @@ def in_file_order(snapshot: Snapshot) -> list[Trial]:
     A sweep's numbers can differ from that order, because its file may have grown in the middle.
     """
     spec = snapshot.study.spec
+    if spec.kind == "search":
+        return list(snapshot.trials)
     variants = list(spec.variants)
 
     def position(trial: Trial) -> list[int]:
@@ -69,12 +82,16 @@ def distinct(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def best_first(snapshot: Snapshot, metric: str) -> list[Trial]:
-    """The distinct trials that have the metric, led by the one that the report calls best.
+    """The distinct feasible trials that have the metric, led by the one that the report calls best.
 
     In a confirmation that is the search's winner, because test scores must not choose a trial.
+    A confirmation of several methods has no such trial, so the list is empty.
     """
     spec, trials = snapshot.study.spec, [t for t in in_file_order(snapshot) if metric in t.means]
     if not spec.confirms:
-        return ranked(distinct(trials), [metric])
+        feasible = [trial for trial in trials if trial.meets(spec.constraints)]
+        return ranked(distinct(feasible), [metric, *spec.objectives])
+    if spec.confirmed:
+        return []
     winner = [trial for trial in trials if trial.record.variant == winner_name(spec)]
     return distinct(winner + trials) if winner else []

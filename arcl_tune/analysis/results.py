@@ -74,20 +74,28 @@ class Results:
         Returns:
             A DataFrame with one row per trial. Its columns are `trial`, `variant`, `status`, the
             varied settings, each metric's mean, and with several seeds its sample standard
-            deviation as `METRIC_std`. Trials that did not finish on every seed come last and
-            have no scores.
+            deviation as `METRIC_std`. With constraints, the column `feasible` says which trials
+            meet them, and the others follow these. Trials that did not finish on every seed come
+            last and have no scores. Dropped trials are only in `rows` and `runs`.
 
         Example:
             >>> results.trials[["aflc.alpha", "val/class_il/robust_faa"]].head(3)
         """
         import pandas as pd
 
+        constraints = self.snapshot.study.spec.constraints
         unranked = [trial for trial in self.snapshot.trials if trial.status != "finished"]
+
+        def feasibility(trial: Trial) -> dict[str, bool]:
+            is_feasible = trial.status == "finished" and trial.meets(constraints)
+            return {"feasible": is_feasible} if constraints else {}
+
         return pd.DataFrame(
             {"trial": trial.record.number, "variant": trial.record.variant, "status": trial.status}
+            | feasibility(trial)
             | trial.record.params
             | trial.statistics
-            for trial in self.ranked + unranked
+            for trial in self.ranked + ranking.infeasible(self.snapshot) + unranked
         )
 
     @property
@@ -105,26 +113,26 @@ class Results:
 
     @property
     def ranked(self) -> list[Trial]:
-        """The trials that finished on every seed, best first.
+        """The trials that finished on every seed and meet the constraints, best first.
 
         Returns:
             Their records, whose layout is internal. `trials` gives the same order as a table.
 
         Example:
-            >>> finished_trials = len(results.ranked)
+            >>> ranked_trials = len(results.ranked)
         """
-        return ranking.ranked(self.snapshot.trials, self.objectives)
+        return ranking.contenders(self.snapshot)
 
     @property
     def best(self) -> dict[str, Any] | None:
-        """The trial with the best mean of the first objective.
+        """The feasible trial with the best mean of the first objective.
 
         The best of many scores is optimistic. `arcl_tune.confirm` retrains it on fresh seeds.
 
         Returns:
             A dict with `trial` (its number), `variant`, `params` (its varied settings), `metrics`
             (means over the seeds) and `spread` (standard deviations; empty with one seed).
-            None until a trial has finished on every seed.
+            None until a trial has finished on every seed, and if none meets the constraints.
 
         Example:
             >>> score = results.best["metrics"]["val/class_il/robust_faa"]
@@ -132,8 +140,23 @@ class Results:
         return next(map(_describe, self.ranked), None)
 
     @property
+    def best_by_variant(self) -> dict[str, dict[str, Any] | None]:
+        """The best trial of each variant.
+
+        Returns:
+            A dict like `best` for each variant's name, in the order of the study file. It is None
+            for a variant that has no such trial. A study without variants gives an empty dict.
+
+        Example:
+            >>> settings = results.best_by_variant["er_at"]["params"]
+        """
+        best = {trial.record.variant: trial for trial in reversed(self.ranked)}
+        variants = self.snapshot.study.spec.variants
+        return {name: _describe(best[name]) if name in best else None for name in variants}
+
+    @property
     def pareto_front(self) -> list[dict[str, Any]]:
-        """The trials that no other trial matches on every objective and beats on one.
+        """The feasible trials that no other matches on every objective and beats on one.
 
         Returns:
             A dict like `best` for each trial, ordered by the first objective. With a single
@@ -142,7 +165,7 @@ class Results:
         Example:
             >>> settings = [trial["params"] for trial in results.pareto_front]
         """
-        return [_describe(t) for t in ranking.pareto_front(self.snapshot.trials, self.objectives)]
+        return [_describe(t) for t in ranking.pareto_front(self.ranked, self.objectives)]
 
     @property
     def counts(self) -> Counter[str]:

@@ -18,7 +18,8 @@ from arcl_tune.study.store.folder import StudyFolder, studies_in
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 # The figures have a panel for each of these, beside the objectives.
-MAIN_METRICS = ("clean_faa", "robust_faa", "clean_forgetting", "robust_forgetting")
+FAA_METRICS = ("clean_faa", "robust_faa")  # for each variant of a search, to keep its report quick
+MAIN_METRICS = (*FAA_METRICS, "clean_forgetting", "robust_forgetting")
 _KNOBS_SHARE = 0.9  # of a search's error rate; the rest is for telling its trials apart
 
 
@@ -28,6 +29,8 @@ class StudyStats:
 
     snapshot: Snapshot
     confirmations: list[Snapshot] = field(default_factory=list)
+    search: Snapshot | None = None  # the study that this one confirms, as it stands now
+    main_metrics: tuple[str, ...] = MAIN_METRICS
 
     def __post_init__(self) -> None:
         self._scores: dict[str, Scores] = {}
@@ -36,14 +39,17 @@ class StudyStats:
 
     @classmethod
     def of(cls, folder: StudyFolder, snapshot: Snapshot) -> "StudyStats":
-        """The statistics of a study and of the confirmations in the same root."""
-        confirmations = []
+        """The statistics of a study, with its confirmations or its search from the same root."""
+        confirmations, search = [], None
         for file in studies_in(folder.path.parent):
             with contextlib.suppress(InputError, OSError):  # a damaged neighbour is skipped
                 neighbour = StudyFolder(file.parent)
-                if neighbour.read_study().spec.confirms == snapshot.study.id:
+                study = neighbour.read_study()
+                if study.spec.confirms == snapshot.study.id:
                     confirmations.append(neighbour.snapshot())
-        return cls(snapshot, confirmations)
+                elif study.id == snapshot.study.spec.confirms:
+                    search = neighbour.snapshot()
+        return cls(snapshot, confirmations, search)
 
     @property
     def spec(self) -> StudySpec:
@@ -54,13 +60,23 @@ class StudyStats:
         return self.spec.kind == "search"
 
     @cached_property
+    def variants(self) -> dict[str, "StudyStats"]:
+        """Each variant of a search, as a search of its own. Other studies have none."""
+        parts = self.snapshot.searches() if self.is_search else {}
+        return {
+            name: StudyStats(part, self.confirmations, main_metrics=FAA_METRICS)
+            for name, part in parts.items()
+            if name
+        }
+
+    @cached_property
     def knobs(self) -> list[Knob]:
         return knobs_of(self.spec)
 
     @cached_property
     def varied_knobs(self) -> list[Knob]:
         """The knobs that have several values among the finished trials."""
-        return [knob for knob in self.knobs if len(knob.levels(self.ranked)) > 1]
+        return [knob for knob in self.knobs if len(knob.levels(self.finished)) > 1]
 
     @cached_property
     def trials(self) -> list[Trial]:
@@ -69,7 +85,20 @@ class StudyStats:
 
     @cached_property
     def ranked(self) -> list[Trial]:
+        """The trials that may win, best first."""
+        return [trial for trial in self.finished if self.is_feasible(trial)]
+
+    @cached_property
+    def finished(self) -> list[Trial]:
+        """The finished trials, best first, whether or not they meet the constraints."""
         return ranking.ranked(self.trials, self.spec.objectives)
+
+    @cached_property
+    def infeasible(self) -> list[Trial]:
+        return ranking.infeasible(self.snapshot)
+
+    def is_feasible(self, trial: Trial) -> bool:
+        return trial.meets(self.spec.constraints)
 
     @cached_property
     def pruned(self) -> list[Trial]:
@@ -83,8 +112,9 @@ class StudyStats:
 
     @cached_property
     def metrics(self) -> list[str]:
-        """The objectives and the four main metrics, where some trial has them."""
-        names = self.spec.objectives + [f"{self.scenario}/{name}" for name in MAIN_METRICS]
+        """The objectives, the main metrics and the constrained ones, if a trial has them."""
+        main = (f"{self.scenario}/{name}" for name in self.main_metrics)
+        names = [*self.spec.objectives, *main, *self.spec.constraints]
         return [name for name in dict.fromkeys(names) if self.scores(name).trials]
 
     @cached_property
@@ -94,7 +124,7 @@ class StudyStats:
         return [
             name
             for name in names
-            if any(has_all_images(trial, f"{self.scenario}/{name}") for trial in self.ranked)
+            if any(has_all_images(trial, f"{self.scenario}/{name}") for trial in self.finished)
         ]
 
     def scores(self, metric: str) -> Scores:
@@ -104,6 +134,9 @@ class StudyStats:
         return self._scores[metric]
 
     def model(self, metric: str) -> SensitivityModel | None:
+        """The fit to all finished trials. There is none across the variants of a search."""
+        if self.variants:
+            return None
         if metric not in self._models:
             self._models[metric] = fit_model(self.scores(metric), self.knobs)
         return self._models[metric]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from arcl_tune.config.keys import format_point
+from arcl_tune.config.keys import Values, format_point
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.metrics import METRICS
 from arcl_tune.study.store.snapshot import Trial
@@ -21,11 +21,17 @@ def metric_name(metric: str, beside: str = "") -> str:
 
 
 def cell_name(spec: StudySpec, trial: Trial, separator: str = ", ") -> str:
-    """A trial's variant and grid point, or its searched values."""
+    """A trial's variant, and its grid point or its searched values."""
     variant, params = trial.record.variant, trial.record.params
-    shown = {key: value for key, value in params.items() if key in spec.grid or not variant}
+    varied = spec.grid.keys() | (spec.space.keys() - spec.variants.get(variant or "", {}).keys())
+    shown = {key: value for key, value in params.items() if key in varied or not variant}
     name = separator.join(filter(None, (variant, format_point(shown, separator))))
     return name or f"trial {trial.record.number}"
+
+
+def with_values(params: Values) -> str:
+    """', with aflc.alpha=2'; empty for a trial that has no searched value."""
+    return f", with {format_point(params)}" if params else ""
 
 
 def p_text(p_value: float | None) -> str:

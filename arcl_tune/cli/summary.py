@@ -12,6 +12,7 @@ from rich.table import Table
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.health import health_of
 from arcl_tune.analysis.results import Results
+from arcl_tune.analysis.variants import VariantRow, variant_rows
 from arcl_tune.analysis.words import SPLIT_NAMES, cell_name, counted
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.metrics import ATTACKS, METRICS, SCENARIOS
@@ -20,11 +21,13 @@ from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.snapshot import Trial
 
 BEST_SHOWN = 5
+INFEASIBLE_SHOWN = 3
 ERRORS_SHOWN = 5
 ATTACKED_SHOWN = 20  # trials of a search; a sweep shows every cell
 NOTES_SHOWN = 10
 # A terminal has room for only these metrics beside the objectives.
 _BESIDE_OBJECTIVES = ("clean_faa", "robust_faa", "clean_forgetting", "clean_learning")
+_BESIDE_VARIANTS = ("clean_faa", "robust_faa")
 
 Output = Iterator[str | Table]
 
@@ -32,13 +35,15 @@ Output = Iterator[str | Table]
 def print_study(results: Results) -> None:
     """Print the study's state, scores and answer. A single run's table is its answer."""
     _print(_state(results), _scores(results), _attacks(results))
-    _print_paragraphs(results, only_health=results.snapshot.study.spec.kind == "train")
+    if results.snapshot.study.spec.kind == "train":
+        _print(_health(results))
+    else:
+        _print_answer(results)
 
 
 def print_evaluation(results: Results) -> None:
     """Print the study's state and its scores under each further attack."""
-    _print(_state(results), _attacks(results))
-    _print_paragraphs(results, only_health=True)
+    _print(_state(results), _attacks(results), _health(results))
 
 
 def print_next_steps(results: Results) -> None:
@@ -52,7 +57,12 @@ def print_next_steps(results: Results) -> None:
         "Browse the runs in MLflow.": ["ui", study],
         "Print one row per run.": ["export", study, "--format", "csv"],
     }
-    if results.best and spec.kind == "search":
+    if results.best and spec.kind == "search" and spec.variants:
+        steps["Compare the variants on fresh seeds and the test split."] = [
+            "confirm",
+            study,
+        ]
+    elif results.best and spec.kind == "search":
         steps["Retrain the best trials on fresh seeds, and test them."] = ["confirm", study]
     elif results.best:
         attack = ["evaluate", study, "--attack", "autoattack"]
@@ -81,18 +91,21 @@ def _print(*parts: Output) -> None:
         console.print(item, soft_wrap=isinstance(item, str))
 
 
-def _print_paragraphs(results: Results, only_health: bool) -> None:
-    if only_health:
-        texts = [health_of(results.snapshot).summary()]
-    else:  # the statistics take seconds to import
-        from arcl_tune.analysis.answer import answer_of
-        from arcl_tune.analysis.report.sections.answer import paragraphs
-        from arcl_tune.analysis.study_stats import StudyStats
+def _health(results: Results) -> Output:
+    if text := health_of(results.snapshot).summary():
+        yield f"\n{text}"
 
-        texts = paragraphs(answer_of(StudyStats.of(StudyFolder(results.path), results.snapshot)))
+
+def _print_answer(results: Results) -> None:
+    # The statistics take seconds to import.
+    from arcl_tune.analysis.answer import answer_of
+    from arcl_tune.analysis.report.blocks import Code
+    from arcl_tune.analysis.report.sections.answer import paragraphs
+    from arcl_tune.analysis.study_stats import StudyStats
+
     console = _console()
-    for text in filter(None, texts):
-        console.print(f"\n{text}", soft_wrap=not console.is_terminal)
+    for text in paragraphs(answer_of(StudyStats.of(StudyFolder(results.path), results.snapshot))):
+        console.print(f"\n{text}", soft_wrap=isinstance(text, Code) or not console.is_terminal)
 
 
 def _state(results: Results) -> Output:
@@ -104,10 +117,11 @@ def _state(results: Results) -> Output:
         state = f"{'running' if results.is_running else 'stopped'} at {int(100 * share)}%"
     compute = format_duration(sum(run.seconds for _, run in snapshot.distinct_runs))
     yield f"{spec.name}: {state}. Runs: {counts}. Training time: {compute}."
-    if snapshot.study.trial_count < spec.trials:
+    if snapshot.study.trial_count < spec.trials and not spec.variants:
         yield f"The space holds only {counted(snapshot.study.trial_count, 'different trial')}."
     if shared := len(snapshot.runs) - len(snapshot.distinct_runs):
-        yield f"{shared} of the runs are the same as another cell's, and are trained only once."
+        other = "trial" if spec.kind == "search" else "cell"
+        yield f"{shared} of the runs are the same as another {other}'s, and are trained only once."
     problems = [(trial, run) for trial, run in snapshot.distinct_runs if run.error]
     problems.sort(key=lambda pair: pair[1].status != "failed")
     errors = [f"trial {t.number}, seed {run.seed} {run.status}: {run.error}" for t, run in problems]
@@ -119,7 +133,8 @@ def _state(results: Results) -> Output:
 
 def _scores(results: Results) -> Output:
     spec, trials, objectives = results.snapshot.study.spec, results.ranked, results.objectives
-    if not trials:
+    infeasible = ranking.infeasible(results.snapshot)
+    if not (trials or infeasible):
         return
     if spec.kind == "train":
         (run,) = trials
@@ -127,33 +142,61 @@ def _scores(results: Results) -> Output:
         yield _table([f"{spec.split} split, %"], SCENARIOS, rows)
         return
     prefix = objectives[0].rpartition("/")[0]
-    if spec.kind == "sweep":
-        tables = {f"Scores of each cell ({prefix})": ranking.in_file_order(results.snapshot)}
-    elif len(objectives) == 1:
-        tables = {f"Best trials by {objectives[0]}": trials[:BEST_SHOWN]}
-    else:
-        front = ranking.pareto_front(trials, objectives)
-        tables = {f"Pareto front of {' and '.join(objectives)}": front}
-    if spec.space and (best := ranking.best_per_value(trials, objectives, "buffer.size")):
-        tables[f"Best trial at each buffer size, by {objectives[0]}"] = best
-    metrics = list(dict.fromkeys(objectives + [f"{prefix}/{name}" for name in _BESIDE_OBJECTIVES]))
+    has_variants = spec.kind == "search" and bool(spec.variants)
+    beside = _BESIDE_VARIANTS if has_variants else _BESIDE_OBJECTIVES
+    named = [*objectives, *spec.constraints, *(f"{prefix}/{name}" for name in beside)]
+    metrics = list(dict.fromkeys(named))
     short = (metric.removeprefix(f"{prefix}/").removeprefix("val/") for metric in metrics)
     headings = ["\n".join(name.rsplit("_", 1)) for name in short]
-    for title, shown in tables.items():
-        rows = [[*_names(spec, t), *(_score(t, metric) for metric in metrics)] for t in shown]
-        yield f"\n{title}"
-        yield _table(["trial", "settings"], headings, rows)
+    if has_variants:
+        yield f"\nBest trial of each variant by {objectives[0]}"
+        rows = [_variant(row, metrics) for row in variant_rows(results.snapshot)]
+        yield _table(["variant", "best\ntrial", "settings"], ["finished\ntrials", *headings], rows)
+    for title, shown in _lists_of_trials(results):
+        if rows := [[*_names(spec, t), *(_score(t, metric) for metric in metrics)] for t in shown]:
+            yield f"\n{title}"
+            yield _table(["trial", "settings"], headings, rows)
     over = "as mean ± standard deviation over" if len(spec.seeds) > 1 else "from"
     yield f"\nScores are in percent, {over} {counted(len(spec.seeds), 'seed')}."
+
+
+def _lists_of_trials(results: Results) -> Iterator[tuple[str, list[Trial]]]:
+    """The title and the trials of each table of scores."""
+    snapshot, spec, objectives = results.snapshot, results.snapshot.study.spec, results.objectives
+    if spec.kind == "sweep":
+        title = f"Scores of each cell ({objectives[0].rpartition('/')[0]})"
+        yield title, ranking.in_file_order(snapshot)
+        return
+    if not spec.variants:
+        if len(objectives) == 1:
+            yield f"Best trials by {objectives[0]}", results.ranked[:BEST_SHOWN]
+        else:
+            front = ranking.pareto_front(results.ranked, objectives)
+            yield f"Pareto front of {' and '.join(objectives)}", front
+        title = "Infeasible trials that are nearest to the constraints"
+        yield title, ranking.infeasible(snapshot)[:INFEASIBLE_SHOWN]
+    for variant, part in snapshot.searches().items():
+        best = ranking.best_per_value(ranking.contenders(part), objectives, "buffer.size")
+        whose = f" of {variant}" if variant else ""
+        yield f"Best trial{whose} at each buffer size, by {objectives[0]}", best
+
+
+def _variant(row: VariantRow, metrics: list[str]) -> list[str]:
+    number = str(row.best.record.number) if row.best else "-"
+    scores = (_score(row.best, metric) if row.best else "-" for metric in metrics)
+    return [row.name, number, row.settings("\n"), row.trials, *scores]
 
 
 def _attacks(results: Results) -> Output:
     snapshot, spec = results.snapshot, results.snapshot.study.spec
     is_sweep = spec.kind == "sweep"
-    trials = ranking.in_file_order(snapshot) if is_sweep else results.ranked[:ATTACKED_SHOWN]
+    trials = results.ranked + ranking.infeasible(snapshot)
+    if is_sweep:
+        trials = ranking.in_file_order(snapshot)
     headings = [f"{s}\n{name}" for s in SCENARIOS for name in ("PGD-20", "attack", "worst")]
     for attack in ATTACKS:
         if done := [t for t in trials if f"{spec.split}/class_il/{attack}_faa" in t.means]:
+            done = done if is_sweep else done[:ATTACKED_SHOWN]
             images = f"the same {SPLIT_NAMES[spec.split]} images"
             yield f"\nFAA under {attack}, beside PGD-20 and the worst case on {images}"
             rows = [[*_names(spec, t), *_attack_scores(t, attack, spec.split)] for t in done]
@@ -200,7 +243,9 @@ def _table(names: Sequence[str], numbers: Sequence[str], rows: list[list[str]]) 
 
 
 def _names(spec: StudySpec, trial: Trial) -> list[str]:
-    return [str(trial.record.number), cell_name(spec, trial, "\n")]
+    is_infeasible = trial.status == "finished" and not trial.meets(spec.constraints)
+    mark = "\n(infeasible)" if is_infeasible else ""
+    return [str(trial.record.number), cell_name(spec, trial, "\n") + mark]
 
 
 def _score(trial: Trial, metric: str) -> str:

@@ -1,7 +1,5 @@
 """The report's files."""
 
-import csv
-import html
 import json
 import re
 import shutil
@@ -28,22 +26,13 @@ from arcl_tune.cli.summary import print_study
 from arcl_tune.metrics import METRICS, SCENARIOS, summarise
 from arcl_tune.study.store.records import AttackRecord, now
 from benchmarks.simulation import ALPHA, THREE_KNOBS, planted, scored, search_design, stored
-from tests.analysis.helpers import OBJECTIVE, sweep_design
+from tests.analysis.helpers import OBJECTIVE, rows_of, sweep_design, text_of
 
 HOSTILE = r"=<b>$\frac{α_1$ & 50% |[x]*~^#"
 
 
 def simulated(design, truth=lambda settings: 50):
     return scored(*design, truth, np.random.default_rng(0))
-
-
-def text_of(page):
-    return html.unescape(re.sub(r"<[^>]*>", " ", page.read_text()))
-
-
-def rows_of(file):
-    with file.open() as stream:
-        return list(csv.DictReader(stream))
 
 
 def test_a_half_finished_search_gets_a_whole_self_contained_report(tmp_path, monkeypatch):

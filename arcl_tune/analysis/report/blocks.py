@@ -41,6 +41,20 @@ class Plot:
     draw: Callable[["Figure"], None]
 
 
+class Code(str):
+    """A paragraph of lines to type, which is shown as it is and never wrapped."""
+
+    is_code = True
+
+
+@dataclass(frozen=True)
+class Folded:
+    """Blocks that the page shows when the reader opens their title."""
+
+    title: str
+    blocks: Sequence[str | Table | Plot]
+
+
 Block = str | Table | Plot  # a str is a paragraph
 
 

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import matplotlib.style
@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.report import formats, style
-from arcl_tune.analysis.report.blocks import Block, Plot, Table
+from arcl_tune.analysis.report.blocks import Block, Folded, Plot, Table
 from arcl_tune.analysis.report.sections import (
     answer,
     cells,
@@ -25,6 +25,8 @@ from arcl_tune.analysis.report.sections import (
     provenance,
     tasks,
     trials,
+    variant_details,
+    variants,
     verdicts,
 )
 from arcl_tune.analysis.study_stats import StudyStats
@@ -35,6 +37,8 @@ ROWS_SHOWN = 60
 _DOTS_PER_INCH = 150
 _OWN_FILES = ".files"
 
+Sections = dict[str, Iterable[Block | Folded]]
+
 
 def write_report(folder: StudyFolder, target: Path) -> Path:
     """Write the page, its figures and tables, and answer.json to `target`. Returns the page."""
@@ -43,7 +47,7 @@ def write_report(folder: StudyFolder, target: Path) -> Path:
     sections = _sections(folder, stats, claims)
     files = {"answer.json": claims.model_dump_json(indent=1).encode()}
     images = {}
-    for block in (block for blocks in sections.values() for block in blocks):
+    for block in _unfolded(block for blocks in sections.values() for block in blocks):
         if isinstance(block, Table):
             for suffix, text in formats.as_files(block).items():
                 files[f"tables/{block.name}.{suffix}"] = text.encode()
@@ -57,9 +61,24 @@ def write_report(folder: StudyFolder, target: Path) -> Path:
     return target / "index.html"
 
 
-def _sections(folder: StudyFolder, stats: StudyStats, claims: Answer) -> dict[str, list[Block]]:
+def _sections(
+    folder: StudyFolder, stats: StudyStats, claims: Answer
+) -> dict[str, list[Block | Folded]]:
     """The blocks of each section, by title, in the order of the page. It omits empty sections."""
-    sections: dict[str, Iterable[Block]] = {
+    findings = _of_variants if stats.variants else _of_one_study
+    sections: Sections = {
+        **findings(stats, claims),
+        "Attacks on a part of the images": cells.partial_attacks(stats),
+        "Task by task": tasks.blocks(stats),
+        "Diagnostics": diagnostics.blocks(folder, stats.snapshot),
+        "Health": health.blocks(stats),
+        "Provenance": provenance.blocks(stats),
+    }
+    return {title: blocks for title, found in sections.items() if (blocks := list(found))}
+
+
+def _of_one_study(stats: StudyStats, claims: Answer) -> Sections:
+    return {
         "The answer": answer.paragraphs(claims),
         "Scores": cells.blocks(stats),
         "Comparisons": contrasts.blocks(stats),
@@ -68,13 +87,23 @@ def _sections(folder: StudyFolder, stats: StudyStats, claims: Answer) -> dict[st
         "Pairs of settings": pairs.blocks(stats),
         "Importance": importance.blocks(stats, claims),
         "Trials" if stats.is_search else "Clean against robust": trials.blocks(stats, claims),
-        "Attacks on a part of the images": cells.partial_attacks(stats),
-        "Task by task": tasks.blocks(stats),
-        "Diagnostics": diagnostics.blocks(folder, stats.snapshot),
-        "Health": health.blocks(stats),
-        "Provenance": provenance.blocks(stats),
     }
-    return {title: blocks for title, found in sections.items() if (blocks := list(found))}
+
+
+def _of_variants(stats: StudyStats, claims: Answer) -> Sections:
+    sections: Sections = {
+        "The answer": [*variants.blocks(stats), *answer.paragraphs(claims)],
+        "All variants": trials.front(stats),
+    }
+    for name, part in stats.variants.items():
+        own, found = stats.spec.variants[name], claims.variants[name]
+        sections[f"Variant: {name}"] = variant_details.blocks(name, own, part, found)
+    return sections
+
+
+def _unfolded(blocks: Iterable[Block | Folded]) -> Iterator[Block]:
+    for block in blocks:
+        yield from block.blocks if isinstance(block, Folded) else [block]
 
 
 def _render(plot: Plot) -> dict[str, bytes]:

@@ -7,6 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from arcl_tune.config.spec import Bounds
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MEASURED, FITTED, MUTED = PALETTE[0], PALETTE[1], PALETTE[-1]
@@ -21,6 +23,11 @@ RC: dict[Any, Any] = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # publishers refuse Type 3
 }
+
+
+def shortened(name: str, most: int = 40) -> str:
+    """A user's name, cut to fit a legend."""
+    return name if len(name) <= most else f"{name[: most - 1]}…"
 
 
 def log_axis(axes: Axes, which: str = "x") -> None:
@@ -39,6 +46,21 @@ def at_least_a_point(axes: Axes) -> None:
     low, high = axes.get_ylim()
     if high - low < 1:
         axes.set_ylim((low + high - 1) / 2, (low + high + 1) / 2)
+
+
+def mark_bounds(axes: Axes, bounds: Bounds | None, which: str = "y") -> dict[str, Any]:
+    """Draw a constraint's bounds on an axis, and return the legend's entry for them."""
+    draw = axes.axhline if which == "y" else axes.axvline
+    ends = [end for end in (bounds.min, bounds.max) if end is not None] if bounds else []
+    lines = [draw(end, color="black", linestyle=":", linewidth=1) for end in ends]
+    return {"constraint": lines[0]} if lines else {}
+
+
+def dot_colours(colour: str, is_feasible: bool) -> dict[str, Any]:
+    """The options of `scatter` for filled dots, or for the hollow ones of infeasible trials."""
+    if is_feasible:
+        return {"color": colour, "linewidths": 0}
+    return {"facecolors": "none", "edgecolors": colour, "linewidths": 0.7}
 
 
 def panels(figure: Figure, count: int, **options: Any) -> list[Axes]:

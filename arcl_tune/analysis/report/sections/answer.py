@@ -4,11 +4,20 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from arcl_tune.analysis.claims import Answer, Comparison, Conclusion, KnobClaim, Limit, Reason
+from arcl_tune.analysis.claims import Answer, Change, Comparison, Conclusion, Limit, Reason
 from arcl_tune.analysis.differences import described
 from arcl_tune.analysis.report.blocks import cell_text
-from arcl_tune.analysis.words import SPLIT_NAMES, counted, listed, metric_name, p_text, percent
-from arcl_tune.config.keys import format_point, format_value
+from arcl_tune.analysis.report.sections import constraints, variants, widening
+from arcl_tune.analysis.words import (
+    SPLIT_NAMES,
+    counted,
+    listed,
+    metric_name,
+    p_text,
+    percent,
+    with_values,
+)
+from arcl_tune.config.keys import format_value
 
 _MOST_COMPARISONS = 8
 _MOST_STRETCHES = 3
@@ -25,6 +34,12 @@ _UNDECIDED: dict[Reason, str] = {
     "poor fit": "The effect of {} cannot be judged from so poor a fit.",
     "trials differ": "Some trials are worse than the best, but no trend along {} is established.",
 }
+_CHANGES = {
+    "overtaken": "is not the best",
+    "infeasible": "does not meet the constraints",
+    "dropped": "is dropped, since the study file no longer covers it",
+    "unfinished": "has not finished on every seed",
+}
 _VERDICTS = {
     "better": "The first is better.",
     "worse": "The first is worse.",
@@ -33,21 +48,49 @@ _VERDICTS = {
 
 
 def paragraphs(answer: Answer) -> list[str]:
-    found = list(_state(answer))
+    found = [*_state(answer), *constraints.paragraphs(answer)]
+    if answer.variants:  # the page and the terminal have just shown their table
+        found = [*variants.paragraphs(answer), *found]
     if answer.best and answer.kind == "train":
         found.append(
             f"The run's {metric_name(answer.objective)} on the {SPLIT_NAMES[answer.split]} split "
             f"is {cell_text(answer.best.score, 1)}."
         )
-    elif answer.best:
-        found += _search(answer) if answer.kind == "search" else _sweep(answer)
+    elif answer.best or answer.infeasible:
+        if not answer.variants:
+            found += _search(answer) if answer.kind == "search" else _sweep(answer)
         if len(answer.seeds) == 1:
             found.append(
                 "One seed gives no estimate of the noise, so any of these differences may be "
                 "chance. Run the study again with more --seeds."
             )
+    found += [*map(_change, answer.search_changes), *widening.paragraphs(answer), _dropped(answer)]
     found += [answer.health.summary(), " ".join(_LIMITS[limit] for limit in answer.limits)]
     return list(filter(None, found))
+
+
+def of_variant(answer: Answer) -> list[str]:
+    """The paragraphs about one variant of a search, without those about the whole study."""
+    found = [*_state(answer), *constraints.paragraphs(answer), *_search(answer)]
+    return list(filter(None, found))
+
+
+def _dropped(answer: Answer) -> str:
+    if not (numbers := list(map(str, sorted(answer.dropped)))):
+        return ""
+    return (
+        f"The study file no longer covers {counted(len(numbers), 'trial')} ({listed(numbers)}). "
+        "Such dropped trials are in no ranking, fit or count, but 'arcl-tune export' lists them."
+    )
+
+
+def _change(change: Change) -> str:
+    """Why a confirmed trial is not what its search would choose now."""
+    whose = f" of {change.variant}" if change.variant else ""
+    text = f"In the search as it stands now, trial {change.trial}{whose} {_CHANGES[change.state]}."
+    if change.best is not None:
+        text += f" The best trial{whose} is {change.best}. Run 'arcl-tune confirm' to test it."
+    return text
 
 
 def _state(answer: Answer) -> Iterator[str]:
@@ -55,7 +98,7 @@ def _state(answer: Answer) -> Iterator[str]:
     finished = answer.trials.get("finished", 0)
     if not finished:
         yield "No trial has finished on every seed, so there is nothing to conclude yet."
-    elif not answer.best:
+    elif answer.is_confirmation and not answer.best:
         yield "The search's winner has not finished on every seed, so nothing is confirmed yet."
     elif finished < answer.planned_trials:
         state = "" if answer.is_complete else "The study is unfinished. "
@@ -70,7 +113,7 @@ def _state(answer: Answer) -> Iterator[str]:
 
 
 def _search(answer: Answer) -> Iterator[str]:
-    if answer.other_objectives:
+    if answer.other_objectives and answer.pareto_front:
         yield (
             f"The search has {len(answer.conclusions)} objectives. Its Pareto front holds "
             f"{listed([f'trial {number}' for number in answer.pareto_front])}. "
@@ -78,10 +121,15 @@ def _search(answer: Answer) -> Iterator[str]:
             "on one."
         )
     for found in answer.conclusions:
-        assert found.best
-        text = f"Trial {found.best.trial} has the best {metric_name(found.objective)}, "
-        text += f"{cell_text(found.best.score, 1)}, with {format_point(found.best.params)}."
-        yield from _with_confirmation(text, answer, found)
+        if best := found.best:
+            among = " of the feasible trials" if found.infeasible else ""
+            text = f"Trial {best.trial} has the best {metric_name(found.objective)}{among}, "
+            text += f"{cell_text(best.score, 1)}{with_values(best.params)}."
+            yield from _with_confirmation(text, answer, found)
+            if close := constraints.close_calls(best.constraints):
+                yield f"Trial {best.trial} is only just feasible. {close}"
+        elif found.infeasible and answer.other_objectives:
+            yield f"The next findings are about {metric_name(found.objective)}."
         if len(answer.seeds) > 1:
             yield from _knobs(answer, found)
             yield _ties(answer, found)
@@ -93,7 +141,7 @@ def _search(answer: Answer) -> Iterator[str]:
         )
     if diverged := answer.trials.get("diverged"):
         values = _ranges(answer, answer.diverged_values)
-        yield f"{counted(diverged, 'trial')} diverged, with {values}."
+        yield f"{counted(diverged, 'trial')} diverged{f', with {values}' if values else ''}."
 
 
 def _with_confirmation(text: str, answer: Answer, found: Conclusion) -> Iterator[str]:
@@ -103,14 +151,16 @@ def _with_confirmation(text: str, answer: Answer, found: Conclusion) -> Iterator
         text += f" On fresh seeds and the test split it scores {score} (study {each.study})."
         if each.settings:
             text += f" These settings differ in that study: {described(each.settings)}."
+        text = f"{text} {constraints.missed_on_test(each.constraints)}".rstrip()
     if found.confirmations:
         yield f"{text} Quote the test score rather than the validation score."
         yield from (_comparison(c) for each in found.confirmations if (c := each.against_baseline))
-    elif (scores := len(found.ranking) + answer.trials.get("pruned", 0)) == 1:
+    elif (scores := len(found.ranking + found.infeasible) + answer.trials.get("pruned", 0)) == 1:
         yield f"{text} This score was measured on the validation split."
     else:
+        chosen = "was chosen from" if found.infeasible else "is the best of"
         yield (
-            f"{text} This score is optimistic, because it is the best of {scores:,} validation "
+            f"{text} This score is optimistic, because it {chosen} {scores:,} validation "
             "scores. Run 'arcl-tune confirm' to retrain the trial on fresh seeds."
         )
 
@@ -118,7 +168,7 @@ def _with_confirmation(text: str, answer: Answer, found: Conclusion) -> Iterator
 def _knobs(answer: Answer, found: Conclusion) -> Iterator[str]:
     """The verdict on each searched setting, with the largest effects first."""
     claims = sorted(found.knobs.items(), key=lambda item: -(item[1].span or 0))
-    yield from (_effect(key, claim) for key, claim in claims if claim.verdict == "matters")
+    yield from (_effect(found, key) for key, claim in claims if claim.verdict == "matters")
     for key, claim in claims:
         if claim.more_seeds:
             close = f"{key} may matter, but the test is not conclusive ({p_text(claim.p_value)})."
@@ -139,12 +189,14 @@ def _knobs(answer: Answer, found: Conclusion) -> Iterator[str]:
             yield sentence.format(listed(keys, most=12))
 
 
-def _effect(key: str, claim: KnobClaim) -> str:
+def _effect(found: Conclusion, key: str) -> str:
+    claim = found.knobs[key]
     text = f"{key} matters ({p_text(claim.p_value)})."
     text += f" It changes the fitted score by {claim.span:.1f} points."
     if claim.best is not None:
         best = f"about {claim.best:z.3g}" if claim.is_continuous else format_value(claim.best)
-        text += f" The fitted score is best when {key} is {best}."
+        among = "Among the feasible values, the" if found.infeasible else "The"
+        text += f" {among} fitted score is best when {key} is {best}."
     if claim.edge and key != "buffer.size":
         text += f" The best trial is at the {claim.edge} end of the range."
         text += " Values beyond that end were not tried."
@@ -158,9 +210,10 @@ def _ties(answer: Answer, found: Conclusion) -> str:
     tied = [each for each in found.against_best if each.verdict != "worse"]
     noun, total = "trial" if answer.kind == "search" else "cell", len(found.ranking)
     level = f"({percent(found.confidence)} intervals)"
+    kind = "feasible" if found.infeasible else "finished"
     if not tied:
-        return f"The best {noun} beats every other finished {noun} by more than seed noise {level}."
-    within = f"finished {noun}s score within seed noise of the best {level}."
+        return f"The best {noun} beats every other {kind} {noun} by more than seed noise {level}."
+    within = f"{kind} {noun}s score within seed noise of the best {level}."
     text = f"Counting the best itself, {len(tied) + 1} of {total} {within}"
     knob_matters = any(claim.verdict == "matters" for claim in found.knobs.values())
     if len(tied) == len(found.against_best):

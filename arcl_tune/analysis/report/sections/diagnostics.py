@@ -59,7 +59,7 @@ def _in_order(snapshot: Snapshot) -> list[Trial]:
     """A sweep's baseline, then the trials from best to worst, then the rest."""
     spec = snapshot.study.spec
     baseline = ranking.in_file_order(snapshot)[:1] if spec.kind == "sweep" else []
-    return [*baseline, *ranking.ranked(snapshot.trials, spec.objectives), *snapshot.trials]
+    return [*baseline, *ranking.contenders(snapshot), *snapshot.trials]
 
 
 def _gradient_ratio(source: str) -> Callable[[HeadGradients], float | None]:

@@ -1,6 +1,6 @@
 """The Importance section: each setting's share of each metric's variance."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 from functools import partial
 
@@ -20,18 +20,19 @@ _LEGEND = {MEASURED: "matters", _NOT_DETECTED: "not shown to matter", _UNTESTED:
 _COLOURS = {"matters": MEASURED, None: _UNTESTED}
 
 
-def blocks(stats: StudyStats, answer: Answer) -> Iterator[Block]:
-    knobs = stats.knobs
+def blocks(stats: StudyStats, answer: Answer, only: Sequence[str] = ()) -> Iterator[Block]:
+    """The section for every main metric, or `only` for these."""
+    knobs, metrics = stats.knobs, [m for m in stats.metrics if m in only or not only]
     if not stats.is_search or len(knobs) < 2:
         return
     if stats.pruned:
         yield "Importance is not shown, because it would mislead without the pruned trials."
         return
-    found = {m: s for m in stats.metrics if (s := importances(stats.spec, stats.scores(m), knobs))}
+    found = {m: s for m in metrics if (s := importances(stats.spec, stats.scores(m), knobs))}
     if not found:
         yield (
             f"Importance is not shown. For {len(knobs)} settings it needs {fewest_trials(knobs)} "
-            f"finished trials whose scores differ, and this study has finished {len(stats.ranked)}."
+            f"finished trials whose scores differ, and there are {len(stats.finished)} so far."
         )
         return
     verdicts = {(c.objective, k): v.verdict for c in answer.conclusions for k, v in c.knobs.items()}
@@ -41,7 +42,7 @@ def blocks(stats: StudyStats, answer: Answer) -> Iterator[Block]:
         "setting matters. So also read each title: it says how much of the variance is seed noise. "
         "Only an objective is tested for whether a setting matters."
     )
-    size = (WIDTH, 1.6 + 0.28 * len(knobs))
+    size = (min(WIDTH, 5.5 * len(found)), 1.6 + 0.28 * len(knobs))
     yield Plot("importance", caption, size, partial(_draw, stats, found, verdicts))
     rows: TableRows = []
     for metric, shares in found.items():

@@ -69,11 +69,14 @@ def label_axis(axes: Axes, knob: Knob, levels: list[Any], which: str = "x") -> N
         axis.set_ticks([], minor=True)
 
 
-def _dots(axes: Axes, x: np.ndarray, values: np.ndarray, colour: str) -> Any:
+def _dots(
+    axes: Axes, x: np.ndarray, values: np.ndarray, colour: str, is_feasible: bool = True
+) -> Any:
     is_crowded = values.size > _MANY_POINTS
     size, alpha = (3, 0.25) if is_crowded else (13, 0.65)
     x = np.repeat(x, values.shape[1])
-    return axes.scatter(x, values, size, color=colour, alpha=alpha, lw=0, rasterized=is_crowded)
+    colours = style.dot_colours(colour, is_feasible)
+    return axes.scatter(x, values, size, alpha=alpha, rasterized=is_crowded, **colours)
 
 
 def _draw_searched(stats: StudyStats, knob: Knob, figure: Figure) -> None:
@@ -83,8 +86,11 @@ def _draw_searched(stats: StudyStats, knob: Knob, figure: Figure) -> None:
         scores, model = stats.scores(metric), stats.model(metric)
         own = knob.values(scores.trials)
         reads = [row for row, value in enumerate(own) if value is not None]
-        x = _places(knob, [own[row] for row in reads], levels)
-        legend["measured"] = _dots(axes, x, scores.values[reads], MEASURED)
+        for label, is_feasible in (("measured", True), ("measured, infeasible", False)):
+            if rows := [r for r in reads if stats.is_feasible(scores.trials[r]) == is_feasible]:
+                x = _places(knob, [own[row] for row in rows], levels)
+                legend[label] = _dots(axes, x, scores.values[rows], MEASURED, is_feasible)
+        legend |= style.mark_bounds(axes, stats.spec.constraints.get(metric))
         if model and knob in model.knobs:
             legend["fitted"] = _draw_curve(axes, knob, curve_of(model, knob), levels)
         for status, marker in (("diverged", "kx"), ("pruned", "k|")):

@@ -35,6 +35,8 @@ def blocks(stats: StudyStats) -> Iterator[Plot]:
             "Numbered tiles and outlined dots are measured means over the seeds and any other "
             "settings. A smooth surface is a fit, with the other settings at their average."
         )
+        if stats.infeasible:
+            caption += " A cross marks a point at which every trial is infeasible."
         size = (min(WIDTH, 1.3 + 4.2 * len(pairs)), 3.4)
         yield Plot("pairs", caption, size, partial(_draw, stats, pairs))
 
@@ -56,8 +58,9 @@ def _pairs(stats: StudyStats) -> list[KnobPair]:
 def _measured(stats: StudyStats, pair: KnobPair) -> pd.DataFrame:
     scores = stats.scores(stats.spec.objectives[0])
     columns = [*(knob.values(scores.trials) for knob in pair), scores.values.mean(axis=1)]
+    columns.append([stats.is_feasible(trial) for trial in scores.trials])
     rows = [row for row in zip(*columns, strict=True) if None not in row]
-    return pd.DataFrame(rows, columns=["x", "y", "score"])
+    return pd.DataFrame(rows, columns=["x", "y", "score", "is_feasible"])
 
 
 def _is_tiled(pair: KnobPair) -> bool:
@@ -92,13 +95,15 @@ def _scale(colours: ScalarMappable) -> dict[str, Any]:
 
 def _tiles(axes: Axes, frame: pd.DataFrame, colours: ScalarMappable) -> None:
     table = frame.pivot_table("score", index="y", columns="x")
+    is_feasible = frame.pivot_table("is_feasible", index="y", columns="x", aggfunc="max").to_numpy()
     axes.imshow(table, **_scale(colours), aspect="auto", origin="lower")
     axes.set_xticks(range(table.shape[1]), [format_value(x)[-16:] for x in table.columns])
     axes.set_yticks(range(table.shape[0]), [format_value(y)[-16:] for y in table.index])
     for (y, x), score in np.ndenumerate(table.to_numpy()):
         if not np.isnan(score):
             ink = "white" if np.ravel(colours.to_rgba(np.array([score])))[1] < 0.6 else "black"
-            axes.text(x, y, f"{score:.1f}", ha="center", va="center", color=ink, fontsize=7.5)
+            text = f"{score:.1f}" if is_feasible[y, x] else f"{score:.1f} ×"
+            axes.text(x, y, text, ha="center", va="center", color=ink, fontsize=7.5)
 
 
 def _surface(
@@ -116,5 +121,7 @@ def _surface(
     size = 36 if len(frame) < 100 else 5
     marks = colours.to_rgba(frame.score.to_numpy())
     axes.scatter(frame.x, frame.y, size, marks, edgecolors="black", lw=size / 50, clip_on=False)
+    missed = frame[~frame.groupby(["x", "y"]).is_feasible.transform("any")]
+    axes.scatter(missed.x, missed.y, 2 * size, "black", "x", lw=size / 40, clip_on=False)
     for knob, values, which in zip(pair, (frame.x, frame.y), "xy", strict=True):
         label_axis(axes, knob, sorted(set(values)), which)

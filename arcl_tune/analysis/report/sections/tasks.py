@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from arcl_tune.analysis.ranking import distinct
 from arcl_tune.analysis.report.blocks import Plot
-from arcl_tune.analysis.report.style import PALETTE, WIDTH, legend_below
+from arcl_tune.analysis.report.style import PALETTE, WIDTH, legend_below, shortened
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.words import SCENARIO_NAMES, cell_name
 from arcl_tune.study.store.snapshot import Trial
@@ -26,9 +26,16 @@ def blocks(stats: StudyStats) -> Iterator[Plot]:
     if not (ranked := stats.ranked):
         return
     finished = [trial for trial in stats.trials if trial.status == "finished"]
-    if stats.is_search:
+    if stats.variants:
+        best = {trial.record.variant: trial for trial in reversed(ranked)}
+        shown = [best[name] for name in stats.variants if name in best][: len(PALETTE)]
+        matrices, which = ranked[:1], "the best trial of each variant"
+        if len(best) > len(shown):
+            which = f"the best trials of the first {len(shown)} variants"
+    elif stats.is_search:
         shown = distinct([*ranked[:3], ranked[len(ranked) // 2], ranked[-1]])
         matrices, which = ranked[:1], "the three best trials, the median trial and the worst"
+        which += " of the feasible ones" if stats.infeasible else ""
     else:
         all_fit = len(finished) <= len(PALETTE)
         shown = distinct([finished[0], *(finished if all_fit else ranked)])[: len(PALETTE)]
@@ -46,6 +53,8 @@ def _name(stats: StudyStats, trial: Trial) -> str:
     name, number = cell_name(stats.spec, trial), f"trial {trial.record.number}"
     if not stats.is_search:
         return name
+    if stats.variants:
+        return f"{number}: {shortened(str(trial.record.variant))}"
     return f"{number}: {name}" if len(stats.knobs) < 3 else number
 
 

@@ -31,7 +31,7 @@ def _knobs(found: Conclusion, suffix: str) -> Iterator[Table]:
         f"{found.knobs_error_rate:.3g}. For that, its curve must stand out from the noise and from "
         "the other settings, and the seeds must agree on it."
     )
-    if found.fitted_trials < len(found.ranking):
+    if found.fitted_trials < len(found.ranking) + len(found.infeasible):
         caption += f" The fit uses {found.fitted_trials} trials that are spread over the space."
     columns = ["knob", "fitted span", "p", "verdict", "more seeds to settle it"]
     yield Table(f"knobs{suffix}", caption, columns, rows, digits=1)
