@@ -6,6 +6,7 @@ from typing import Any
 
 from arcl_tune.analysis import health, ranking
 from arcl_tune.analysis.bounds import bound_claims
+from arcl_tune.analysis.choices import cell_of, choices_of
 from arcl_tune.analysis.claims import (
     Answer,
     Comparison,
@@ -17,12 +18,14 @@ from arcl_tune.analysis.claims import (
     ScoreClaim,
 )
 from arcl_tune.analysis.comparisons import Contrast, against_baseline
-from arcl_tune.analysis.confirmations import cell_of, search_changes
 from arcl_tune.analysis.curves import curve_of
 from arcl_tune.analysis.differences import differences, unsearched
 from arcl_tune.analysis.estimates import spread_of
 from arcl_tune.analysis.knobs import Knob
+from arcl_tune.analysis.methods import has_table, methods_of
+from arcl_tune.analysis.search_changes import search_changes
 from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.analysis.tuning import tunings_of
 from arcl_tune.analysis.widening import widening_of
 from arcl_tune.analysis.words import cell_name
 from arcl_tune.study.store.identity import DATA
@@ -36,6 +39,8 @@ def answer_of(stats: StudyStats) -> Answer:
     answer = _claims(stats)
     answer.dropped, answer.widening = stats.snapshot.study.dropped, widening_of(stats)
     answer.variants = {name: _claims(part) for name, part in stats.variants.items()}
+    answer.tuning = tunings_of(stats.snapshot) if stats.variants else {}
+    answer.choices, answer.methods = choices_of(stats.snapshot), methods_of(stats)
     if stats.search:
         answer.search_changes = list(search_changes(stats.snapshot, stats.search))
     return answer
@@ -45,7 +50,7 @@ def _claims(stats: StudyStats) -> Answer:
     """The claims about a study, or about one variant of a search."""
     snapshot, spec, ranked = stats.snapshot, stats.spec, stats.ranked
     first, *others = (_conclusion(stats, metric) for metric in spec.objectives)
-    front = ranking.pareto_front(ranked, spec.objectives) if others else []
+    front = ranking.pareto_front(ranked, spec.objectives) if others and first.best else []
     return Answer(
         **dict(first),
         study=spec.name,
@@ -183,8 +188,8 @@ def _confirmed(stats: StudyStats, best: Trial, metric: str) -> Iterator[Confirme
     on_test = _on_test(metric)
     constraints = {_on_test(name): bounds for name, bounds in stats.spec.constraints.items()}
     for snapshot in stats.confirmations:
-        cell, baseline = cell_of(snapshot, best), None
-        if BASELINE not in snapshot.study.spec.confirmed:  # where it is a method's name
+        cell, baseline = cell_of(snapshot, best.record.number), None
+        if not has_table(snapshot):  # there, it could only be a method's name
             baseline = next((t for t in snapshot.trials if t.record.variant == BASELINE), None)
         is_fresh = not set(snapshot.study.spec.seeds) & set(stats.spec.seeds)
         if cell and is_fresh and on_test in cell.means:
@@ -196,7 +201,14 @@ def _confirmed(stats: StudyStats, best: Trial, metric: str) -> Iterator[Confirme
                 settings=differences([cell], [best]),
                 against_baseline=next(_comparisons(StudyStats(snapshot), on_test, pairs), None),
                 constraints=bound_claims(cell, constraints),
+                has_other_code=_differ_in_code(cell, best),
             )
+
+
+def _differ_in_code(one: Trial, other: Trial) -> bool:
+    """Whether the trials were trained by different versions of some file, as far as is recorded."""
+    ours, theirs = ([run.code for run in trial.runs if run.code] for trial in (one, other))
+    return any(a[file] != b[file] for a in ours for b in theirs for file in a.keys() & b.keys())
 
 
 def _on_test(metric: str) -> str:

@@ -4,10 +4,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from arcl_tune.analysis.choices import Choice
 from arcl_tune.analysis.differences import Differences
 from arcl_tune.analysis.estimates import Interval, Spread
 from arcl_tune.analysis.health import Health
 from arcl_tune.analysis.knobs import Edge
+from arcl_tune.analysis.methods import Methods
+from arcl_tune.config.confirmed import Tuning
 from arcl_tune.config.keys import Values
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.space import Dimension
@@ -23,6 +26,7 @@ Reason = Literal[
     "poor fit",
     "trials differ",
 ]
+ChangeState = Literal["overtaken", "infeasible", "dropped", "unfinished"]
 Limit = Literal["two seeds", "buffer is a cost", "quick preset", "different problems"]
 
 
@@ -83,14 +87,15 @@ class Confirmed(BaseModel):
     settings: Differences  # from the trial as it was searched
     against_baseline: Comparison | None
     constraints: list[BoundClaim] = []  # on the test split
+    has_other_code: bool = False  # than the trial's runs in the search
 
 
 class Change(BaseModel):
-    """How a search has moved on from a trial that a confirmation holds as its winner."""
+    """How a search has moved on from a trial that a confirmation holds as a winner or a pick."""
 
     variant: str | None
     trial: int
-    state: Literal["overtaken", "infeasible", "dropped", "unfinished"]
+    state: ChangeState
     best: int | None  # the search's best trial now
 
 
@@ -153,8 +158,13 @@ class Answer(Conclusion):
     constraints: dict[str, Bounds] = {}
     dropped: dict[int, str] = {}  # by trial: why the study file no longer covers it
     widening: Widening | None = None
-    search_changes: list[Change] = []  # in a confirmation
-    variants: dict[str, "Answer"] = {}  # of a search: each one's own claims
+    # For a search with variants:
+    variants: dict[str, "Answer"] = {}
+    tuning: dict[str, Tuning] = {}
+    # For a confirmation:
+    choices: list[Choice] = []
+    search_changes: list[Change] = []
+    methods: Methods | None = None  # if its search has variants
 
     @property
     def conclusions(self) -> list[Conclusion]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from arcl_tune.config.spec import StudySpec
 from arcl_tune.metrics import metric_of
 from arcl_tune.study.store.snapshot import Snapshot, Trial, winner_name
 
@@ -81,6 +82,11 @@ def distinct(trials: Sequence[Trial]) -> list[Trial]:
     return list(first.values())
 
 
+def confirms_variants(spec: StudySpec) -> bool:
+    """Whether the study confirms a search with variants, and so has no single winner."""
+    return any(each.variant for each in spec.confirmed.values())
+
+
 def best_first(snapshot: Snapshot, metric: str) -> list[Trial]:
     """The distinct feasible trials that have the metric, led by the one that the report calls best.
 
@@ -91,7 +97,7 @@ def best_first(snapshot: Snapshot, metric: str) -> list[Trial]:
     if not spec.confirms:
         feasible = [trial for trial in trials if trial.meets(spec.constraints)]
         return ranked(distinct(feasible), [metric, *spec.objectives])
-    if spec.confirmed:
+    if confirms_variants(spec):
         return []
     winner = [trial for trial in trials if trial.record.variant == winner_name(spec)]
     return distinct(winner + trials) if winner else []

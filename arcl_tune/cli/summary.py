@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -20,6 +21,9 @@ from arcl_tune.progress.display import format_duration
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.snapshot import Trial
 
+if TYPE_CHECKING:
+    from arcl_tune.analysis.report import blocks
+
 BEST_SHOWN = 5
 INFEASIBLE_SHOWN = 3
 ERRORS_SHOWN = 5
@@ -34,9 +38,9 @@ Output = Iterator[str | Table]
 
 def print_study(results: Results) -> None:
     """Print the study's state, scores and answer. A single run's table is its answer."""
-    _print(_state(results), _scores(results), _attacks(results))
+    _print(_state(results))
     if results.snapshot.study.spec.kind == "train":
-        _print(_health(results))
+        _print(_scores(results), _attacks(results), _health(results))
     else:
         _print_answer(results)
 
@@ -67,7 +71,9 @@ def print_next_steps(results: Results) -> None:
     elif results.best:
         attack = ["evaluate", study, "--attack", "autoattack"]
         steps["Check the robust accuracy with a stronger attack."] = attack
-    if spec.confirms:
+    if ranking.confirms_variants(spec):
+        steps["Train each method with its chosen settings."] = ["sweep", f"{study}/{WINNER_FILE}"]
+    elif spec.confirms:
         steps["Train the settings that the search chose."] = ["train", f"{study}/{WINNER_FILE}"]
     if (path / "report" / "index.html").exists():
         print(f"\nReport: {path / 'report' / 'index.html'}")
@@ -100,12 +106,29 @@ def _print_answer(results: Results) -> None:
     # The statistics take seconds to import.
     from arcl_tune.analysis.answer import answer_of
     from arcl_tune.analysis.report.blocks import Code
-    from arcl_tune.analysis.report.sections.answer import paragraphs
+    from arcl_tune.analysis.report.sections import answer, methods
     from arcl_tune.analysis.study_stats import StudyStats
 
+    claims = answer_of(StudyStats.of(StudyFolder(results.path), results.snapshot))
+    scores = _report_table(methods.table(claims.methods)) if claims.methods else _scores(results)
+    _print(scores, _attacks(results))
     console = _console()
-    for text in paragraphs(answer_of(StudyStats.of(StudyFolder(results.path), results.snapshot))):
+    for text in answer.paragraphs(claims):
         console.print(f"\n{text}", soft_wrap=isinstance(text, Code) or not console.is_terminal)
+
+
+def _report_table(table: "blocks.Table") -> Output:
+    """A table of the report, narrowed for a terminal, and its caption."""
+    from arcl_tune.analysis.report.blocks import cell_text
+
+    def text(value: "blocks.TableValue") -> str:
+        return cell_text(value, table.digits).replace(" ± ", "±").replace(", ", "\n")
+
+    headings = ["\n".join(column.rsplit(" ", 1)) for column in table.columns]
+    shown = _table(headings, [], [[str(name), *map(text, rest)] for name, *rest in table.rows])
+    for column, is_text in zip(shown.columns, table.is_text, strict=True):
+        column.justify = "left" if is_text else "right"
+    yield from ("", shown, f"\n{table.caption}")
 
 
 def _state(results: Results) -> Output:

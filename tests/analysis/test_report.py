@@ -143,6 +143,7 @@ def test_the_winner_is_optimistic_until_it_is_confirmed():
     assert "optimistic" in answer.paragraphs(answer_of(stats))[0]
     variants = {"baseline": {}, f"trial_{best.number}": best.params | {"aflc.enabled": True}}
     design = sweep_design({"variants": variants, "split": "test", "seeds": [7, 8]})
+    design[0].spec = design[0].spec.model_copy(update={"confirms": "ab"})
     confirmed = scored(*design, lambda s: 30 + 4 * s["aflc.enabled"], np.random.default_rng(0), 0)
     stats.confirmations.append(confirmed.snapshot)
     claims = answer_of(stats)
@@ -150,6 +151,8 @@ def test_the_winner_is_optimistic_until_it_is_confirmed():
     assert (found.score.mean, found.against_baseline.difference.mean) == approx((34, 4))
     assert found.against_baseline.settings["aflc.enabled"] == ([True], [False])
     assert "optimistic" not in answer.paragraphs(claims)[0]
+    stats.ranked[0].runs[0].code, confirmed.trials[1].runs[0].code = {"a.py": "1"}, {"a.py": "2"}
+    assert "trained by other code" in answer.paragraphs(answer_of(stats))[0]
     stats.spec.seeds.append(8)  # the search has since chosen by that seed too
     assert not answer_of(stats).confirmations
 

@@ -12,8 +12,9 @@ from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.report.sections import answer
 from arcl_tune.analysis.report.sections.variant_details import file_stem
 from arcl_tune.analysis.results import Results
+from arcl_tune.analysis.selection import best_trials, records_of
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.cli.summary import print_study
+from arcl_tune.cli.summary import print_next_steps, print_study
 from arcl_tune.study.store.snapshot import Snapshot
 from benchmarks.simulation import ALPHA, scored, search_design, stored
 from tests.analysis.helpers import OBJECTIVE, at_points, measured, rows_of, sweep_design, text_of
@@ -73,8 +74,35 @@ def test_the_page_and_the_terminal_lead_with_a_row_for_each_variant(search, tmp_
     links = re.findall('href="(.*?)"', page.read_text())
     assert "<b>" not in page.read_text() and all((page.parent / to).is_file() for to in links)
     assert {f"figures/knob_aflc_alpha-{name}.pdf" for name in ("rises", "falls")} <= set(links)
+    assert "figures/tuning.pdf" in links
     written = json.loads(page.with_name("answer.json").read_text())
     assert written["variants"]["rises"]["knobs"]["aflc.alpha"]["verdict"] == "matters"
+
+
+def test_a_confirmation_of_variants_leads_with_the_table_of_methods(search, tmp_path, capsys):
+    source = stored(search, tmp_path / "s")
+    confirmed = records_of(search.snapshot, best_trials(search.snapshot, None), False, None)
+    chosen = {name: each for name, each in confirmed.items() if each.number is not None}
+    cells = {name: VARIANTS[name] | each.params for name, each in chosen.items()}
+    study, records = sweep_design({"variants": cells, "split": "test", "seeds": [7, 8]})
+    origin = {"confirms": "ab", "confirmed": confirmed}
+    study.id, study.spec = "cd", study.spec.model_copy(update=origin)
+    path = stored(scored(study, records, truth, np.random.default_rng(0)), tmp_path / "c").path
+    page, results = arcl_tune.report(path), arcl_tune.status(path)
+    print_study(results), print_next_steps(results)
+    terminal, written = (
+        capsys.readouterr().out,
+        json.loads(page.with_name("answer.json").read_text()),
+    )
+    for text in (terminal, text_of(page)):
+        assert text.index("aflc.alpha=6.0") < text.index("On fresh seeds and the test split")
+        assert "poor has no winner" in text and "he winner" not in text
+    assert "arcl-tune sweep" in terminal and "tables/methods" in re.findall(r"tables/\w+", text)[0]
+    assert [row["name"] for row in written["methods"]["rows"]] == ["rises", "falls", ODD]
+    assert written["best"] is None and not written["search_changes"]
+    of_search = answer_of(StudyStats.of(source, source.snapshot()))
+    (found,) = of_search.variants["falls"].confirmations
+    assert found.score.mean == results.best_by_variant["falls"]["metrics"][results.objectives[0]]
 
 
 def test_any_names_give_safe_and_distinct_files():

@@ -15,16 +15,19 @@ from arcl_tune.analysis.report import formats, style
 from arcl_tune.analysis.report.blocks import Block, Folded, Plot, Table
 from arcl_tune.analysis.report.sections import (
     answer,
+    budgets,
     cells,
     contrasts,
     diagnostics,
     health,
     importance,
     knobs,
+    methods,
     pairs,
     provenance,
     tasks,
     trials,
+    tuning,
     variant_details,
     variants,
     verdicts,
@@ -65,7 +68,7 @@ def _sections(
     folder: StudyFolder, stats: StudyStats, claims: Answer
 ) -> dict[str, list[Block | Folded]]:
     """The blocks of each section, by title, in the order of the page. It omits empty sections."""
-    findings = _of_variants if stats.variants else _of_one_study
+    findings = _of_variants if stats.variants else _of_methods if claims.methods else _of_one_study
     sections: Sections = {
         **findings(stats, claims),
         "Attacks on a part of the images": cells.partial_attacks(stats),
@@ -91,14 +94,27 @@ def _of_one_study(stats: StudyStats, claims: Answer) -> Sections:
 
 
 def _of_variants(stats: StudyStats, claims: Answer) -> Sections:
+    budget = " ".join(budgets.sentences(claims.tuning))
     sections: Sections = {
         "The answer": [*variants.blocks(stats), *answer.paragraphs(claims)],
-        "All variants": trials.front(stats),
+        "Tuning": [budget, *tuning.blocks(stats.snapshot)] if stats.finished else [],
+        "Clean against robust": trials.front(stats),
     }
     for name, part in stats.variants.items():
         own, found = stats.spec.variants[name], claims.variants[name]
         sections[f"Variant: {name}"] = variant_details.blocks(name, own, part, found)
     return sections
+
+
+def _of_methods(stats: StudyStats, claims: Answer) -> Sections:
+    main, *differences = methods.blocks(claims.methods)
+    return {
+        "The answer": [main, *answer.paragraphs(claims)],
+        "Differences between the methods": differences,
+        "Tuning": tuning.blocks(stats.snapshot),
+        "Scores": cells.blocks(stats),
+        "Clean against robust": trials.front(stats),
+    }
 
 
 def _unfolded(blocks: Iterable[Block | Folded]) -> Iterator[Block]:

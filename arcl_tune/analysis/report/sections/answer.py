@@ -7,7 +7,7 @@ from typing import Any
 from arcl_tune.analysis.claims import Answer, Change, Comparison, Conclusion, Limit, Reason
 from arcl_tune.analysis.differences import described
 from arcl_tune.analysis.report.blocks import cell_text
-from arcl_tune.analysis.report.sections import constraints, variants, widening
+from arcl_tune.analysis.report.sections import choices, constraints, methods, variants, widening
 from arcl_tune.analysis.words import (
     SPLIT_NAMES,
     counted,
@@ -56,8 +56,10 @@ def paragraphs(answer: Answer) -> list[str]:
             f"The run's {metric_name(answer.objective)} on the {SPLIT_NAMES[answer.split]} split "
             f"is {cell_text(answer.best.score, 1)}."
         )
-    elif answer.best or answer.infeasible:
-        if not answer.variants:
+    elif answer.best or answer.infeasible or answer.methods:
+        if answer.methods:
+            found += methods.paragraphs(answer.methods)
+        elif not answer.variants:
             found += _search(answer) if answer.kind == "search" else _sweep(answer)
         if len(answer.seeds) == 1:
             found.append(
@@ -98,7 +100,7 @@ def _state(answer: Answer) -> Iterator[str]:
     finished = answer.trials.get("finished", 0)
     if not finished:
         yield "No trial has finished on every seed, so there is nothing to conclude yet."
-    elif answer.is_confirmation and not answer.best:
+    elif answer.is_confirmation and not (answer.best or answer.methods):
         yield "The search's winner has not finished on every seed, so nothing is confirmed yet."
     elif finished < answer.planned_trials:
         state = "" if answer.is_complete else "The study is unfinished. "
@@ -151,7 +153,7 @@ def _with_confirmation(text: str, answer: Answer, found: Conclusion) -> Iterator
         text += f" On fresh seeds and the test split it scores {score} (study {each.study})."
         if each.settings:
             text += f" These settings differ in that study: {described(each.settings)}."
-        text = f"{text} {constraints.missed_on_test(each.constraints)}".rstrip()
+        text = " ".join([text, *constraints.doubts(each)])
     if found.confirmations:
         yield f"{text} Quote the test score rather than the validation score."
         yield from (_comparison(c) for each in found.confirmations if (c := each.against_baseline))
@@ -259,14 +261,12 @@ def _sweep(answer: Answer) -> Iterator[str]:
     name, best, score = metric_name(answer.objective), answer.best.name, answer.best.score
     if answer.is_confirmation:
         cells = [f"{cell_text(each.score, 1)} for {each.name}" for each in answer.ranking]
-        when = "beforehand, on the validation split"
-        if early := answer.chosen_early:
-            when = f"from an unfinished search, after {early[0]} of its {early[1]} trials"
         yield (
             f"On fresh seeds and the test split, {name} is {listed(cells)}. "
-            f"The winner, {best}, was chosen {when}. "
+            f"{choices.origin(answer.choices[0], answer.chosen_early)} "
             "Do not choose again by these test scores, because the result would be optimistic."
         )
+        yield from choices.caveats(answer.choices)
     else:
         split = SPLIT_NAMES[answer.split]
         text = f"The best {name} on the {split} split is {cell_text(score, 1)}, for {best}."

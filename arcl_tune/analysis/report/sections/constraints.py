@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from arcl_tune.analysis.claims import Answer, BoundClaim
+from arcl_tune.analysis.claims import Answer, BoundClaim, Confirmed
 from arcl_tune.analysis.report.blocks import cell_text
 from arcl_tune.analysis.words import listed, metric_name, with_values
 from arcl_tune.config.spec import Bounds
@@ -47,9 +47,11 @@ def close_calls(claims: Sequence[BoundClaim]) -> str:
     return " ".join([*close, "On other seeds the trial may be infeasible."]) if close else ""
 
 
-def missed_on_test(claims: Sequence[BoundClaim]) -> str:
-    """A warning for each bound that a confirmed winner misses."""
-    return " ".join(_margin(claim, " on the test split") for claim in claims if claim.margin < 0)
+def doubts(found: Confirmed) -> Iterator[str]:
+    """The bounds that a confirmed winner misses, and whether other code trained it there."""
+    yield from (_margin(c, " on the test split") for c in found.constraints if c.margin < 0)
+    if found.has_other_code:
+        yield "That study was trained by other code than this trial, so its score may not apply."
 
 
 def _margin(claim: BoundClaim, where: str = "") -> str:

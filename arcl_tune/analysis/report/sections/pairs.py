@@ -122,6 +122,6 @@ def _surface(
     marks = colours.to_rgba(frame.score.to_numpy())
     axes.scatter(frame.x, frame.y, size, marks, edgecolors="black", lw=size / 50, clip_on=False)
     missed = frame[~frame.groupby(["x", "y"]).is_feasible.transform("any")]
-    axes.scatter(missed.x, missed.y, 2 * size, "black", "x", lw=size / 40, clip_on=False)
+    axes.scatter(missed.x, missed.y, 2 * size, "black", marker="x", lw=size / 40, clip_on=False)
     for knob, values, which in zip(pair, (frame.x, frame.y), "xy", strict=True):
         label_axis(axes, knob, sorted(set(values)), which)

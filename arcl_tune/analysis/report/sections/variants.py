@@ -67,7 +67,7 @@ def _brief(answer: Answer) -> Iterator[str]:
         return
     for found in answer.confirmations:
         yield f"On the test split it scores {cell_text(found.score, 1)} (study {found.study})."
-        yield constraints.missed_on_test(found.constraints)
+        yield from constraints.doubts(found)
     if len(answer.seeds) > 1:
         for verdict, sentence in _VERDICTS.items():
             if keys := [key for key, claim in answer.knobs.items() if claim.verdict == verdict]:
