@@ -27,7 +27,7 @@ class _Reporter:
         self._work, self._bar = work, bar
         self._at_launch = work.states()
         self._endings = {label: state.ending for label, state in self._at_launch.items()}
-        self._working_since: tuple[float, float] | None = None
+        self._working_since: tuple[float, dict[str, float]] | None = None
         self._estimated_at = self._expected_end = 0.0
         self._printed_at = time.monotonic()
         self._task = bar.add_task("starting", total=work.total)
@@ -48,15 +48,17 @@ class _Reporter:
 
     def _estimate(self, states: dict[str, RunState], done: float) -> str:
         """The time left, as text. The clock starts with the first run, after Ray's start-up."""
+        own = {label: state for label, state in states.items() if not state.is_taken}
         if self._working_since is None:
-            if any(s.activity and s != self._at_launch.get(label) for label, s in states.items()):
-                self._working_since = (time.monotonic(), done)
+            if any(s.activity and s != self._at_launch.get(label) for label, s in own.items()):
+                self._working_since = (time.monotonic(), {k: s.share for k, s in own.items()})
             return "starting"
-        since, done_before = self._working_since
-        if done <= done_before:
+        since, shares_before = self._working_since
+        worked = sum(state.share - shares_before.get(label, 0) for label, state in own.items())
+        if worked <= 0:
             return "no ETA yet"
         if done != self._estimated_at:  # between two epochs' ends it only counts down
-            pace = (time.monotonic() - since) / (done - done_before)
+            pace = (time.monotonic() - since) / worked
             self._estimated_at = done
             self._expected_end = time.monotonic() + pace * (self._work.total - done)
         return f"ETA {format_duration(max(0, self._expected_end - time.monotonic()))}"

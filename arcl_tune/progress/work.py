@@ -21,6 +21,7 @@ class RunState:
     activity: object  # changes once a worker is at it
     outcome: str | None  # a line, once it has ended
     ending: object  # differs from one ending to the next
+    is_taken: bool = False  # from another study, so it says nothing of the pace
 
 
 class Work(Protocol):
@@ -47,11 +48,13 @@ class TrainingWork:
         objectives = self._watcher.study.spec.objectives
         for trial in self._watcher.changed():
             for run in () if trial.record.number in self._watcher.study.dropped else trial.runs:
+                source = f", taken from {run.reused_from}" if run.reused_from else ""
                 self._states[_label(trial.record, run)] = RunState(
                     1 if run.is_settled else run.progress,
                     run.seconds,
-                    _outcome(run, objectives) if run.finished_at else None,
+                    _outcome(run, objectives) + source if run.finished_at else None,
                     run.finished_at,
+                    is_taken=bool(source),
                 )
         return dict(self._states)
 
@@ -89,11 +92,13 @@ class AttackWork:
 
 def _opening(snapshot: Snapshot, path: Path) -> str:
     if snapshot.is_complete:
-        return f"Nothing is left to train in {path}. To start afresh, choose another --name."
+        return f"Nothing is left to train in {path}. To start afresh, choose another --root."
     study = snapshot.study
     plan = f"{counted(study.trial_count, 'trial')} × {counted(len(study.spec.seeds), 'seed')}"
+    has_trained = any(run.seconds and not run.reused_from for _, run in snapshot.runs)
     if done := snapshot.runs_done:
-        return f"Resuming {plan} in {path}, from {int(100 * done / snapshot.planned_runs)}%."
+        verb = "Resuming" if has_trained else "Training"
+        return f"{verb} {plan} in {path}, from {int(100 * done / snapshot.planned_runs)}%."
     return f"Training {plan} in {path}."
 
 

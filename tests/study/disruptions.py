@@ -47,9 +47,10 @@ MARK = "DISRUPTED_SEARCH"
 
 class Search:
     def __init__(self, file, name, options):
-        self.path = file.parent / name
+        root = file.parent / name  # its own, or it would take the other searches' runs
+        self.path = root / name
         self.log = file.with_name(f"{name}.log")
-        self.command = [*COMMAND, "search", file, "--root", file.parent, "--name", name, *options]
+        self.command = [*COMMAND, "search", file, "--root", root, "--name", name, *options]
         self.process, self.finished = None, {}
 
     def launch(self):
@@ -113,6 +114,7 @@ class Search:
         self.check_nothing_is_lost()
         client, parents, children = mlflow_runs(self.path.parent, self.path.name)
         assert (len(parents), len(children)) == (STUDY["trials"], RUNS)
+        assert not any(row["reused_from"] for row in arcl_tune.status(self.path).rows)
         assert {run.info.status for run in parents + children} == {"FINISHED"}
         for child in children:
             assert len(client.get_metric_history(child.info.run_id, "curve/train/loss")) == 5
@@ -131,7 +133,7 @@ def title_of(process):
 
 
 def disrupt(root, faults, seed, options=()):
-    """The unbroken search runs at the same time, under the same root."""
+    """The unbroken search runs at the same time."""
     study = with_fixed(digits_file(root / "digits.npz"), SEARCH)
     chance, file = random.Random(seed), write_study_file(root / "study.yaml", study)
     waiting = list(itertools.islice(itertools.cycle(FAULTS), faults))

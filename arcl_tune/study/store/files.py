@@ -1,4 +1,7 @@
-"""Atomic writes: a crash leaves the old file or the whole new one."""
+"""Atomic writes: a crash leaves the old file or the whole new one.
+
+No file is ever changed in place, so studies can share one through a hard link.
+"""
 
 import os
 import uuid
@@ -23,3 +26,11 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Give a file a second name, or copy it where no hard link can be made."""
+    try:
+        target.hardlink_to(source.resolve())
+    except OSError:
+        write_atomically(target, source.read_bytes())

@@ -8,6 +8,8 @@ from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import Record, RunId, RunRecord, TrialRecord
 
+OWN_PGD = "attacks/training.json"  # the outcomes of the run's own PGD-20
+
 
 @dataclass(frozen=True)
 class AttackPlan:
@@ -36,6 +38,14 @@ class Outcomes(Record):
     seconds: float = 0
     broken: dict[str, dict[str, list[int]]] = Field(default_factory=dict)  # by scenario, stage
     stalled: dict[str, list[int]] = Field(default_factory=dict)  # by scenario: without a gradient
+
+    @property
+    def counts(self) -> dict[str, dict[str, int]]:
+        """How many examples were broken, by scenario and stage."""
+        return {
+            scenario: {stage: len(rows) for stage, rows in stages.items()}
+            for scenario, stages in self.broken.items()
+        }
 
 
 def outcomes_name(attack: str, images: int) -> str:

@@ -10,6 +10,8 @@ from typing import Any
 from arcl_tune.errors import InputError
 from arcl_tune.study.store.files import write_atomically
 
+_IS_FOLDER = 0x10  # among the attributes of a zip entry
+
 
 def save_tensors(path: Path, state: dict[str, Any]) -> None:
     """Write a state atomically. It goes through memory, since torch hides a full disk's error."""
@@ -25,7 +27,9 @@ def load_tensors(path: Path) -> dict[str, Any] | None:
 
     content = path.read_bytes()
     try:
-        if zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch ignores the checksums
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        # torch ignores the checksums, and leaves an entry that is marked as a folder unread.
+        if archive.testzip() or any(e.external_attr & _IS_FOLDER for e in archive.infolist()):
             return None
         return torch.load(io.BytesIO(content), "cpu", weights_only=True)
     except (MemoryError, pickle.UnpicklingError):
