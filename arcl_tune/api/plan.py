@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from arcl_tune.api.arguments import PathLike, to_count
 from arcl_tune.config.study_file import Options, StudySource, load_any
 from arcl_tune.study.setup.inputs import load_inputs
-from arcl_tune.study.setup.resume import refuse_changes
+from arcl_tune.study.setup.resume import next_study
 from arcl_tune.study.store.folder import StudyFolder
 
 if TYPE_CHECKING:
@@ -36,11 +36,11 @@ def plan(
         preset: A preset in place of the file's. The study's default name gains `-PRESET`.
         overrides: Settings to fix, such as `{"train.lr": 0.03}`. They replace the file's `fixed`
             values, and may not be keys of its `space` or `grid`.
-        trials: The number of a search's trials, in place of the file's.
+        trials: The number of trials of a search, or of each variant, in place of the file's.
         seeds: The seeds in place of the file's, as a list or as "0,1,2".
         split: "val" or "test", in place of the file's. A search accepts only "val".
         name: The study's name. What a stored study of this name has trained is left out.
-        root: The folder that holds the studies.
+        root: The folder that holds the studies. Runs that other studies there have are left out.
         slots: How many runs a cluster of such machines trains at once. Default: as many as fit
             on this machine.
 
@@ -58,8 +58,8 @@ def plan(
     slots = None if slots is None else to_count(slots, "--slots")
     spec = load_any(file, Options(preset, overrides, trials, seeds, name, split))
     inputs, folder = load_inputs(spec), StudyFolder(Path(root) / spec.name)
-    refuse_changes(folder, spec, inputs)
+    study = next_study(folder, spec, inputs)
 
     from arcl_tune.study.plan.estimate import make_plan
 
-    return make_plan(spec, inputs, folder.snapshot() if folder.read_trials() else None, slots)
+    return make_plan(folder, study, inputs, slots)

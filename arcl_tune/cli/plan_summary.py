@@ -1,6 +1,7 @@
 """What `plan` prints."""
 
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -9,6 +10,7 @@ from rich.filesize import decimal
 from arcl_tune.analysis.words import counted
 from arcl_tune.progress.display import format_duration
 from arcl_tune.study.plan.estimate import Plan
+from arcl_tune.study.setup.sharing import named_donors
 
 
 def print_plan(plan: Plan, root: Path) -> None:
@@ -17,9 +19,13 @@ def print_plan(plan: Plan, root: Path) -> None:
     runs = f"{plan.runs:,} in {counted(plan.trials, 'trial')}"
     if plan.runs_left != plan.runs:
         runs += f", of which about {plan.runs_left:,.0f} are left to train"
+    shared = Counter(plan.shared_runs)
     unit = "GPU" if plan.run_gpu_bytes else "core"
     lines = {
         "runs": runs,
+        "shared": f"{counted(shared.total(), 'run')} to take from {named_donors(shared)}",
+        "code": f"changed since it trained {counted(plan.changed_runs, 'run')}; "
+        "--retrain would add that many to the cost below",
         "device": f"{plan.device} in {plan.precision}, {counted(plan.slots, 'run')} at a time",
         "one run": format_duration(plan.run_seconds),
         "compute": f"{plan.device_hours:,.{3 if plan.device_hours < 1 else 1}f} {unit}-hours",
@@ -29,8 +35,10 @@ def print_plan(plan: Plan, root: Path) -> None:
         + (f", and {_size(plan.run_gpu_bytes)} on its GPU" if plan.run_gpu_bytes else ""),
         "disk": f"{_size(plan.disk_bytes)} of {_size(free_disk)} free",
     }
+    is_shown = {"shared": bool(shared), "code": bool(plan.changed_runs)}
     for name, text in lines.items():
-        print(f"{name:10} {text}")
+        if is_shown.get(name, True):
+            print(f"{name:10} {text}")
 
 
 def _size(count: float) -> str:

@@ -3,6 +3,7 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from pytest import approx
@@ -15,7 +16,17 @@ from arcl_tune.study.plan import estimate, timing
 from arcl_tune.study.plan.timing import Timing, time_runs
 from arcl_tune.study.setup.inputs import load_inputs
 from tests.core.helpers import TINY, finish, start
-from tests.study.helpers import CPU, SMALL, STUDY, Bench, cli, write_study_file
+from tests.study.helpers import (
+    CPU,
+    SMALL,
+    STUDY,
+    Bench,
+    cli,
+    edit_json,
+    with_fixed,
+    without_ray,
+    write_study_file,
+)
 
 
 @pytest.mark.parametrize("learner", ["er", "joint", "gdumb", "flair"])
@@ -101,3 +112,50 @@ def test_only_settings_that_change_a_steps_work_are_timed_apart(monkeypatch):
     runs = [(spec.resolve(params | float32), data) for params in alike + others]
     timed = [each.costs.step_seconds[0] for each in time_runs(runs, CPU, 1, 1)]
     assert timed == [0, 0, 1, 2, 3]
+
+
+def test_a_plan_leaves_out_dropped_cells_and_the_runs_of_other_studies(a_second_a_step):
+    study = {"name": "first", "fixed": SMALL, "grid": {"train.lr": [0.1, 0.05]}, "seeds": [0]}
+    first = Bench(Path("studies"), study, points=[])
+    first.run(0), first.run(1)
+    narrowed = arcl_tune.plan(study | {"grid": {"train.lr": [0.1, 0.2]}})
+    assert (narrowed.trials, narrowed.runs_left, narrowed.shared_runs) == (2, 1, {})
+    second = study | {"name": "second", "seeds": [0, 1]}
+    beside, alone = arcl_tune.plan(second), arcl_tune.plan(second, root="elsewhere")
+    assert (beside.runs, beside.runs_left, beside.shared_runs) == (4, 2, {"first": 2})
+    assert beside.device_hours == approx(alone.device_hours / 2)
+    first.file("final.pt", trial=1).write_bytes(b"damaged")
+    printed = cli("plan", write_study_file(Path("s.yaml"), second)).stdout
+    assert "about 3 are left to train" in printed and "1 run to take from first" in printed
+    assert [path.name for path in Path("studies").iterdir()] == ["first"]
+
+
+@pytest.mark.parametrize("stopping", ["none", "seeds"])
+def test_a_plan_foresees_the_runs_that_a_search_will_take(a_second_a_step, stopping):
+    study = STUDY | {"sampler": {"name": "tpe", "startup_trials": 2}, "stopping": stopping}
+    with without_ray(), mock.patch("arcl_tune.api.launch.mirrored"):
+        rows = arcl_tune.search(study, trials=3, progress=False, report=False).rows
+    same, longer = (arcl_tune.plan(study, trials=n, name="second", slots=1) for n in (3, 4))
+    finished = {"small": sum(row["status"] == "finished" for row in rows)}
+    assert same.shared_runs == longer.shared_runs == finished
+    assert (same.runs_left, longer.runs_left) == (0, 2 if stopping == "none" else 1 + 2 / 4)
+
+
+def test_a_plan_of_variants_is_the_sum_of_their_searches(a_second_a_step):
+    variants = {"short": {"aflc.enabled": True}, "long": {"aflc.enabled": True, "train.epochs": 6}}
+    study = {"fixed": SMALL, "space": STUDY["space"], "trials": 12, "seeds": [0, 1]}
+    whole = arcl_tune.plan(study | {"variants": variants | {"untuned": {}}}, slots=6)
+    parts = [arcl_tune.plan(with_fixed(own, study), slots=2) for own in variants.values()]
+    assert (whole.trials, whole.runs, whole.runs_left) == (25, 50, approx(50))
+    untuned = 2 * parts[0].run_seconds / 3600
+    assert whole.device_hours == approx(sum(part.device_hours for part in parts) + untuned)
+    assert parts[0].wall_seconds < whole.wall_seconds <= parts[1].wall_seconds
+
+
+def test_a_plan_names_the_runs_of_changed_code(tmp_path, a_second_a_step):
+    bench = Bench(tmp_path)
+    bench.run(), bench.run(seed=1)
+    command = ("plan", write_study_file(Path("s.yaml")), "--root", tmp_path)
+    assert "--retrain" not in cli(*command).stdout
+    edit_json(bench.file("run.json"), lambda run: run.update(code=dict.fromkeys(run["code"], "0")))
+    assert "changed since it trained 1 run; --retrain" in cli(*command).stdout

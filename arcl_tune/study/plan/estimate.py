@@ -1,29 +1,26 @@
 """A study's time, memory and disk, predicted from a few real steps of each kind of run."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 import joblib
 import numpy as np
 import torch
 
-from arcl_tune.config.keys import Values, to_settings
-from arcl_tune.config.spec import StudySpec
+from arcl_tune.config.keys import to_settings
 from arcl_tune.core import hardware
-from arcl_tune.study.plan.timing import Workload, time_runs
+from arcl_tune.study.plan.backlog import backlogs
+from arcl_tune.study.plan.forecast import Forecast
+from arcl_tune.study.plan.timing import time_runs
 from arcl_tune.study.ray.placement import place
-from arcl_tune.study.search.halving import rungs
-from arcl_tune.study.search.proposals import propose, results_awaited
-from arcl_tune.study.search.trial_scores import TrialScores
+from arcl_tune.study.setup.code_changes import changed_runs
 from arcl_tune.study.setup.inputs import Inputs
-from arcl_tune.study.setup.precision import auto_precision
-from arcl_tune.study.store.identity import DATA, digests_of, fingerprint
-from arcl_tune.study.store.snapshot import Snapshot
+from arcl_tune.study.setup.precision import PRECISION, auto_precision, with_precision
+from arcl_tune.study.setup.sharing import Donors
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.identity import DATA, digests_of
+from arcl_tune.study.store.records import StudyRecord
 
-_POINTS_SAMPLED = 24
 # As measured on the machine of docs/performance.md.
 _START_AND_REPORT_SECONDS = 45
 _COMMAND_AND_RAY_BYTES = 1.2e9
@@ -40,10 +37,14 @@ class Plan:
     Total times and disk space cover only the runs that are left to train.
 
     Attributes:
-        trials: The number of trials, which for a sweep is its number of cells.
+        trials: The number of trials of all variants, which for a sweep is its number of cells.
         runs: The number of distinct runs, if no trial is stopped early.
-        runs_left: The expected number of runs to train, after early stopping and after what a
-            stored study has done. A partly trained run counts as a fraction.
+        runs_left: The expected number of runs to train, after early stopping, after what a stored
+            study has done, and without `shared_runs`. A partly trained run counts as a fraction.
+        shared_runs: How many runs will be taken from each other study under the root. A search
+            may find more, once it has trained runs and proposes trials from their results.
+        changed_runs: How many stored runs have code that has changed and was not accepted with
+            `keep_runs`. They count as trained, so `retrain` would add them to the cost.
         device: The kind and the name of the device that was timed.
         precision: The precision that the runs train in, with "auto" resolved.
         slots: How many runs train at once.
@@ -60,6 +61,8 @@ class Plan:
     trials: int
     runs: int
     runs_left: float
+    shared_runs: dict[str, int]
+    changed_runs: int
     device: str
     precision: str
     slots: int
@@ -72,31 +75,36 @@ class Plan:
     disk_bytes: float
 
 
-def make_plan(spec: StudySpec, inputs: Inputs, stored: Snapshot | None, slots: int | None) -> Plan:
-    """Time the study's typical runs on this machine, and scale the measurements to the study."""
-    cards = torch.cuda.device_count()
+def make_plan(folder: StudyFolder, study: StudyRecord, inputs: Inputs, slots: int | None) -> Plan:
+    """Time the study's typical runs on this machine, and scale the measurements to the study.
+
+    `study` is the record that a launch would write.
+    """
+    spec, cards = study.spec, torch.cuda.device_count()
     request, slots_here = place(spec.resources, [{"CPU": joblib.cpu_count(), "GPU": cards}])
     device = torch.device("cuda" if request["GPU"] else "cpu")
-    precision = (stored and stored.study.auto_precision) or auto_precision(
-        spec, lambda: hardware.has_fast_bfloat16(device)
-    )
-    typical = _typical_runs(spec, inputs, precision)
-    trials = int(min(max(spec.trials, len(stored.trials) if stored else 0), spec.point_count))
-    points = trials if spec.kind == "search" else len(typical)
-    runs = points * len(spec.seeds)
+    auto = study.auto_precision or auto_precision(spec, lambda: hardware.has_fast_bfloat16(device))
+    study = study.model_copy(update={"auto_precision": auto})
+    stored, forecast = folder.snapshot(study), Forecast(Donors(folder, study))
+    parts_of_work = backlogs(stored, forecast, slots or slots_here)
+    runs = sum(backlog.runs for backlog in parts_of_work)
     slots = min(runs, slots or slots_here)
+    typical, shares = [], []
+    for values, share in (each for backlog in parts_of_work for each in backlog.left):
+        data = inputs.benchmarks[digests_of(values, inputs.digests)[DATA]]
+        typical.append((with_precision(values, auto), data))
+        shares.append(share)
 
-    neighbours = min(slots, math.ceil(slots_here / cards) if request["GPU"] else slots_here)
-    timings = time_runs(list(typical.values()), device, max(1, int(request["CPU"])), neighbours)
+    at_once = min(slots, math.ceil(slots_here / cards) if request["GPU"] else slots_here)
+    timings = time_runs(typical, device, max(1, int(request["CPU"])), at_once)
     seconds, kept_bytes = [], []
-    for (values, data), timing in zip(typical.values(), timings, strict=True):
+    for (values, data), timing in zip(typical, timings, strict=True):
         seconds.append(timing.costs.run_seconds(to_settings(values), data))
         copies = values["data.tasks"] if values.get("record.task_weights") else 1
         kept_bytes.append(copies * timing.costs.final_bytes + _RECORDS_BYTES_PER_RUN)
-    shares = _shares_left(spec, list(typical), points, stored)
     left = round(sum(shares), 6)
     run_seconds = float(np.average(seconds, weights=shares if left else None))
-    turns = max(math.ceil(left / slots), _longest_chain(spec, points, slots) * left / runs)
+    turns = max(math.ceil(left / slots), *(backlog.longest_chain for backlog in parts_of_work))
     longest = max(each * min(1, share) for each, share in zip(seconds, shares, strict=True))
     on_ray = spec.kind != "train"
     wall_seconds = max(turns * run_seconds, longest) + (_START_AND_REPORT_SECONDS if on_ray else 0)
@@ -110,12 +118,15 @@ def make_plan(spec: StudySpec, inputs: Inputs, stored: Snapshot | None, slots: i
     run_bytes = max(t.host_bytes for t in timings) + (_RAY_BYTES_PER_WORKER if on_ray else 0)
     checkpoints = slots * max(timing.costs.checkpoint_bytes for timing in timings)
     disk_bytes = float(np.dot(shares, kept_bytes)) + checkpoints + _STORE_AND_REPORT_BYTES
+    changed = changed_runs(folder, study) if stored.trials else []
     return Plan(
-        trials=trials,
+        trials=study.trial_count,
         runs=runs,
         runs_left=left,
+        shared_runs=dict(forecast.by_study.most_common()),
+        changed_runs=sum(not run.is_kept for run in changed),
         device=hardware.describe(device),
-        precision=" and ".join(sorted({v["train.precision"] for v, _ in typical.values()})),
+        precision=" and ".join(sorted({values[PRECISION] for values, _ in typical})),
         slots=slots,
         run_seconds=run_seconds,
         device_hours=left * run_seconds * (request["GPU"] or request["CPU"]) / 3600,
@@ -125,60 +136,3 @@ def make_plan(spec: StudySpec, inputs: Inputs, stored: Snapshot | None, slots: i
         run_gpu_bytes=max(t.gpu_bytes for t in timings) + data_bytes if request["GPU"] else 0,
         disk_bytes=disk_bytes if left else 0.0,
     )
-
-
-def _typical_runs(spec: StudySpec, inputs: Inputs, precision: str) -> dict[str, Workload]:
-    """By fingerprint: each distinct cell of a sweep, or the first points of a random search."""
-    runs = {}
-    for values in _random_points(spec) if spec.kind == "search" else spec.branch_settings():
-        digests = digests_of(values, inputs.digests)
-        settled = {"train.precision": precision} if values["train.precision"] == "auto" else {}
-        runs[fingerprint(values, digests)] = (values | settled, inputs.benchmarks[digests[DATA]])
-    return runs
-
-
-def _random_points(spec: StudySpec) -> Iterator[Values]:
-    points: list[TrialScores] = []
-    for _ in range(int(min(spec.trials, spec.point_count, _POINTS_SAMPLED))):
-        points.append(TrialScores(propose(spec, points, known=0), [], np.empty(0)))
-        yield spec.resolve(points[-1].params)
-
-
-def _shares_left(
-    spec: StudySpec, fingerprints: list[str], points: int, stored: Snapshot | None
-) -> list[float]:
-    """How many runs are left to train of each typical kind."""
-    done: dict[str, float] = defaultdict(float)
-    for trial, run in stored.distinct_runs if stored else ():
-        done[trial.fingerprint] += 1 if run.is_settled else run.progress
-    seeds = len(spec.seeds)
-    if spec.kind != "search":
-        return [seeds - done[each] for each in fingerprints]
-    begun = stored.trials if stored else []
-    left = sum(seeds - done[t.record.fingerprint] for t in begun if t.status != "pruned")
-    left += sum(_expected_seeds(spec, number) for number in range(len(begun), points))
-    return [left / len(fingerprints)] * len(fingerprints)
-
-
-def _expected_seeds(spec: StudySpec, number: int) -> float:
-    """How many seeds this trial is expected to train, if trials come in no order of merit.
-
-    With several objectives hardly any trial is behind another, so none is taken to be pruned.
-    """
-    if len(spec.objectives) > 1:
-        return len(spec.seeds)
-    counts, rivals = rungs(spec), number + 1
-    expected = float(counts[0])
-    for done, goal in pairwise(counts):
-        assert spec.stopping
-        rivals = math.ceil(rivals / spec.stopping.factor)
-        expected += (goal - done) * rivals / (number + 1)
-    return expected
-
-
-def _longest_chain(spec: StudySpec, trials: int, slots: int) -> int:
-    """How many runs must follow one another, because proposals wait for results."""
-    ends = [0]
-    for number in range(trials if spec.kind == "search" else 0):
-        ends.append(ends[results_awaited(spec, number, slots)] + len(rungs(spec)))
-    return ends[-1]
