@@ -4,15 +4,17 @@ This module imports no statistics, so that `train` and `evaluate` can print its 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from datetime import datetime
 from statistics import fmean
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from arcl_tune.analysis.ranking import best_first
 from arcl_tune.analysis.words import counted, listed
-from arcl_tune.study.store.records import RunRecord
-from arcl_tune.study.store.snapshot import Snapshot
+from arcl_tune.study.store.records import Code, RunRecord, TrialRecord
+from arcl_tune.study.store.snapshot import Runs, Snapshot
 
 _COLLAPSED_SHARE = 0.1
 _CHANCE_FACTOR = 1.1
@@ -40,20 +42,41 @@ class Health(BaseModel):
         return text
 
 
+class Finding(NamedTuple):
+    """One reason to distrust one run."""
+
+    trial: TrialRecord
+    run: RunRecord
+    kind: str
+    detail: str
+
+
 def health_of(snapshot: Snapshot) -> Health:
-    runs = [run for _, run in snapshot.distinct_runs]
+    runs, found = [run for _, run in snapshot.distinct_runs], findings_of(snapshot)
     leading = best_first(snapshot, snapshot.study.spec.objectives[0])
+    best = leading[0].record.fingerprint if len(leading) > 1 else None
+    of_the_best = {each.kind for each in found if each.trial.fingerprint == best}
     return Health(
         runs=sum(run.status not in ("unfinished", "pruned") for run in runs),
-        findings=dict(runs_by_finding(runs).most_common()),
-        of_the_best=sorted(runs_by_finding(leading[0].runs)) if len(leading) > 1 else None,
+        findings=dict(runs_by_finding(found).most_common()),
+        of_the_best=sorted(of_the_best) if best else None,
     )
+
+
+def findings_of(snapshot: Snapshot) -> list[Finding]:
+    """The findings in each run, and those that only show between runs."""
+    runs = snapshot.distinct_runs
+    own = [Finding(trial, run, *found) for trial, run in runs for found in run_findings(run)]
+    return own + list(_of_other_code(runs))
 
 
 def run_findings(run: RunRecord) -> Iterator[tuple[str, str]]:
     """The kind of each finding, and its detail."""
     if run.error:
         yield run.status, run.error
+    if run.kept_with:
+        changed = listed(list(run.kept_with), most=10)
+        yield "kept after a change of code", f"--keep-runs accepted a change to {changed}."
     for name, error in run.attack_errors.items():
         yield "failed attack", f"{name}: {error}"
     for attack in run.attacks.values():
@@ -78,8 +101,41 @@ def run_findings(run: RunRecord) -> Iterator[tuple[str, str]]:
         yield "classes missing from the buffer", lacking
 
 
-def runs_by_finding(runs: Iterable[RunRecord]) -> Counter[str]:
-    return Counter(kind for run in runs for kind in dict(run_findings(run)))
+def runs_by_finding(findings: list[Finding]) -> Counter[str]:
+    distinct = dict.fromkeys((f.kind, f.trial.run_key(f.run.seed)) for f in findings)
+    return Counter(kind for kind, _ in distinct)
+
+
+def _of_other_code(runs: Runs) -> Iterator[Finding]:
+    """The runs and the attacks whose code is not that of the latest, where nobody accepted it."""
+    trained = [
+        (run.finished_at, trial, run, run.code | run.kept_with)
+        for trial, run in runs
+        if run.code and run.finished_at and run.status in ("finished", "diverged")
+    ]
+    for trial, run, files in _behind(trained):
+        yield Finding(trial, run, "trained by other code", f"A later run had another {files}.")
+    for name in sorted({name for _, run in runs for name in run.attacks}):
+        attacked = [
+            (attack.finished_at, trial, run, attack.code)
+            for trial, run in runs
+            if (attack := run.attacks.get(name))
+        ]
+        for trial, run, files in _behind(attacked):
+            detail = f"{name}: a later attack had another {files}."
+            yield Finding(trial, run, "attacked by other code", detail)
+
+
+def _behind(
+    results: list[tuple[datetime, TrialRecord, RunRecord, Code]],
+) -> Iterator[tuple[TrialRecord, RunRecord, str]]:
+    """Each run that had a file in another version than the latest result had, with those files."""
+    latest: Code = {}
+    for *_, code in sorted(results, key=lambda result: result[0]):
+        latest |= code
+    for _, trial, run, code in results:
+        if files := [key for key, digest in code.items() if latest[key] != digest]:
+            yield trial, run, listed(files)
 
 
 def _stalls(run: RunRecord) -> Iterator[str]:

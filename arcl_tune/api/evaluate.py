@@ -1,10 +1,12 @@
 """The `evaluate` command: attack the final models of finished runs."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.results import Results
+from arcl_tune.analysis.words import counted, listed
 from arcl_tune.api.arguments import PathLike, read_data_path, to_choice, to_count
 from arcl_tune.api.launch import observed
 from arcl_tune.api.status import status
@@ -14,12 +16,16 @@ from arcl_tune.progress.work import AttackWork
 from arcl_tune.study.ray.address import cluster_address
 from arcl_tune.study.ray.launch import Launch
 from arcl_tune.study.ray.parent import run_on_ray
-from arcl_tune.study.runs.load import reload_data
+from arcl_tune.study.runs.load import StoredRun, reload_data
+from arcl_tune.study.store.code import ATTACK_ROOTS, CodeOnDisk
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.locks import claimed
 from arcl_tune.study.store.outcomes import AttackPlan
+from arcl_tune.study.store.records import Code
 from arcl_tune.study.store.snapshot import BASELINE, Runs, Snapshot
+
+logger = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -55,7 +61,7 @@ def evaluate(
 
     Raises:
         InputError: An argument is invalid, the study is in use or has no finished run, or the
-            data is not what the runs were scored on.
+            data or a plug-in is not what the runs were trained with.
         StudyError: Ray stopped unexpectedly. The attack's progress is kept.
 
     Example:
@@ -75,6 +81,10 @@ def evaluate(
         classes = max(benchmark.classes for benchmark in benchmarks.values())
         if images and images < classes:
             raise InputError(f"--images: FAA needs an image of each class; give at least {classes}")
+        disk = CodeOnDisk()
+        for trial, run in runs:
+            StoredRun(folder, trial, run).refuse_changed_plugins(disk)
+        _review_earlier_attacks(folder, runs, disk.code(ATTACK_ROOTS))
         plan = AttackPlan(attack, images, runs=[])
         for trial, run in runs:
             if not plan.is_met_by(run, benchmarks[trial.digests[DATA]]):
@@ -84,6 +94,28 @@ def evaluate(
             if plan.runs:
                 run_on_ray(Launch(folder.path, benchmarks, plan, address))
     return status(folder.path)
+
+
+def _review_earlier_attacks(folder: StudyFolder, runs: Runs, code: Code) -> None:
+    """Warn of scores from other attack code. Those whose outcomes were deleted are withdrawn."""
+    kept, files = [], set()
+    for trial, run in runs:
+        recorded = (item for done in run.attacks.values() for item in done.code.items())
+        if not (changed := {key for key, digest in recorded if code.get(key) != digest}):
+            continue
+        if (outcomes := folder.run_folder(trial, run.seed) / "attacks").exists():
+            kept.append(outcomes)
+            files |= changed
+        else:
+            run.metrics = {name: v for name, v in run.metrics.items() if not run.basis_of(name)}
+            run.attacks = {}
+            folder.write_run(trial, run)
+    if kept:
+        logger.warning(
+            "%s changed after the attacks on %s. Their scores stay. To attack a run again, delete "
+            "its folder of attacks, such as %s.",
+            *(listed(sorted(files)), counted(len(kept), "run"), kept[0]),
+        )
 
 
 def runs_to_attack(snapshot: Snapshot, top: int | None) -> Runs:

@@ -14,6 +14,10 @@ from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.records import RunRecord, Status, StudyRecord
 from arcl_tune.study.store.snapshot import Trial
 
+REPORT = "report"  # the key of the report's entry
+OPTIONAL_TAGS = ("variant", "dropped", "reused_from", "kept_after_changes_to")
+
+Identity = tuple[str, int | None]
 MetricPoint = tuple[str, float, int, int]
 """A metric's name, value, time in milliseconds and step. MLflow ignores an exact repeat."""
 
@@ -35,17 +39,28 @@ class Entry:
     files: Path | None = None  # a folder of further artifacts
 
     @property
+    def identity(self) -> Identity:
+        return identity_of(self.key, self.started_at, is_run=self.tags["kind"] == "run")
+
+    @property
     def revision(self) -> str:
         """A digest that changes whenever the entry must be written again."""
         return hashlib.sha256(repr(self).encode()).hexdigest()[:12]
 
 
-def run_entry(trial: Trial, run: RunRecord, is_live: bool) -> Entry:
+def identity_of(key: str, started_at: int, is_run: bool) -> Identity:
+    """What an MLflow run is found by. A run that is trained again keeps its key, not its start."""
+    return key, started_at if is_run else None
+
+
+def run_entry(study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool) -> Entry:
     assert run.started_at
     number = trial.record.number
     ended_at = _milliseconds(run.finished_at) if run.finished_at else None
     tags = {"kind": "run", "trial": str(number), "seed": str(run.seed), "status": run.status}
-    tags |= {"data_digest": trial.record.digests.get(DATA, ""), **_variant_tag(trial)}
+    tags |= {"data_digest": trial.record.digests.get(DATA, ""), **_place_tags(study, trial)}
+    tags |= {"reused_from": run.reused_from} if run.reused_from else {}
+    tags |= {"kept_after_changes_to": ", ".join(run.kept_with)} if run.kept_with else {}
     tags["precision"] = run.settings["train.precision"]
     for name, attack in run.attacks.items():
         tags |= {
@@ -68,7 +83,7 @@ def run_entry(trial: Trial, run: RunRecord, is_live: bool) -> Entry:
     ]
     return Entry(
         key=trial.record.run_key(run.seed),
-        name=f"trial {number}, seed {run.seed}",
+        name=_name(study, trial, f", seed {run.seed}"),
         state=_state(run.status, is_live),
         started_at=_milliseconds(run.started_at),
         ended_at=ended_at,
@@ -80,24 +95,28 @@ def run_entry(trial: Trial, run: RunRecord, is_live: bool) -> Entry:
     )
 
 
+def trial_key(trial: Trial) -> str:
+    return f"{trial.record.fingerprint}-{trial.record.number}"
+
+
 def trial_entry(study: StudyRecord, trial: Trial, is_live: bool) -> Entry:
     record = trial.record
     started = [run for run in trial.runs if run.started_at]
     ends = [_milliseconds(run.finished_at) for run in trial.runs if run.finished_at]
     ended_at = max(ends) if trial.status != "unfinished" else None
     return Entry(
-        key=f"{record.fingerprint}-{record.number}",
-        name=f"trial {record.number}" + (f": {record.label}" if record.label else ""),
+        key=trial_key(trial),
+        name=_name(study, trial, f": {record.label}" if record.label else ""),
         state=_state(trial.status, is_live),
-        started_at=min(_milliseconds(run.started_at) for run in started if run.started_at),
+        started_at=min((_milliseconds(r.started_at) for r in started if r.started_at), default=0),
         ended_at=ended_at,
-        params=_params(started[0].settings | {"split": study.spec.split}),
+        params=_params(started[0].settings | {"split": study.spec.split}) if started else {},
         tags={
             "kind": "trial",
             "trial": str(record.number),
             "seeds": ",".join(str(run.seed) for run in trial.runs),
             "status": trial.status,
-            **_variant_tag(trial),
+            **_place_tags(study, trial),
         },
         means=trial.statistics,
     )
@@ -110,7 +129,7 @@ def report_entry(report: Path) -> Entry | None:
         return None
     written_at = page.stat().st_mtime_ns // 10**6
     return Entry(
-        key="report",
+        key=REPORT,
         name="report",
         state="FINISHED",
         started_at=written_at,
@@ -124,16 +143,24 @@ def report_entry(report: Path) -> Entry | None:
 def table_view(study: StudyRecord) -> str:
     """A saved view of the runs table, which by default shows no setting and no metric."""
     spec = study.spec
+    shown = [*spec.objectives, *spec.constraints]
     faas = [f"{spec.split}/class_il/{name}_faa" for name in ("clean", "robust")]
-    metrics = [f"metrics.`{name}`" for name in dict.fromkeys(spec.objectives + faas)]
+    metrics = [f"metrics.`{name}`" for name in dict.fromkeys(shown + faas)]
     # Not sorted by score: MLflow would ungroup the trials and put one lucky seed on top.
-    varied = dict.fromkeys([*(key for own in spec.variants.values() for key in own), *spec.grid])
-    params = [f"params.`{key}`" for key in (*spec.space, *varied)]
+    in_variants = (key for own in spec.variants.values() for key in own)
+    params = [f"params.`{key}`" for key in dict.fromkeys([*spec.space, *in_variants, *spec.grid])]
     return json.dumps({"selectedColumns": metrics + params})
 
 
-def _variant_tag(trial: Trial) -> dict[str, str]:
-    return {"variant": trial.record.variant} if trial.record.variant else {}
+def _name(study: StudyRecord, trial: Trial, detail: str) -> str:
+    name = f"trial {trial.record.number}{detail}"
+    return f"dropped: {name}" if trial.record.number in study.dropped else name
+
+
+def _place_tags(study: StudyRecord, trial: Trial) -> dict[str, str]:
+    """The trial's variant, and the reason if the study file does not cover it."""
+    tags = {"variant": trial.record.variant, "dropped": study.dropped.get(trial.record.number)}
+    return {name: value for name, value in tags.items() if value}
 
 
 def _curves(run: RunRecord) -> list[MetricPoint]:

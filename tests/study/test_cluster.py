@@ -97,6 +97,18 @@ def test_a_node_that_does_not_see_the_study_is_named(nodes):
     assert not (root / "small" / "runs").exists()
 
 
+def test_a_node_with_another_helper_module_is_named(nodes):
+    head, worker = nodes
+    Path("own").mkdir()
+    Path("own/helper.py").write_text("WIDTH = 1")
+    Path("witness.py").write_text(f"import own.helper\n{LEARNER}")
+    worker.shell("mount -t tmpfs none own && echo WIDTH = 2 > own/helper.py")
+    study = with_fixed({"learner.name": "witness:Witness"}, SWEEP)
+    status, messages = outcome(start_sweep(head, study))
+    assert status == 2 and "1 of 2 nodes" in messages, messages
+    assert "has different code for the plug-in witness:Witness, in own/helper.py" in messages
+
+
 # After the other tests of this cluster, since it leaves one node.
 def test_a_sweep_that_loses_a_node_gives_the_rows_of_one_node(nodes):
     head, worker = nodes

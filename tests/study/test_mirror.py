@@ -1,3 +1,4 @@
+import json
 import math
 import shutil
 import socket
@@ -10,10 +11,20 @@ import pytest
 import arcl_tune
 from arcl_tune.api.launch import publish_report
 from arcl_tune.study.store.locks import claimed
+from arcl_tune.study.store.set_aside import set_aside
 from arcl_tune.tracking import store
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store, without_credentials
-from tests.study.helpers import FIVE_TASKS, OBJECTIVE, SMALL, STUDY, Bench, mlflow_runs, with_fixed
+from tests.study.helpers import (
+    FIVE_TASKS,
+    OBJECTIVE,
+    SMALL,
+    STUDY,
+    Bench,
+    edit_json,
+    mlflow_runs,
+    with_fixed,
+)
 
 CURVE = "curve/val/class_il/clean_accuracy"
 
@@ -78,13 +89,54 @@ def test_a_score_that_a_run_no_longer_has_is_withdrawn(tmp_path):
     bench, worst = Bench(tmp_path), "val/class_il/worst_faa"
     bench.run(), bench.attack("pgd")
     assert sync(tmp_path)[2][0].data.metrics[worst] >= 0
-    bench.file("run.json").unlink()
-    bench.run()
+
+    def withdraw(run):
+        run["attacks"] = {}
+        run["metrics"] = {n: v for n, v in run["metrics"].items() if n.endswith("clean_faa")}
+
+    edit_json(bench.file("run.json"), withdraw)
     on_some = bench.attack("pgd", images=20).attacks["pgd"].worst_faa["task_il"]
     shown = sync(tmp_path)[2][0].data
     assert math.isnan(shown.metrics[worst]) and shown.tags["pgd.task_il.worst_faa"] == str(on_some)
     on_all = bench.attack("pgd").metrics[worst]
     assert sync(tmp_path)[2][0].data.metrics[worst] == on_all
+
+
+def test_a_retrained_run_is_a_new_one_and_the_former_has_no_score_left(tmp_path):
+    bench = Bench(tmp_path, STUDY | {"seeds": [0]})
+    score = bench.run().metrics[OBJECTIVE]
+    _, _, (first,) = sync(tmp_path)
+    set_aside(bench.folder, bench.folder.read_trial(0), 0)
+    _, (parent,), (former,) = sync(tmp_path)
+    assert former.info.run_name == "set aside: trial 0, seed 0" and former.info.status == "KILLED"
+    assert former.data.tags["status"] == former.data.tags["kind"] == "set aside"
+    assert math.isnan(former.data.metrics[OBJECTIVE]) and math.isnan(parent.data.metrics[OBJECTIVE])
+    assert former.data.metrics[f"set_aside/{OBJECTIVE}"] == score
+    bench.run()
+    edit_json(bench.file("run.json"), lambda run: run.update(reused_from="donor"))
+    sync(tmp_path)
+    _, (parent,), (new, former) = sync(tmp_path)
+    assert former.info.run_id == first.info.run_id and new.data.tags["reused_from"] == "donor"
+    assert new.data.metrics[OBJECTIVE] == parent.data.metrics[OBJECTIVE] == score
+
+
+def test_names_tags_and_the_view_follow_the_study_file(tmp_path):
+    Bench(tmp_path).run()
+
+    def shown(space):
+        Bench(tmp_path, STUDY | {"space": space, "start": []}, points=[])
+        client, (parent,), (child,) = sync(tmp_path)
+        view = client.get_experiment_by_name("small").tags["mlflow.sharedViewState.arcl-tune"]
+        assert parent.data.tags.get("dropped") == child.data.tags.get("dropped")
+        columns = [c for c in json.loads(view)["selectedColumns"] if c.startswith("params")]
+        return parent.info.run_name, parent.data.tags.get("dropped"), len(columns)
+
+    assert shown(STUDY["space"]) == ("trial 0: aflc.alpha=3.5", None, 1)
+    name, reason, _ = shown({"aflc.alpha": {"low": 0, "high": 1}})
+    assert name == "dropped: trial 0: aflc.alpha=3.5" and "not in the space" in reason
+    name, reason, columns = shown(STUDY["space"] | {"train.momentum": [0, 0.9]})
+    assert name.startswith("trial 0: ") and "train.momentum=" in name
+    assert (reason, columns) == (None, 2)
 
 
 def test_a_launch_that_proposed_nothing_leaves_no_second_experiment(tmp_path):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from arcl_tune.config.keys import Values
-from arcl_tune.study.store.code import ATTACKS, CodeOnDisk, Roots, files_of_study
+from arcl_tune.study.store.code import ATTACK_ROOTS, CodeOnDisk, Roots, files_of_study
 from arcl_tune.study.store.records import RunRecord, StudyRecord
 
 
@@ -12,7 +12,7 @@ class CodeWatch:
 
     def __init__(self, study: StudyRecord, branches: list[Values], is_attack: bool) -> None:
         disk, self._is_attack = CodeOnDisk(), is_attack
-        files = files_of_study(branches, disk) | (disk.files(ATTACKS) if is_attack else {})
+        files = files_of_study(branches, disk) | (disk.files(ATTACK_ROOTS) if is_attack else {})
         launched = {} if is_attack else study.digests
         self._files: dict[str, tuple[Path, str]] = {
             key: (file, launched.get(key) or disk.digest(file)) for key, file in files.items()

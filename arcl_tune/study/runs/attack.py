@@ -19,15 +19,29 @@ from arcl_tune.core.trainer import Trainer
 from arcl_tune.errors import StudyError
 from arcl_tune.metrics import SCENARIOS
 from arcl_tune.study.runs.load import StoredRun
+from arcl_tune.study.store.code import ATTACK_ROOTS, CodeOnDisk, refuse_edited_core
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.lease import RunLease
 from arcl_tune.study.store.outcomes import AttackPlan, Outcomes, outcomes_name
-from arcl_tune.study.store.records import AttackRecord, RunRecord, TrialRecord, describe_error, now
+from arcl_tune.study.store.records import (
+    AttackRecord,
+    Code,
+    RunRecord,
+    TrialRecord,
+    describe_error,
+    now,
+)
 
 # The same on every device, since an attack's random draws follow its batches.
 _PIXELS_PER_BATCH = 500 * 32 * 32
 _OWN_PGD = "attacks/training.json"
+
+
+class CodedOutcomes(Outcomes):
+    """Outcomes, with the code of the attack that found them."""
+
+    code: Code = {}  # noqa: RUF012 (pydantic copies defaults)
 
 
 class AttackRunner:
@@ -39,6 +53,7 @@ class AttackRunner:
         self._folder, self._trial, self._plan = folder, trial, plan
         self._lease = RunLease(folder, trial, seed)
         self._run = self._lease.run
+        self._code = CodeOnDisk().code(ATTACK_ROOTS)
 
     def execute(
         self, benchmarks: Mapping[str, Benchmark], device: torch.device, versions: Mapping[str, str]
@@ -50,6 +65,7 @@ class AttackRunner:
         with self._lease.held(device, versions) as environment, hardware.true_float32():
             try:
                 trainer = StoredRun(self._folder, self._trial, run).load(benchmark, device)
+                refuse_edited_core([ATTACK_ROOTS])
                 pgd = self._own_pgd(trainer)
                 with trainer.eval_classifier() as classifier:
                     outcomes = self._attack(trainer, classifier, pgd)
@@ -80,7 +96,7 @@ class AttackRunner:
         self._lease.write(_OWN_PGD, outcomes)
         return outcomes
 
-    def _attack(self, trainer: Trainer, classifier: Classifier, pgd: Outcomes) -> Outcomes:
+    def _attack(self, trainer: Trainer, classifier: Classifier, pgd: Outcomes) -> CodedOutcomes:
         """Run the remaining steps. A step is one stage of the attack on one batch's survivors."""
         images = self._plan.images_of(self._run, trainer.benchmark)
         sample, file = _sample(trainer, images), outcomes_name(self._plan.name, images)
@@ -89,12 +105,14 @@ class AttackRunner:
             for scenario, target, rows in _batches(trainer, classifier, sample)
             for name, stage in target.stages(self._plan.name).items()
         ]
-        outcomes = Outcomes(steps=len(steps))
+        outcomes = CodedOutcomes(steps=len(steps), code=self._code)
         for scenario in SCENARIOS:
             wrong = np.intersect1d(pgd.broken[scenario]["clean"], sample.rows)
             outcomes.broken[scenario] = {"clean": wrong.astype(int).tolist()}
         if (self._lease.path / file).exists():
-            outcomes = self._read(file)
+            begun = self._read(file)
+            if begun.code in ({}, self._code) or begun.steps_done == begun.steps:
+                outcomes = begun  # otherwise it starts again, since other code has begun it
         self._lease.write(file, outcomes)
         for scenario, target, rows, name, stage in steps[outcomes.steps_done :]:
             start, broken = time.monotonic(), outcomes.broken[scenario]
@@ -111,7 +129,7 @@ class AttackRunner:
         return outcomes
 
     def _score(
-        self, trainer: Trainer, outcomes: Outcomes, pgd: Outcomes, environment: dict[str, str]
+        self, trainer: Trainer, outcomes: CodedOutcomes, pgd: Outcomes, environment: dict[str, str]
     ) -> None:
         """Add a finished attack to the run's record and metrics."""
         run, name = self._run, self._plan.name
@@ -133,6 +151,7 @@ class AttackRunner:
             broken=counts,
             warnings=warnings,
             environment=environment,
+            code=outcomes.code,
         )
 
     def _score_worst_cases(self, trainer: Trainer, pgd: Outcomes) -> None:
@@ -148,8 +167,8 @@ class AttackRunner:
                 if done.is_on_every_image:
                     run.metrics[f"{run.split}/{scenario}/worst_faa"] = worst
 
-    def _read(self, name: str) -> Outcomes:
-        return self._folder.read(self._lease.path / name, Outcomes)
+    def _read(self, name: str) -> CodedOutcomes:
+        return self._folder.read(self._lease.path / name, CodedOutcomes)
 
 
 def _sample(trainer: Trainer, images: int | None) -> Sample:

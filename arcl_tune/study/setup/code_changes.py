@@ -76,8 +76,8 @@ def describe_changes(runs: Runs) -> str | None:
     """
     disk, changed = CodeOnDisk(), []
     for trial, run in runs:
-        if run.code and run.status in ("finished", "diverged"):
-            files = disk.changes(run.settings, run.code)
+        if run.status in ("finished", "diverged"):
+            files = disk.changes(run.settings, known_code(None, trial, run, disk))
             if not files.items() <= run.kept_with.items():
                 changed.append(ChangedRun(trial, run, files, is_kept=False))
     return "\n".join(_description(changed)) if changed else None

@@ -13,10 +13,11 @@ _STATUSES = get_args(Status)
 
 
 def blocks(stats: StudyStats) -> Iterator[Block]:
-    snapshot, runs, counts = stats.snapshot, stats.snapshot.distinct_runs, stats.snapshot.counts
+    snapshot, counts = stats.snapshot, stats.snapshot.counts
+    findings = health.findings_of(snapshot)
     statuses = listed([f"{counts[status]:,} {status}" for status in _STATUSES])
     yield f"The study has {counted(snapshot.planned_runs, 'run')}: {statuses}."
-    for kind, count in sorted(health.runs_by_finding(run for _, run in runs).items()):
+    for kind, count in sorted(health.runs_by_finding(findings).items()):
         if kind not in _STATUSES:
             yield f"The checks found “{kind}” in {counted(count, 'run')}."
     for knob in stats.knobs if stats.ranked else ():
@@ -26,9 +27,7 @@ def blocks(stats: StudyStats) -> Iterator[Block]:
         if len(values) > 1 and (name == "commit" or name.startswith("version.")):
             yield f"The runs used different code ({name} {listed(values)}), which can cause a gap."
     rows: TableRows = [
-        [kind, trial.number, run.seed, detail]
-        for trial, run in runs
-        for kind, detail in health.run_findings(run)
+        [kind, trial.number, run.seed, detail] for trial, run, kind, detail in findings
     ]
     rows.sort(key=lambda row: (row[0] not in _STATUSES, str(row[0])))
     if rows:

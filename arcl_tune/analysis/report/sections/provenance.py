@@ -1,12 +1,13 @@
 """The Provenance section: how the numbers were made, and how to make them again."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from arcl_tune.analysis import health
 from arcl_tune.analysis.report.blocks import Table, TableRows
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import SPLIT_NAMES, listed
+from arcl_tune.analysis.words import SPLIT_NAMES, counted, listed
 from arcl_tune.config.keys import format_value
 from arcl_tune.config.protocol import EVALUATION_STEPS
 from arcl_tune.study.store.identity import DATA
@@ -25,6 +26,8 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
             ", ".join(_setting(t, key) for key in keys if key in t.record.settings) for t in trials
         )
 
+    donors = Counter(run.reused_from for run in runs if run.reused_from)
+    files = {key for run in runs for key in run.code or () if not key.startswith("arcl_tune/")}
     facts = {
         "preset": spec.preset,
         "split": SPLIT_NAMES[spec.split],
@@ -37,6 +40,10 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
         "precision": _distinct(run.settings["train.precision"] for run in runs if run.started_at),
         "sampler": f"{spec.sampler.name}, seed {spec.sampler.seed}" if stats.is_search else "",
         "compute": f"{training:.3f} hours of training{on_attacks}, summed over runs",
+        "runs from other studies": _distinct(
+            f"{counted(count, 'run')} from {name}" for name, count in donors.most_common()
+        ),
+        "plug-in files": listed(sorted(files), most=20),
         **{name: _distinct(found) for name, found in health.code_versions(runs).items()},
     }
     rows: TableRows = [[name, value] for name, value in facts.items() if value]
