@@ -14,7 +14,7 @@ from arcl_tune.analysis.cross_study.claims import (
 )
 from arcl_tune.analysis.cross_study.entries import Entry, Studies, originals
 from arcl_tune.analysis.cross_study.gaps import Family
-from arcl_tune.analysis.cross_study.pairs import Pair, chosen_pairs
+from arcl_tune.analysis.cross_study.pairs import Pair, chosen_pairs, leaders_of
 from arcl_tune.analysis.cross_study.protocols import Protocol
 from arcl_tune.analysis.estimates import Interval, spread_of
 from arcl_tune.analysis.health import health_of
@@ -34,9 +34,15 @@ def cross_study_answer(studies: Studies, entries: list[Entry]) -> CrossStudyAnsw
         names = list(dict.fromkeys(entry.study for entry in group))
         objective = _objective([studies[name] for name in names], protocol)
         finished = [entry for entry in group if entry.is_finished]
-        pairs, omits = chosen_pairs(studies, finished, objective)
+        leaders = leaders_of(studies, finished, objective)
+        pairs, omits = chosen_pairs(finished, leaders)
         protocols[protocol] = claim = ProtocolClaim(
-            number=number, protocol=protocol, studies=names, objective=objective, omits_pairs=omits
+            number=number,
+            protocol=protocol,
+            studies=names,
+            objective=objective,
+            leading_rows=[leader.number for leader in leaders],
+            omits_pairs=omits,
         )
         planned.append((claim, finished, pairs))
     # Each set of seeds in each protocol has its own test of all pairs, and they share the rate.

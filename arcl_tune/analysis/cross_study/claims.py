@@ -38,6 +38,7 @@ class ProtocolClaim(BaseModel):
     protocol: Protocol
     studies: list[str]
     objective: str  # the metric of its verdicts
+    leading_rows: list[int]  # each study's, as in its own report
     omits_pairs: bool  # because there were too many
 
 

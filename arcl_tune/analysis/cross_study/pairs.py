@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from arcl_tune.analysis import ranking
@@ -39,7 +40,7 @@ class Pair:
         """The seeds on which the gap is taken; none if each side has its own."""
         return () if self.test == "unpaired" else self.common_seeds
 
-    @property
+    @cached_property
     def sides(self) -> tuple[Trial, Trial]:
         """Both trials, with only the runs that are compared."""
         seeds = self.paired_seeds
@@ -73,19 +74,26 @@ def _contents(trial: Trial) -> dict[str, set[str]]:
     return found
 
 
-def chosen_pairs(studies: Studies, entries: list[Entry], metric: str) -> tuple[list[Pair], bool]:
+def leaders_of(studies: Studies, entries: list[Entry], metric: str) -> list[Entry]:
+    """Among one protocol's finished rows, the one that each study's own report puts first."""
+    leaders = []
+    for name, snapshot in studies.items():
+        if rows := {e.trial.record.number: e for e in entries if e.study == name}:
+            order = [*(t.record.number for t in ranking.best_first(snapshot, metric)), *rows]
+            leaders.append(next(rows[number] for number in order if number in rows))
+    return leaders
+
+
+def chosen_pairs(entries: list[Entry], leaders: list[Entry]) -> tuple[list[Pair], bool]:
     """The comparisons among one protocol's finished rows, and whether any were left out.
 
     A row is compared with those of earlier studies. If that gives too many pairs, a large study
-    is represented by its leading row, and then every study is. Rows of one name are always paired.
+    is represented by its leading row, and then every study is. Namesakes are always compared.
     """
-    by_study = {name: rows for name in studies if (rows := [e for e in entries if e.study == name])}
-    leaders = [[_leader(studies, rows, metric)] for rows in by_study.values()]
-    every = list(by_study.values())
-    main = [
-        rows if len(rows) <= FEW_ROWS else top for rows, top in zip(every, leaders, strict=True)
-    ]
-    taken = next((tier for tier in (every, main) if _pair_count(tier) <= MOST_PAIRS), leaders)
+    every = [[entry for entry in entries if entry.study == leader.study] for leader in leaders]
+    fewest = [[leader] for leader in leaders]
+    main = [rows if len(rows) <= FEW_ROWS else top for rows, top in zip(every, fewest, strict=True)]
+    taken = next((tier for tier in (every, main) if _pair_count(tier) <= MOST_PAIRS), fewest)
     pairs = [
         Pair(one, other)
         for earlier, later in itertools.combinations(taken, 2)
@@ -96,13 +104,6 @@ def chosen_pairs(studies: Studies, entries: list[Entry], metric: str) -> tuple[l
 
 def _pair_count(rows_by_study: list[list[Entry]]) -> int:
     return sum(len(one) * len(other) for one, other in itertools.combinations(rows_by_study, 2))
-
-
-def _leader(studies: Studies, rows: list[Entry], metric: str) -> Entry:
-    """The row that a study's own report puts first."""
-    by_trial = {entry.trial.record.number: entry for entry in rows}
-    order = (trial.record.number for trial in ranking.best_first(studies[rows[0].study], metric))
-    return next((by_trial[number] for number in order if number in by_trial), rows[0])
 
 
 def _namesakes(entries: list[Entry]) -> Iterator[Pair]:

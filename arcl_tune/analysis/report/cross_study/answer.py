@@ -90,13 +90,18 @@ def _comparisons(answer: CrossStudyAnswer) -> Iterator[str]:
         )
     elif len(gaps) > _MOST_COMPARISONS:
         counts = Counter(gap.verdict for gap in gaps)
-        untested = f", and {counts['untested']:,} have only one seed" if counts["untested"] else ""
+        untested = f", and {counts['untested']:,} had only one seed" if counts["untested"] else ""
+        real = counts["better"] + counts["worse"]
         yield (
-            f"Of {len(gaps):,} comparisons, {counts['better'] + counts['worse']:,} show a gap that "
-            f"exceeds seed noise{untested}. These are the clearest gaps, and the tables list all."
+            f"Of the {len(gaps):,} comparisons, {real or 'none'} found a gap beyond seed noise"
+            f"{untested}. The clearest gaps follow, and the tables list all."
         )
-        gaps = sorted(gaps, key=lambda g: (not g.difference.excludes_zero, -abs(g.difference.mean)))
+        gaps = sorted(gaps, key=_clearness, reverse=True)
     yield from map(_comparison, gaps[:_MOST_COMPARISONS])
+
+
+def _clearness(gap: GapClaim) -> tuple[bool, bool, float]:
+    return gap.difference.excludes_zero, gap.verdict != "untested", abs(gap.difference.mean)
 
 
 def _comparison(gap: GapClaim) -> str:
@@ -106,8 +111,8 @@ def _comparison(gap: GapClaim) -> str:
     if more := len(gap.settings) - len(shown):
         settings += f" The table of settings lists {more} more."
     return (
-        f"{gap.name}: the gap in {metric_name(gap.objective)} is {cell_text(gap.difference, 1)} "
-        f"points{test}. {_VERDICTS[gap.verdict]} {settings}"
+        f"For {gap.name}, the gap in {metric_name(gap.objective)} is "
+        f"{cell_text(gap.difference, 1)} points{test}. {_VERDICTS[gap.verdict]} {settings}"
     )
 
 

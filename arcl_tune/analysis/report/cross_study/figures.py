@@ -15,6 +15,7 @@ from arcl_tune.analysis.cross_study.entries import Entry, Studies
 from arcl_tune.analysis.cross_study.pairs import MOST_PAIRS
 from arcl_tune.analysis.estimates import spread_of
 from arcl_tune.analysis.report.blocks import Block, Plot
+from arcl_tune.analysis.report.cross_study.scores import MOST_ROWS
 from arcl_tune.analysis.report.sections import tasks
 from arcl_tune.analysis.report.style import MEASURED, MUTED, PALETTE, WIDTH, legend_below, panels
 from arcl_tune.analysis.study_stats import MAIN_METRICS, StudyStats
@@ -24,8 +25,8 @@ from arcl_tune.metrics import metric_of
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 _MOST_PROTOCOLS = 4
-_MOST_ROWS = 24
-_MOST_LETTERS = 30  # of a study's or a cell's name
+_MOST_IN_A_LEGEND = 12
+_MOST_LETTERS = 36  # of a study's or a cell's name
 _LABEL_SHARE = 0.03  # of an axis
 _MARKERS = "osD^vP*"
 
@@ -89,8 +90,8 @@ def _plots(answer: CrossStudyAnswer, studies: Studies, group: Group) -> Iterator
             "Clean against robust FAA, with the numbers of the rows. The line joins the rows that "
             f"no other row beats on both. {bars}"
         )
-        yield Plot("pareto", caption, (7.5, 4.8), partial(_draw_front, group))
-        rows = group.best(_MOST_ROWS)
+        yield Plot("pareto", caption, (WIDTH, 5.2), partial(_draw_front, group))
+        rows = group.best(MOST_ROWS)
         caption = f"The mean scores of {which(rows)}. {bars}"
         yield Plot("scores", caption, _size(rows), partial(_draw_scores, group, rows))
     gaps = [gap for gap in answer.comparisons if gap.protocol == group.claim.number]
@@ -138,7 +139,7 @@ def _draw_front(group: Group, figure: Figure) -> None:
     axes, metrics = figure.subplots(), [f"{scenario}/{kind}_faa" for kind in ("clean", "robust")]
     front = ranking.pareto_front([entry.trial for entry in group.entries], metrics)
     axes.plot(*([t.means[m] for t in front] for m in metrics), color=MUTED, linewidth=0.8)
-    is_few, handles = len(group.entries) <= _MOST_ROWS, {}
+    is_few, handles = len(group.entries) <= MOST_ROWS, {}
     points = {e: np.array([e.trial.means[metric] for metric in metrics]) for e in group.entries}
     for entry, (x, y) in points.items():
         colour = group.colour(entry.study)
@@ -148,7 +149,8 @@ def _draw_front(group: Group, figure: Figure) -> None:
             axes.errorbar(x, y, y_sd, x_sd, fmt="none", color=colour, linewidth=0.6, alpha=0.5)
         face = "white" if entry.is_optimistic else colour
         (dot,) = axes.plot(x, y, marker, color=colour, mfc=face, ms=6 if is_few else 3.5)
-        handles[entry.study] = dot
+        name = _label(entry.number, entry.study, entry.cell)
+        handles[name if len(points) <= _MOST_IN_A_LEGEND else _short(entry.study)] = dot
     reach, labels = _LABEL_SHARE * np.ptp(list(points.values()), axis=0), dict[Entry, list[str]]()
     for entry in (e for e in group.entries if is_few or any(e.trial is t for t in front)):
         near = (other for other in labels if (abs(points[other] - points[entry]) <= reach).all())
@@ -159,7 +161,7 @@ def _draw_front(group: Group, figure: Figure) -> None:
     split = SPLIT_NAMES[group.claim.protocol.split]
     clean, robust = (f"{split} {metric_name(metric)}, %" for metric in metrics)
     axes.set(xlabel=clean, ylabel=robust)
-    legend_below(figure, {" ".join(name.split())[-60:]: dot for name, dot in handles.items()})
+    legend_below(figure, handles)
 
 
 def _draw_scores(group: Group, entries: list[Entry], figure: Figure) -> None:

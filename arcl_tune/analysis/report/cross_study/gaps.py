@@ -7,9 +7,11 @@ from arcl_tune.analysis.cross_study.claims import CrossStudyAnswer, GapClaim
 from arcl_tune.analysis.cross_study.pairs import FEW_ROWS
 from arcl_tune.analysis.report.blocks import Block, Table, TableRows, TableValue, settings_table
 from arcl_tune.analysis.report.cross_study.answer import how_tested
-from arcl_tune.analysis.report.cross_study.scores import protocol_label
+from arcl_tune.analysis.report.cross_study.scores import PROTOCOL_COLUMNS, protocol_cells
 from arcl_tune.analysis.study_stats import MAIN_METRICS
 from arcl_tune.analysis.words import SCENARIO_NAMES, metric_name, percent
+
+_NAME_COLUMNS = (*PROTOCOL_COLUMNS, "comparison")
 
 
 def blocks(answer: CrossStudyAnswer) -> Iterator[Block]:
@@ -40,12 +42,12 @@ def _verdicts(answer: CrossStudyAnswer) -> Table:
         "both rows have. The intervals are corrected for comparing all pairs of a protocol's rows "
         "and of the trials that a winner was chosen from."
     )
-    columns = ["protocol", "comparison", "metric", "gap", "verdict", "test"]
+    columns = [*_NAME_COLUMNS, "metric", "gap", "verdict", "test"]
     return Table("differences", caption, columns, rows, digits=1)
 
 
 def _names(answer: CrossStudyAnswer, gap: GapClaim) -> list[TableValue]:
-    return [protocol_label(answer, gap.protocol), gap.name]
+    return [*protocol_cells(answer, gap.protocol), gap.name]
 
 
 def _metric(gap: GapClaim, scenario: str, name: str) -> str:
@@ -60,7 +62,7 @@ def _by_metric(answer: CrossStudyAnswer, scenario: str) -> Table:
     ]
     labels = (metric_name(_metric(gaps[0], scenario, name), scenario) for name in MAIN_METRICS)
     caption = f"The same comparisons for each {SCENARIO_NAMES[scenario]} score, by the same test."
-    return Table(f"differences_{scenario}", caption, ["protocol", "comparison", *labels], rows, 1)
+    return Table(f"differences_{scenario}", caption, [*_NAME_COLUMNS, *labels], rows, 1)
 
 
 def _attacks(answer: CrossStudyAnswer) -> Iterator[Table]:
@@ -72,5 +74,5 @@ def _attacks(answer: CrossStudyAnswer) -> Iterator[Table]:
             rows.append([*_names(answer, gap), name, images, *map(gap.by_metric.get, metrics)])
     if rows:
         caption = "The gaps in FAA under the attacks that both rows had on the same images."
-        columns = ["protocol", "comparison", "attack", "images", *SCENARIO_NAMES.values()]
+        columns = [*_NAME_COLUMNS, "attack", "images", *SCENARIO_NAMES.values()]
         yield Table("differences_attacks", caption, columns, rows, digits=1)

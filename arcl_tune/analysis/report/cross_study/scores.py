@@ -1,6 +1,7 @@
 """The tables of scores that all the studies share."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from arcl_tune.analysis.cross_study.claims import CrossStudyAnswer, RowClaim
 from arcl_tune.analysis.cross_study.entries import Entry
@@ -11,23 +12,33 @@ from arcl_tune.analysis.words import SCENARIO_NAMES, SPLIT_NAMES, metric_name
 from arcl_tune.config.keys import format_point
 from arcl_tune.metrics import ATTACKS
 
+MOST_ROWS = 24  # that can be taken in at a glance
+PROTOCOL_COLUMNS = ("protocol", "split")
+_NAME_COLUMNS = (*PROTOCOL_COLUMNS, "row", "study", "cell")
+
 
 def blocks(answer: CrossStudyAnswer, entries: list[Entry]) -> Iterator[Table]:
     ordered = sorted(entries, key=lambda entry: answer.row(entry.number).protocol)
+    if len(ordered) > MOST_ROWS:
+        numbers = {number for protocol in answer.protocols for number in protocol.leading_rows}
+        if leading := [entry for entry in ordered if entry.number in numbers]:
+            table = _results(answer, leading, "class_il")
+            caption = "Each study's leading row. The best of several scores is optimistic."
+            yield replace(table, name="leading_rows", caption=f"{caption} {table.caption}")
     if ordered:
         yield from (_results(answer, ordered, scenario) for scenario in SCENARIO_NAMES)
     yield from _winners(answer)
     yield from _attacks(answer, ordered)
 
 
-def protocol_label(answer: CrossStudyAnswer, number: int) -> str:
-    """As in '2 (test)'."""
-    return f"{number} ({SPLIT_NAMES[answer.protocols[number - 1].protocol.split]})"
+def protocol_cells(answer: CrossStudyAnswer, number: int) -> list[TableValue]:
+    """What a line of a table has under `PROTOCOL_COLUMNS`."""
+    return [number, SPLIT_NAMES[answer.protocols[number - 1].protocol.split]]
 
 
 def _names(answer: CrossStudyAnswer, entry: Entry) -> list[TableValue]:
-    protocol = protocol_label(answer, answer.row(entry.number).protocol)
-    return [protocol, entry.number, entry.study, entry.cell]
+    protocol = protocol_cells(answer, answer.row(entry.number).protocol)
+    return [*protocol, entry.number, entry.study, entry.cell]
 
 
 def _metric(entry: Entry, scenario: str, name: str) -> str:
@@ -57,7 +68,7 @@ def _results(answer: CrossStudyAnswer, entries: list[Entry], scenario: str) -> T
     )
     if len(answer.protocols) > 1:
         caption += " Scores of different protocols measure different things; do not compare them."
-    columns = ["protocol", "row", "study", "cell", "seeds", *labels, "note"]
+    columns = [*_NAME_COLUMNS, "seeds", *labels, "note"]
     return Table(f"results_{scenario}", caption, columns, rows)
 
 
@@ -99,5 +110,5 @@ def _attacks(answer: CrossStudyAnswer, entries: list[Entry]) -> Iterator[Table]:
         "images. Compare two lines only if they have the same protocol and number of images."
     )
     if rows:
-        columns = ["protocol", "row", "study", "cell", "attack", "images"]
+        columns = [*_NAME_COLUMNS, "attack", "images"]
         yield Table("attacks", caption, [*columns, "PGD-20", "this attack", "worst case"], rows)
