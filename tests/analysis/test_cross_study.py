@@ -163,7 +163,10 @@ def test_precision_and_code_are_listed_where_they_differ():
 def test_attacks_are_compared_only_on_the_same_images():
     first, metric = attack(sweep(LOW), 20, [10, 11, 12]), "val/class_il/rays_faa"
     same, more = (attack(sweep(HIGH, fixed=TRADES), count, [20, 22, 24]) for count in (20, 50))
+    for snapshot, digest in ((first, "11"), (same, "22")):
+        snapshot.trials[0].runs[0].attacks["rays"].code = {"rays.py": digest}
     gap = claims(first, same).comparisons[0]
+    assert gap.settings["code of rays.py in the attack rays"] == (["22"], ["11"])
     assert gap.by_metric[metric].mean == 11 and gap.attack_images == {"rays": 20}
     found = claims(first, more)
     assert metric not in found.comparisons[0].by_metric
@@ -205,7 +208,7 @@ def test_large_sweeps_are_compared_by_their_best_cells_and_by_name():
 
     found = claims(large(2, list("stuvwxyz")), large(5, list("klmnopqz"), **TRADES))
     assert [gap.name for gap in found.comparisons] == ["b: p vs a: u", "b: z vs a: z"]
-    assert found.protocols[0].omits_pairs
+    assert found.protocols[0].omits_pairs and found.protocols[0].leading_rows == [3, 14]
 
 
 @pytest.fixture

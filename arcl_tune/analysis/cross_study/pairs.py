@@ -69,8 +69,10 @@ def _contents(trial: Trial) -> dict[str, set[str]]:
     parts = trial.record.digests.items()
     found = {f"content of {part}": {digest[:8]} for part, digest in parts if part != DATA}
     for run in trial.runs:
-        for file, digest in (run.code or {}).items():
-            found.setdefault(f"code of {file}", set()).add(digest[:8])
+        attacks = {f" in the attack {name}": done.code for name, done in run.attacks.items()}
+        for use, code in {"": run.code or {}, **attacks}.items():
+            for file, digest in code.items():
+                found.setdefault(f"code of {file}{use}", set()).add(digest[:8])
     return found
 
 
