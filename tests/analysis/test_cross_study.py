@@ -284,3 +284,16 @@ def test_bad_input_is_refused_before_anything_is_written(two, tmp_path):
         with pytest.raises(InputError, match=message):
             arcl_tune.report(*studies, out=out)
     assert contents(tmp_path) == before
+
+
+def test_studies_without_results_get_a_page_that_says_so():
+    search, cells = search_design(ALPHA, 2)[0], sweep(LOW)
+    cells.trials[0].runs[0].status = "unfinished"
+    snapshots = {"a": Snapshot(search, []), "b": Snapshot(search, []), "c": cells}
+    paths = [stored(StudyStats(each), Path(name)).path for name, each in snapshots.items()]
+    for given in (paths[:2], paths):
+        text = text_of(arcl_tune.report(*given, out="out"))
+        assert "b has no finished trial" in text and "Nothing is compared" in text
+    assert [row["note"] for row in rows_of(Path("out/tables/results_task_il.csv"))] == [
+        "unfinished"
+    ]

@@ -10,7 +10,7 @@ from arcl_tune.analysis.words import SPLIT_NAMES, counted, listed, metric_name
 
 _MOST_COMPARISONS = 6
 _MOST_PROTOCOLS = 6
-_MOST_SETTINGS = 6
+_MOST_SETTINGS = 12
 _VERDICTS: dict[Verdict, str] = {
     "better": "The first is better.",
     "worse": "The first is worse.",
@@ -41,15 +41,15 @@ def how_tested(gap: GapClaim) -> str:
 
 def _state(answer: CrossStudyAnswer) -> Iterator[str]:
     for study in answer.studies:
-        sentences = []
+        sentences, name = [], f"The study {study.name}"
         if not study.is_complete:
-            share = f"{study.finished_trials} of its {counted(study.planned_trials, 'trial')}"
-            sentences.append(f"{study.name} is unfinished: {share} finished on every seed.")
+            share = f"{study.finished_trials} of {counted(study.planned_trials, 'trial')}"
+            sentences.append(f"{name} is unfinished, with {share} finished on every seed.")
         if early := study.chosen_early:
             when = f"after {early[0]} of its {early[1]} trials"
-            sentences.append(f"{study.name} confirms a choice from an unfinished search, {when}.")
+            sentences.append(f"{name} confirms a choice from an unfinished search, {when}.")
         for variant, reason in study.without_winner:
-            whose = f"The variant {variant} of {study.name}" if variant else study.name
+            whose = f"The variant {variant} of {study.name}" if variant else name
             sentences.append(f"{whose} has {reason}, so it has no row.")
         if sentences:
             yield " ".join(sentences)

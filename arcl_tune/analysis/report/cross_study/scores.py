@@ -77,7 +77,7 @@ def _note(row: RowClaim) -> str:
     if row.status != "finished":
         notes.append(str(row.status))
     if row.is_optimistic:
-        notes.append(f"optimistic: best of {row.best_of:,} validation scores")
+        notes.append(f"optimistic (best of {row.best_of:,})")
     if row.shares_runs_with:
         notes.append(f"shares runs with row {row.shares_runs_with}")
     return "; ".join(notes)
@@ -91,7 +91,8 @@ def _winners(answer: CrossStudyAnswer) -> Iterator[Table]:
     ]
     if rows:
         caption = "Each search's winner, and the number of finished trials that it was chosen from."
-        yield Table("winners", caption, ["row", "study", "cell", "trial", "of", "settings"], rows)
+        columns = ["row", "study", "cell", "trial", "finished trials", "settings"]
+        yield Table("winners", caption, columns, rows)
 
 
 def _attacks(answer: CrossStudyAnswer, entries: list[Entry]) -> Iterator[Table]:
