@@ -18,7 +18,8 @@ def print_plan(plan: Plan, root: Path) -> None:
     free_disk = shutil.disk_usage(next(p for p in (root, *root.parents) if p.exists())).free
     runs = f"{plan.runs:,} in {counted(plan.trials, 'trial')}"
     if plan.runs_left != plan.runs:
-        runs += f", of which about {plan.runs_left:,.0f} are left to train"
+        left = round(plan.runs_left)
+        runs += f", of which about {left:,} {'is' if left == 1 else 'are'} left to train"
     shared = Counter(plan.shared_runs)
     unit = "GPU" if plan.run_gpu_bytes else "core"
     lines = {

@@ -46,11 +46,13 @@ MARK = "DISRUPTED_SEARCH"
 
 
 class Search:
-    def __init__(self, file, name, options):
-        root = file.parent / name  # its own, or it would take the other searches' runs
-        self.path = root / name
+    def __init__(self, file, number, options):
+        name = f"disrupted{number}" if number else "unbroken"
+        # It holds out the same images, but keeps each search from taking another's runs.
+        options = [*options, f"--set=data.val_fraction={0.251 + number * 1e-7}"]
+        self.path = file.parent / name
         self.log = file.with_name(f"{name}.log")
-        self.command = [*COMMAND, "search", file, "--root", root, "--name", name, *options]
+        self.command = [*COMMAND, "search", file, "--root", file.parent, "--name", name, *options]
         self.process, self.finished = None, {}
 
     def launch(self):
@@ -133,17 +135,17 @@ def title_of(process):
 
 
 def disrupt(root, faults, seed, options=()):
-    """The unbroken search runs at the same time."""
+    """The unbroken search runs at the same time, under the same root."""
     study = with_fixed(digits_file(root / "digits.npz"), SEARCH)
     chance, file = random.Random(seed), write_study_file(root / "study.yaml", study)
     waiting = list(itertools.islice(itertools.cycle(FAULTS), faults))
     chance.shuffle(waiting)
-    searches = [Search(file, "unbroken", options)]
+    searches = [Search(file, 0, options)]
     try:
         searches[0].launch()
         while waiting:
             assert len(searches) <= faults + 1, f"searches keep ending before a {waiting[-1]}"
-            searches.append(search := Search(file, f"disrupted{len(searches)}", options))
+            searches.append(search := Search(file, len(searches), options))
             while waiting:
                 search.launch()
                 if chance.random() < SHARE_DURING_START_UP:

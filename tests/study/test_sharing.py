@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -159,6 +160,34 @@ def test_train_takes_a_diverged_run_and_one_of_a_dropped_trial(tmp_path):
     assert len(trained) == 2
 
 
+def test_a_confirmation_takes_a_run_that_was_trained_by_hand():
+    study = {"fixed": SMALL, "space": {"train.lr": [0.1]}, "seeds": [0]}
+    with counting_trainings() as trained:
+        search = arcl_tune.search(study, **QUIETLY)
+        arcl_tune.train(overrides=SMALL, seed=1, split="test", name="by_hand", progress=False)
+        rows = arcl_tune.confirm(search.path, seeds=[1, 2], **QUIETLY).rows
+    assert [row["reused_from"] for row in rows] == ["by_hand", None] and len(trained) == 3
+
+
+def test_a_run_of_other_code_or_one_that_was_set_aside_is_not_taken(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    source = "from arcl_tune.core.learners.er import ExperienceReplay as Replay\n"
+
+    def source_of_run(name, addition, **options):
+        Path("shared_learner.py").write_text(source + addition)
+        values = SMALL | {"learner.name": "shared_learner:Replay"}
+        (row,) = arcl_tune.train(overrides=values, name=name, progress=False, **options).rows
+        assert row["status"] == "finished"
+        return row["reused_from"]
+
+    assert source_of_run("first", "") is None
+    assert source_of_run("commented", "# A comment.\n") == "first"
+    shutil.rmtree("studies/commented")
+    assert source_of_run("edited", "WEIGHT = 2\n") is None
+    assert source_of_run("first", "WEIGHT = 2\n", retrain=True) == "edited"
+    assert source_of_run("restored", "") is None
+
+
 def test_a_run_that_a_neighbour_finishes_later_is_found(taker, tmp_path):
     donors, trial, late = Donors(taker.folder), taker.folder.read_trial(0), one_run(tmp_path, "l")
     late.run(stop_after_tasks=1)
@@ -243,6 +272,7 @@ DAMAGED = {
     "bad JSON": rewritten("run.json", lambda whole: whole[:100]),
     "other JSON": rewritten("run.json", lambda whole: b"[]"),
     "no settings": edited("run.json", lambda run: run.update(settings={})),
+    "odd setting": edited("run.json", lambda run: run["settings"].update({"learner.name": 5})),
     "no tasks": edited("run.json", lambda run: run.update(tasks=[])),
     "score": edited("run.json", lambda run: run["metrics"].update({"val/task_il/clean_faa": 1})),
     "unreadable": replaced_by_a_folder("run.json"),
@@ -254,6 +284,7 @@ DAMAGED = {
     "short model": rewritten("final.pt", lambda whole: whole[:-100]),
     "flipped weight": rewritten("final.pt", flipped(lambda whole: len(whole) // 2)),
     "flipped index": rewritten("final.pt", flipped(lambda w: w.rindex(b"PK\x01\x02") + 38)),
+    "other tensors": lambda run: save_tensors(run / "final.pt", {}),
     "wrong model": lambda run: shutil.copyfile(run / "task1.pt", run / "final.pt"),
     "no outcomes": lambda run: (run / "attacks/pgd-20.json").unlink(),
     "no PGD outcomes": lambda run: (run / "attacks/training.json").unlink(),

@@ -90,7 +90,7 @@ class Neighbours:
                     yield Original(path, run)
             except FileNotFoundError:  # it has not started, or it has just been deleted
                 continue
-            except LookupError:
+            except (LookupError, TypeError, OSError):
                 self.faults[path] = f"{path / 'run.json'} is damaged"
             except Unusable as fault:
                 self.faults[path] = str(fault)

@@ -105,11 +105,10 @@ class Original:
     def _check_model(self, path: Path, tasks: int) -> None:
         shown = self.path / path.name
         try:
-            results = load_trained_state(path).get("results", [])
-        except (InputError, OSError):
+            scores = [result["accuracies"] for result in load_trained_state(path)["results"]]
+        except (InputError, OSError, LookupError, TypeError):
             raise Unusable(f"{shown} is missing or damaged") from None
-        recorded = [task.accuracies for task in self.run.tasks]
-        if [result["accuracies"] for result in results] != recorded[:tasks]:
+        if scores != [task.accuracies for task in self.run.tasks[:tasks]]:
             raise Unusable(f"{shown} does not have the scores that run.json records")
 
     def _finished_attacks(self) -> Iterator[tuple[str, Outcomes]]:
