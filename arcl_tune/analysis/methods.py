@@ -1,8 +1,4 @@
-"""The table of methods: a confirmation of a search with variants, as claims for `answer.json`.
-
-`has_table` tells such a study from others, and `methods_of` gives its claims.
-`report/sections/methods.py` turns them into sentences and tables.
-"""
+"""The table of methods: a confirmation of a search with variants, as claims for `answer.json`."""
 
 import itertools
 from collections.abc import Iterator, Sequence

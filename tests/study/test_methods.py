@@ -20,6 +20,7 @@ from arcl_tune.analysis.report.sections import choices, methods, tuning
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.config.study_file import Options, load_search, load_sweep, load_train
 from arcl_tune.errors import InputError
+from arcl_tune.study.confirm.sweep import confirming_study
 from arcl_tune.study.setup.inputs import load_inputs
 from arcl_tune.study.setup.resume import open_study
 from arcl_tune.study.store.folder import StudyFolder
@@ -281,3 +282,8 @@ def test_set_and_preset_reach_every_method():
     searched()
     snapshot = confirm(overrides={"train.epochs": 7})
     assert [cell.record.settings["train.epochs"] for cell in snapshot.trials] == [7, 7, 7]
+    search, records = StudyFolder("s").snapshot(), snapshot.study.spec.confirmed
+    elsewhere = confirming_study(search, records, None, Options("cifar10", name="c"))
+    cells = elsewhere.branch_settings()
+    found = [(v["data.name"], v["train.lr"], v["defense.name"]) for v in cells]
+    assert found == [("cifar10", 0.3, defense) for defense in ("at", "trades", "at")]

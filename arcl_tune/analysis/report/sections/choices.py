@@ -1,8 +1,4 @@
-"""How a confirmation's trials were chosen, in sentences. It is written from the claims alone.
-
-For any confirmation, print `caveats(choices_of(snapshot))`. The paragraphs of a table of methods
-already include them. Without such a table, `origin` names the leading trial.
-"""
+"""How a confirmation's trials were chosen, in sentences. It is written from the claims alone."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,26 +1,27 @@
-"""The table of methods in sentences and tables. It is written from the claims alone.
-
-Given `methods = analysis.methods.methods_of(stats)`:
-- `paragraphs(methods)` is the answer, for the page and the terminal, in place of a sweep's.
-- `table(methods)` is the main table. The terminal shows its cells with `cell_text`.
-- `blocks(methods)` is the page's section, and `tuning.blocks(snapshot)` has the figure.
-"""
+"""The table of methods in sentences and tables. It is written from the claims alone."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from arcl_tune.analysis.methods import MethodPair, Methods
-from arcl_tune.analysis.report.blocks import Table, TableRows, TableValue, cell_text, settings_table
+from arcl_tune.analysis.report.blocks import (
+    Folded,
+    Table,
+    TableRows,
+    TableValue,
+    cell_text,
+    settings_table,
+)
 from arcl_tune.analysis.report.sections import budgets, choices
-from arcl_tune.analysis.words import counted, listed, metric_name, percent
+from arcl_tune.analysis.words import SCENARIO_NAMES, counted, listed, metric_name, percent
 from arcl_tune.config.keys import format_point
 
 _MOST_LISTED = 10
+_SETTINGS = "chosen settings"
 
 
-def paragraphs(methods: Methods | None) -> list[str]:
-    """The answer. The caller adds what it says of any study: its health, limits and one seed."""
-    if methods is None:
-        return []
+def paragraphs(methods: Methods) -> list[str]:
+    """The answer about the methods, for the page and the terminal."""
     found = [_scores(methods), *_missing(methods), *_gaps(methods)]
     found += [" ".join(budgets.sentences(methods.tuning)), *choices.caveats(methods.rows)]
     if (tuned_on := next(iter(methods.tuning.values())).preset) != methods.preset:
@@ -33,13 +34,16 @@ def paragraphs(methods: Methods | None) -> list[str]:
     return list(filter(None, found))
 
 
-def blocks(methods: Methods | None) -> Iterator[Table]:
+def blocks(methods: Methods | None) -> Iterator[Table | Folded]:
+    """The main table, and then those that support it."""
     if methods is None:
         return
-    yield table(methods)
+    yield (main := table(methods))
     if methods.pairs:
         yield _differences(methods)
         yield settings_table("methods", ((_versus(p), p.settings) for p in methods.pairs))
+    short = replace(_without(main, {_SETTINGS}), name="methods_short")
+    yield Folded("The table of methods without the settings, for a printed page", [short])
 
 
 def table(methods: Methods) -> Table:
@@ -59,15 +63,22 @@ def table(methods: Methods) -> Table:
             rows.append([method, *(None for _ in methods.metrics), *budget, "", "no winner"])
     scenario = methods.objective.rpartition("/")[0]
     columns = ["method", *(metric_name(metric, scenario) for metric in methods.metrics)]
-    columns += ["tuning trials", "tuning runs", "among the trials", "chosen settings", "note"]
-    used = [i for i in range(len(columns)) if any(row[i] != "" for row in rows)]
+    columns += ["tuning trials", "tuning runs", "among the trials", _SETTINGS, "note"]
+    chosen_by = metric_name(next(iter(methods.tuning.values())).objective)
     caption = (
-        f"Each method on the test split, over {counted(methods.seeds, 'fresh seed')}, in percent, "
-        "as mean ± standard deviation. The settings were chosen on the validation split, by "
-        f"{metric_name(methods.objective)}. Robust scores are measured under PGD-20."
+        f"Each method's {SCENARIO_NAMES[scenario.partition('/')[2]]} scores on the test split, in "
+        f"percent, as mean ± standard deviation over {counted(methods.seeds, 'fresh seed')}. "
+        f"Robust scores are measured under PGD-20. The settings were chosen by {chosen_by} on the "
+        "validation split."
     )
-    shown = [[row[i] for i in used] for row in rows]
-    return Table("methods", caption, [columns[i] for i in used], shown, digits=1)
+    empty = {heading for i, heading in enumerate(columns) if all(row[i] == "" for row in rows)}
+    return _without(Table("methods", caption, columns, rows, digits=1), empty)
+
+
+def _without(whole: Table, headings: set[str]) -> Table:
+    kept = [i for i, heading in enumerate(whole.columns) if heading not in headings]
+    rows = [[row[i] for i in kept] for row in whole.rows]
+    return replace(whole, columns=[whole.columns[i] for i in kept], rows=rows)
 
 
 def _differences(methods: Methods) -> Table:
@@ -129,7 +140,9 @@ def _gaps(methods: Methods) -> Iterator[str]:
     level = f"({percent(methods.confidence)} intervals, corrected for all pairs)"
     if real:
         text = f"The gap exceeds seed noise in {len(real)} of {counted(total, 'pair')} {level}. "
-        text += f"{listed([_win(methods, pair) for pair in real], _MOST_LISTED, '; ')}."
+        text += " ".join(_win(methods, pair) for pair in real[:_MOST_LISTED])
+        if len(real) > _MOST_LISTED:
+            text += " The report's table methods_differences has the other pairs."
     else:
         text = f"No two methods differ by more than seed noise {level}."
     if len(real) < total:
@@ -145,4 +158,4 @@ def _gaps(methods: Methods) -> Iterator[str]:
 def _win(methods: Methods, pair: MethodPair) -> str:
     gap = pair.differences[methods.objective]
     better, worse = (pair.first, pair.second)[:: 1 if pair.verdict == "better" else -1]
-    return f"{better} beats {worse} by {abs(gap.mean):.1f} points"
+    return f"{better} beats {worse} by {abs(gap.mean):.1f} points."
