@@ -49,6 +49,8 @@ def launch(study, dies_at_rename=None, **options):
         def fatal(*paths, **places):
             renamed.append(paths)
             if len(renamed) == dies_at_rename:
+                with Path("unsaved").open("a") as log:
+                    print(paths[1], file=log)
                 os.kill(os.getpid(), signal.SIGKILL)
             rename(*paths, **places)
 
@@ -76,6 +78,7 @@ def finished(name):
 def step(study, runs, is_killed, **options):
     """Launch until the study is complete, and check that it trained this many runs and no more."""
     Path("epochs").write_text("")
+    Path("unsaved").write_text("")
     kills, name = 0, study["name"]
     kept = set() if options.get("retrain") else finished(name)
     # Each launch dies one file later than the last, so the kills fall on all kinds of writes.
@@ -85,8 +88,9 @@ def step(study, runs, is_killed, **options):
         assert kept <= finished(name)
         kept = kept if options.get("retrain") else finished(name)
     assert kept <= finished(name) and bool(kills) == is_killed
-    # A kill may cost the epoch that was under way.
-    assert 0 <= len(Path("epochs").read_text()) - runs * EPOCHS_OF_A_RUN <= (kills if runs else 0)
+    # Only a kill in the saving of a checkpoint costs anything, and that is its one epoch.
+    lost = Path("unsaved").read_text().count("checkpoint.pt")
+    assert len(Path("epochs").read_text()) == runs * EPOCHS_OF_A_RUN + lost
 
 
 def scores(path):
