@@ -13,6 +13,7 @@ from joblib import Parallel, delayed
 from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.curves import curve_of
 from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.config.keys import DEFAULTS
 from arcl_tune.config.study_file import Options, load_search
 from arcl_tune.study.search.proposals import propose, results_awaited
 from arcl_tune.study.search.trial_scores import TrialScores
@@ -39,6 +40,7 @@ class Scenario:
     knobs: int = 1
     trials: int = 12
     seeds: int = 3
+    earlier_trials: int = 0  # that searched α alone, before the other knobs were added
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,9 @@ SCENARIOS = {
     "3 knobs, 24 trials: a line of 5": Scenario("line", 5, knobs=3, trials=24),
     "3 knobs: a cliff of 30": Scenario("cliff", 30, knobs=3),
     "3 knobs, 8 trials: a cliff of 30": Scenario("cliff", 30, knobs=3, trials=8),
+    "2 knobs added after 8 of 16 trials: a peak of 5": Scenario(
+        "peak", 5, knobs=3, trials=16, earlier_trials=8
+    ),
     "2 seeds: no effect, slopes of 1.5": Scenario(slopes=1.5, seeds=2),
     "2 seeds: a line of 5": Scenario("line", 5, seeds=2),
 }
@@ -92,7 +97,10 @@ def simulated(scenario: Scenario, number: int, sampler: str) -> tuple[StudyStats
     trials: list[Trial] = []
     for count in range(scenario.trials):
         earlier = [TrialScores.of(trial, spec) for trial in trials]
-        record = study.new_trial(count, propose(spec, earlier, results_awaited(spec, count, 2)))
+        params = propose(spec, earlier, results_awaited(spec, count, 2))
+        if count < scenario.earlier_trials:
+            params |= {key: DEFAULTS[key] for key in params if key != "aflc.alpha"}
+        record = study.new_trial(count, params)
         alpha = record.params["aflc.alpha"]
         scores = generator.normal(truth(alpha) + shifts + slopes * (alpha / 3.5 - 1), 1)
         trials.append(Trial(record, [finished_run(record, *run) for run in enumerate(scores)]))

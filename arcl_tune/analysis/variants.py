@@ -21,10 +21,11 @@ class VariantRow:
         is_whole = self.finished >= self.planned
         return str(self.finished) if is_whole else f"{self.finished} of {self.planned}"
 
-    def settings(self, separator: str = ", ") -> str:
+    @property
+    def settings(self) -> str:
         """The best trial's searched values, or why there are none."""
         if self.best:
-            return format_point(self.best.record.params, separator) or "nothing to tune"
+            return format_point(self.best.record.params) or "nothing to tune"
         return "no feasible trial" if self.finished else "no finished trial"
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -118,17 +119,17 @@ def _print_answer(results: Results) -> None:
 
 
 def _report_table(table: "blocks.Table") -> Output:
-    """A table of the report, narrowed for a terminal, and its caption."""
+    """A table of the report, narrowed for a terminal."""
     from arcl_tune.analysis.report.blocks import cell_text
 
-    def text(value: "blocks.TableValue") -> str:
-        return cell_text(value, table.digits).replace(" ± ", "±").replace(", ", "\n")
-
-    headings = ["\n".join(column.rsplit(" ", 1)) for column in table.columns]
-    shown = _table(headings, [], [[str(name), *map(text, rest)] for name, *rest in table.rows])
-    for column, is_text in zip(shown.columns, table.is_text, strict=True):
-        column.justify = "left" if is_text else "right"
-    yield from ("", shown, f"\n{table.caption}")
+    is_number, rows = [not is_text for is_text in table.is_text], []
+    for row in table.rows:
+        cells = [cell_text(value, table.digits) for value in row]
+        name, *notes = compress(cells, table.is_text)
+        numbers = (text.replace(" ± ", "±") or "-" for text in compress(cells, is_number))
+        rows.append([_above(name, notes), *numbers])
+    headings = ["\n".join(column.rsplit(" ", 1)) for column in compress(table.columns, is_number)]
+    yield from ("", _table(table.columns[:1], headings, rows), f"\n{table.caption}")
 
 
 def _state(results: Results) -> Output:
@@ -174,7 +175,7 @@ def _scores(results: Results) -> Output:
     if has_variants:
         yield f"\nBest trial of each variant by {objectives[0]}"
         rows = [_variant(row, metrics) for row in variant_rows(results.snapshot)]
-        yield _table(["variant", "best\ntrial", "settings"], ["finished\ntrials", *headings], rows)
+        yield _table(["variant and settings"], ["best\ntrial", "finished\ntrials", *headings], rows)
     for title, shown in _lists_of_trials(results):
         if rows := [[*_names(spec, t), *(_score(t, metric) for metric in metrics)] for t in shown]:
             yield f"\n{title}"
@@ -207,7 +208,12 @@ def _lists_of_trials(results: Results) -> Iterator[tuple[str, list[Trial]]]:
 def _variant(row: VariantRow, metrics: list[str]) -> list[str]:
     number = str(row.best.record.number) if row.best else "-"
     scores = (_score(row.best, metric) if row.best else "-" for metric in metrics)
-    return [row.name, number, row.settings("\n"), row.trials, *scores]
+    return [_above(row.name, [row.settings]), number, row.trials, *scores]
+
+
+def _above(name: str, notes: Sequence[str]) -> str:
+    """A name with its settings and notes below it, since columns for them would be too wide."""
+    return "\n  ".join([name, *(part for note in notes if note for part in note.split(", "))])
 
 
 def _attacks(results: Results) -> Output:

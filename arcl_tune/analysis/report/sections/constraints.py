@@ -51,7 +51,7 @@ def doubts(found: Confirmed) -> Iterator[str]:
     """The bounds that a confirmed winner misses, and whether other code trained it there."""
     yield from (_margin(c, " on the test split") for c in found.constraints if c.margin < 0)
     if found.has_other_code:
-        yield "That study was trained by other code than this trial, so its score may not apply."
+        yield f"{found.study} was trained by other code than the search, and may be out of date."
 
 
 def _margin(claim: BoundClaim, where: str = "") -> str:

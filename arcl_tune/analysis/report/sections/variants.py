@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from arcl_tune.analysis.claims import Answer, KnobVerdict
 from arcl_tune.analysis.estimates import spread_of
-from arcl_tune.analysis.report.blocks import Table, TableRows, cell_text
+from arcl_tune.analysis.report.blocks import Table, TableRows
 from arcl_tune.analysis.report.sections import constraints
 from arcl_tune.analysis.study_stats import FAA_METRICS, StudyStats
 from arcl_tune.analysis.variants import variant_rows
@@ -13,7 +13,6 @@ from arcl_tune.analysis.words import listed, metric_name
 _VERDICTS: dict[KnobVerdict, str] = {
     "matters": "The score depends on {}.",
     "no detectable effect": "No effect of {} was detected.",
-    "undecided": "The effect of {} is undecided.",
 }
 
 
@@ -26,7 +25,7 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
     for row in variant_rows(stats.snapshot):
         number = row.best.record.number if row.best else None
         scores = (spread_of(row.best, metric) if row.best else None for metric in metrics)
-        rows.append([row.name, number, row.settings(), row.trials, *scores])
+        rows.append([row.name, number, row.settings, row.trials, *scores])
     names = (metric_name(metric, stats.scenario) for metric in metrics)
     caption = (
         f"The best trial of each variant, by {metric_name(spec.objectives[0])}. These are "
@@ -53,6 +52,10 @@ def paragraphs(answer: Answer) -> Iterator[str]:
     for name, each in answer.variants.items():
         if (answer.best or answer.infeasible) and (text := " ".join(filter(None, _brief(each)))):
             yield f"{name}: {text}"
+    verdicts = {claim.verdict for each in answer.variants.values() for claim in each.knobs.values()}
+    if "undecided" in verdicts and len(answer.seeds) > 1 and (answer.best or answer.infeasible):
+        which = "the searched settings" if len(verdicts) == 1 else "the other searched settings"
+        yield f"The effects of {which} are undecided. The report says why, for each variant."
 
 
 def _brief(answer: Answer) -> Iterator[str]:
@@ -66,7 +69,6 @@ def _brief(answer: Answer) -> Iterator[str]:
         yield "No trial has finished on every seed."
         return
     for found in answer.confirmations:
-        yield f"On the test split it scores {cell_text(found.score, 1)} (study {found.study})."
         yield from constraints.doubts(found)
     if len(answer.seeds) > 1:
         for verdict, sentence in _VERDICTS.items():
