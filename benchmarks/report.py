@@ -1,4 +1,4 @@
-"""The time that a report takes on simulated searches of two seeds, with five knobs or five variants."""
+"""The time that a report takes on simulated searches of two seeds, and five knobs or variants."""
 
 import argparse
 import subprocess

@@ -27,9 +27,10 @@ def paragraphs(answer: Answer) -> Iterator[str]:
             "An infeasible trial is shown and is used for the curves, but it cannot win."
         )
     else:
+        near = "" if answer.variants else f" {nearest(answer)}"  # each variant names its own
         yield (
-            f"No trial is feasible: none meets {constraints}, so there is no best trial. "
-            f"{nearest(answer)} To find one, relax the constraints, change the space or raise "
+            f"No trial is feasible: none meets {constraints}, so there is no best trial.{near} "
+            "To find a feasible trial, relax the constraints, change the space or raise "
             "'trials', and run the same command. The finished runs are kept."
         )
 
