@@ -59,7 +59,8 @@ class ImportGraph:
             for imported in self.source(file).imports:
                 waiting += self._along(_absolute(imported, package), own)
             if loads is not None:  # last, so that a file is named as `import` finds it
-                waiting[:0] = imports.loaded_by(file, loads).items()
+                seen = imports.loaded_by(file, loads).items()
+                waiting[:0] = [(f, n) for f, n in seen if _is_users(f, n, own)]
         return found
 
     def _along(self, name: str, own: set[str]) -> Iterator[tuple[Path, str]]:
@@ -73,10 +74,14 @@ class ImportGraph:
             if parts[0] == PACKAGE.name:
                 if file in CORE_AT_START or file.is_relative_to(PACKAGE / "core"):
                     yield file, name
-            elif parts[0] not in own and sources.is_library(file):
+            elif not _is_users(file, name, own):
                 return
             elif file.suffix == ".py":
                 yield file, name
+
+
+def _is_users(file: Path, name: str, own: set[str]) -> bool:
+    return name.partition(".")[0] in own or not sources.is_library(file)
 
 
 def _absolute(name: str, package: str) -> str:

@@ -47,7 +47,7 @@ def watching() -> Iterator[Loads]:
         _loads[:] = [other for other in _loads if other is not loads]
         if len(_loads) == 1:
             _machinery._gcd_import = _import
-            del SourceFileLoader.exec_module
+            SourceFileLoader.exec_module = _execute  # type: ignore[method-assign]
 
 
 def loaded_by(file: Path, loads: Loads) -> dict[Path, str]:
@@ -62,6 +62,11 @@ def loaded_by(file: Path, loads: Loads) -> dict[Path, str]:
 def executed_content(file: Path) -> bytes | None:
     """The content with which a file was last imported in a watch, if it was."""
     return _executed[file][1] if file in _executed else None
+
+
+def is_any_rewritten() -> bool:
+    """Whether a file that was imported in a watch has other content by now."""
+    return any(not f.is_file() or f.read_bytes() != was for f, (_, was) in _executed.items())
 
 
 def forget_edited(modules: dict[Path, str], unwatched_since: float = math.inf) -> None:
@@ -116,6 +121,8 @@ def _watched_execute(loader: SourceFileLoader, module: ModuleType) -> None:
         return _execute(loader, module)
     _note(loader.name, file)
     _executed[file] = (module.__spec__, content := file.read_bytes())
+    if is_library(file):
+        return _execute(loader, module)
     # Not from cached bytecode, which misses an edit of equal length within the same second.
     exec(loader.source_to_code(content, loader.path), module.__dict__)
     return None

@@ -16,7 +16,7 @@ from typing import Any
 
 from arcl_tune.config import imports
 from arcl_tune.config.import_graph import ImportGraph
-from arcl_tune.config.sources import CORE_AT_START
+from arcl_tune.config.sources import CORE_AT_START, is_library
 from arcl_tune.errors import InputError
 
 _REFERENCE = re.compile(r"\w+(\.\w+)*:\w+")
@@ -60,9 +60,12 @@ def load(reference: str) -> Callable[..., Any]:
 
 def load_as_on_disk(reference: str, unwatched_since: float = math.inf) -> None:
     """Load a plug-in. Its modules are imported again if they were edited, as in a notebook."""
-    files = ImportGraph().files([module_of(reference)], loads=defaultdict(dict))
-    users = {file: name for file, name in files.items() if file not in CORE_AT_START}
-    imports.forget_edited(users, unwatched_since)
+    graph, name = ImportGraph(), module_of(reference)
+    is_installed = (module := graph.find(name)) and module.file and is_library(module.file)
+    if not is_installed or imports.is_any_rewritten():  # a large package takes seconds to read
+        files = graph.files([name], loads=defaultdict(dict))
+        users = {file: name for file, name in files.items() if file not in CORE_AT_START}
+        imports.forget_edited(users, unwatched_since)
     load(reference)
 
 

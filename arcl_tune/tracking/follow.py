@@ -50,8 +50,8 @@ def mirrored(study_path: Path, store: Store) -> Iterator[None]:
     try:
         yield
         patience = LAST_SYNC_SECONDS
-    except InputError:  # mostly before any training, when there is nothing to wait for
-        patience = patience if mirror.has_runs else 0
+    except InputError:  # it usually comes before any training, with nothing to wait for
+        patience = patience if (study_path / "runs").exists() else 0
         raise
     finally:
         stopping.set()

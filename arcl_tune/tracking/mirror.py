@@ -55,11 +55,6 @@ class Mirror:
         self._mirrored: dict[Identity, _MlflowRun] = {}
         self._current: dict[int, list[Identity]] = {}  # by trial: what its records stand for
 
-    @property
-    def has_runs(self) -> bool:
-        """Whether MLflow is known to show runs of the study."""
-        return bool(self._mirrored)
-
     def sync(self, is_live: bool) -> str:
         """Write what has changed, and return the experiment's id.
 
@@ -162,6 +157,7 @@ class Mirror:
     def _write(self, client: "MlflowClient", entry: Entry, parent: str | None = None) -> str:
         from mlflow.entities import Metric, Param, RunTag
 
+        created = None
         if entry.identity not in self._mirrored:
             tags = {KEY_TAG: entry.key, "mlflow.source.name": "arcl-tune"}
             tags |= {_PARENT_TAG: parent} if parent else {}
@@ -174,7 +170,7 @@ class Mirror:
             mirrored.parent = parent
         if mirrored.is_deleted or mirrored.revision == revision:
             return run_id
-        points, shown = entry.metrics, client.get_run(run_id)
+        points, shown = entry.metrics, created or client.get_run(run_id)
         if entry.means is not None:
             points = _corrections(shown.data.metrics, entry.means)
         elif points and entry.ended_at:

@@ -13,10 +13,11 @@ from arcl_tune.analysis.health import findings_of, health_of
 from arcl_tune.config.plugins import named_digest
 from arcl_tune.config.sources import PACKAGE
 from arcl_tune.errors import InputError
+from arcl_tune.study.runs.load import StoredRun, reload_data
 from arcl_tune.study.setup.code_changes import describe_changes
 from arcl_tune.study.store.code import is_current
 from arcl_tune.study.store.folder import StudyFolder
-from tests.study.helpers import Bench, digits_file, edit_json, write_study_file
+from tests.study.helpers import CPU, Bench, digits_file, edit_json, write_study_file
 from tests.study.projects import BLOCKS, MINE, TINY, contents, only_run, project
 
 __all__ = ["project"]
@@ -117,6 +118,9 @@ def test_a_learners_own_defaults_are_code(project, field):
     assert count == 1 and kept.is_complete and scores(kept)[0] == scores(first)[0]
     assert getattr(project.trained[-1].learner, "scale", 1) == 1
     assert project.launch(longer, root="kept")[1] == 0
+    benchmarks = reload_data(kept.snapshot.study.spec, kept.snapshot.runs, {})
+    stored = StoredRun(StudyFolder(kept.path), *kept.snapshot.runs[0])
+    assert stored.load(*benchmarks.values(), CPU).settings.learner.name == "learner:Scaled"
 
 
 def test_a_kill_during_retrain_loses_nothing_and_halving_judges_anew(project, monkeypatch):

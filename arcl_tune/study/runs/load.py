@@ -96,6 +96,7 @@ def reload_data(spec: StudySpec, runs: Runs, moved: Values) -> dict[str, Benchma
     import_plugins(trial.settings for trial, _ in runs)
     for trial, _ in runs:
         values = as_trained(trial.settings, spec.split) | trial.restated(spec) | moved
+        values = {key: value for key, value in values.items() if key.startswith("data.")}
         try:
             benchmark = inputs.load_data(values, spec.split)
         except InputError as error:

@@ -11,7 +11,7 @@ from arcl_tune.study.store.code import CodeOnDisk, known_code
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import Code, RunRecord, StudyRecord, TrialRecord
 from arcl_tune.study.store.set_aside import SET_ASIDE, is_trained, set_aside
-from arcl_tune.study.store.snapshot import Runs, Trial
+from arcl_tune.study.store.snapshot import Runs, Snapshot, Trial
 
 OnNewCode = Literal["stop", "retrain", "keep"]
 
@@ -33,28 +33,36 @@ def settle_code(folder: StudyFolder, study: StudyRecord, on_new_code: OnNewCode)
 
     `study` is the record that the launch is about to write. Its `assumed_code` is filled in.
     """
-    changed = changed_runs(folder, study)
+    snapshot = folder.snapshot(study)
+    changed = _changed_in(folder, snapshot)
     undecided = [each for each in changed if not each.is_kept]
     if undecided and on_new_code == "stop":
         raise InputError(_question(folder, undecided, len(changed) - len(undecided)))
-    study.assumed_code = _assumed_code(folder, study)
+    study.assumed_code = _assumed_code(folder, snapshot)
     lines = []
     if changed and on_new_code == "retrain":
-        _set_aside(folder, study, changed)
+        _set_aside(folder, snapshot, changed)
         place = folder.path / SET_ASIDE
-        lines = [*_description(changed), f"They are trained again. The former are in {place}."]
-        changed = []
+        lines = [
+            *_description(changed),
+            f"They are trained again. Their former results are in {place}.",
+        ]
+        changed, snapshot = [], folder.snapshot(study)
     elif undecided:
         lines = [*_description(undecided), "They are kept, and listed under Health."]
-    _mark_and_rewrite(folder, study, kept=changed)
+    _mark_and_rewrite(folder, snapshot, kept=changed)
     return lines
 
 
 def changed_runs(folder: StudyFolder, study: StudyRecord) -> list[ChangedRun]:
     """The trained runs of other code among those that `study` covers. Nothing is written."""
-    stored, disk = folder.read_study(), CodeOnDisk()
+    return _changed_in(folder, folder.snapshot(study))
+
+
+def _changed_in(folder: StudyFolder, snapshot: Snapshot) -> list[ChangedRun]:
+    stored, study, disk = folder.read_study(), snapshot.study, CodeOnDisk()
     found: dict[str, ChangedRun] = {}
-    for trial in folder.snapshot(study).trials:
+    for trial in snapshot.trials:
         if not _trained(folder, trial) and _new_defaults(study, trial.record):
             trial = folder.read_with_runs(study, _rewritten(study, trial.record))
         record, defaults = trial.record, _new_defaults(study, trial.record)
@@ -76,8 +84,8 @@ def describe_changes(runs: Runs) -> str | None:
     """
     disk, changed = CodeOnDisk(), []
     for trial, run in runs:
-        if run.status in ("finished", "diverged"):
-            files = disk.changes(run.settings, known_code(None, trial, run, disk))
+        if run.code and run.status in ("finished", "diverged"):
+            files = disk.changes(run.settings, run.code)
             if not files.items() <= run.kept_with.items():
                 changed.append(ChangedRun(trial, run, files, is_kept=False))
     return "\n".join(_description(changed)) if changed else None
@@ -104,9 +112,9 @@ def _new_defaults(study: StudyRecord, trial: TrialRecord) -> Code:
     }
 
 
-def _assumed_code(folder: StudyFolder, study: StudyRecord) -> Code:
+def _assumed_code(folder: StudyFolder, snapshot: Snapshot) -> Code:
     """The code that the runs of format 1 are taken to have, so that a later change is noticed."""
-    stored, disk, snapshot = folder.read_study(), CodeOnDisk(), folder.snapshot(study)
+    stored, disk = folder.read_study(), CodeOnDisk()
     assumed = dict(stored.assumed_code)
     for trial in snapshot.trials + snapshot.dropped:
         for run in _trained(folder, trial):
@@ -115,11 +123,11 @@ def _assumed_code(folder: StudyFolder, study: StudyRecord) -> Code:
     return assumed
 
 
-def _set_aside(folder: StudyFolder, study: StudyRecord, changed: list[ChangedRun]) -> None:
+def _set_aside(folder: StudyFolder, snapshot: Snapshot, changed: list[ChangedRun]) -> None:
     """Set the runs aside. After a kill at any point, the runs that are left are asked about."""
     keys = {each.trial.run_key(each.run.seed) for each in changed}
     variants = set()
-    for trial in folder.snapshot(study).trials:
+    for trial in snapshot.trials:
         if any(trial.record.run_key(run.seed) in keys for run in trial.runs):
             variants.add(trial.record.variant)
         # A verdict of halving rests on the trial's own runs and on those of the earlier trials.
@@ -129,10 +137,11 @@ def _set_aside(folder: StudyFolder, study: StudyRecord, changed: list[ChangedRun
         set_aside(folder, each.trial, each.run.seed)
 
 
-def _mark_and_rewrite(folder: StudyFolder, study: StudyRecord, kept: list[ChangedRun]) -> None:
+def _mark_and_rewrite(folder: StudyFolder, snapshot: Snapshot, kept: list[ChangedRun]) -> None:
     """Mark the kept runs and no others, and give untrained trials a plug-in's new defaults."""
+    study = snapshot.study
     marks = {each.trial.run_key(each.run.seed): each.changes for each in kept}
-    for trial in folder.snapshot(study).trials:
+    for trial in snapshot.trials:
         record, trained = trial.record, _trained(folder, trial)
         if not trained and _new_defaults(study, record):
             folder.write_trial(_rewritten(study, record))
@@ -148,7 +157,7 @@ def _question(folder: StudyFolder, changed: list[ChangedRun], kept: int) -> str:
         [
             *_description(changed),
             f"{folder.path} was left untouched. Restore the code, or repeat the command with:",
-            f"  --retrain    to train these runs again{also}. The former are set aside.",
+            f"  --retrain    to train these runs again{also}. Nothing is deleted.",
             "  --keep-runs  if the change does not affect them. The report says so under Health.",
         ]
     )

@@ -146,9 +146,7 @@ def files_of_study(branches: Iterable[Mapping[str, Any]], disk: CodeOnDisk) -> d
     return files
 
 
-def known_code(
-    study: StudyRecord | None, trial: TrialRecord, run: RunRecord, disk: CodeOnDisk
-) -> Code:
+def known_code(study: StudyRecord, trial: TrialRecord, run: RunRecord, disk: CodeOnDisk) -> Code:
     """The code that trained a run, as far as it is known.
 
     A run of format 1 has recorded none. It is taken to have the code of the first launch after
@@ -158,13 +156,12 @@ def known_code(
         return run.code
     roots = Roots.of(run.settings)
     code = disk.code(roots)
-    launched, assumed = (study.digests, study.assumed_code) if study else ({}, {})
     for part, reference in plugins_of(run.settings).items():
         key = disk.key_of(plugins.module_of(reference), roots)
-        was = launched.get(reference) or trial.digests.get(part)
-        if was and key not in assumed and was != _named_digest(reference):
+        was = study.digests.get(reference) or trial.digests.get(part)
+        if was and key not in study.assumed_code and was != _named_digest(reference):
             code[key] = was
-    return {key: assumed.get(key, digest) for key, digest in code.items()}
+    return {key: study.assumed_code.get(key, digest) for key, digest in code.items()}
 
 
 def _named_digest(reference: str) -> str | None:

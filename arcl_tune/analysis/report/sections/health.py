@@ -23,8 +23,11 @@ def blocks(stats: StudyStats) -> Iterator[Block]:
     for knob in stats.knobs if stats.ranked else ():
         if edge := knob.edge_of(stats.ranked[0]):
             yield f"The best trial's {knob.key} is at the {edge} edge of its range."
+    started = [run for _, run in snapshot.runs if run.started_at]
+    # Where the runs have recorded their code, a commit may differ in nothing that they load.
+    compared = ("version.",) if all(run.code for run in started) else ("version.", "commit")
     for name, values in health.code_versions([run for _, run in snapshot.runs]).items():
-        if len(values) > 1 and (name == "commit" or name.startswith("version.")):
+        if len(values) > 1 and name.startswith(compared):
             yield f"The runs used different code ({name} {listed(values)}), which can cause a gap."
     rows: TableRows = [
         [kind, trial.number, run.seed, detail] for trial, run, kind, detail in findings
