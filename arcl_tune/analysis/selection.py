@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from arcl_tune.analysis import ranking
-from arcl_tune.analysis.choices import retrained
+from arcl_tune.analysis.choices import leading_cells, retrained
 from arcl_tune.analysis.tuning import tunings_of
 from arcl_tune.config.confirmed import ConfirmedTrial
 from arcl_tune.config.spec import StudySpec
@@ -30,6 +30,20 @@ def best_trials(snapshot: Snapshot, top: int | None) -> list[int]:
         f"no trial of {spec.name} is feasible ({asked}), so it has no winner; relax the "
         "constraints or add trials and run the search again, or pick a trial with --trial"
     )
+
+
+def leading_trials(snapshot: Snapshot, top: int) -> list[Trial]:
+    """The `top` best feasible trials of a study, or of each variant of a search.
+
+    A confirmation's come in its search's order, since test scores must choose nothing.
+    """
+    spec = snapshot.study.spec
+    if spec.confirms:
+        return leading_cells(snapshot, top)
+    best = [t for search in snapshot.searches().values() for t in ranking.contenders(search)[:top]]
+    if not best and ranking.infeasible(snapshot):
+        raise InputError(f"{spec.name} has no best trial, because none meets its constraints")
+    return [snapshot.trial(trial.record.number) for trial in best]
 
 
 def picked_trials(snapshot: Snapshot, numbers: Sequence[int]) -> list[int]:

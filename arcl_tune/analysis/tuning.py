@@ -1,5 +1,6 @@
 """The tuning budget of each variant of a search, and its best score as the trials went by."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -31,6 +32,9 @@ def _tuning(search: Snapshot) -> Tuning:
         for run in trial.runs
         if run.status in ("finished", "diverged")
     }
+    # Not spec.point_count, which imports plug-ins.
+    points = math.prod(dimension.size for dimension in spec.space.values())
+    is_capped = search.study.trial_count < spec.trials
     return Tuning(
         objective=spec.objectives[0],
         preset=spec.preset,
@@ -39,7 +43,7 @@ def _tuning(search: Snapshot) -> Tuning:
         trials=outcomes + Counter(dropped=len(dropped)),
         runs=len(trained),
         winner=contenders[0].record.number if contenders else None,
-        is_exhaustive=search.is_complete and len(covered) >= spec.point_count,
+        is_exhaustive=search.is_complete and (is_capped or len(covered) >= points),
         best_so_far=list(_best_so_far(covered, feasible, spec.objectives[0])),
     )
 

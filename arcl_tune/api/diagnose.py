@@ -7,6 +7,7 @@ from typing import Any
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.differences import described, settings_differences
+from arcl_tune.analysis.selection import leading_trials
 from arcl_tune.api.arguments import PathLike, choose_device, read_data_path
 from arcl_tune.api.launch import publish_report
 from arcl_tune.config.nodes import from_python
@@ -20,7 +21,7 @@ from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.locks import claimed
 from arcl_tune.study.store.records import RunRecord, TrialRecord
-from arcl_tune.study.store.snapshot import Runs, Snapshot, Trial, winner_name
+from arcl_tune.study.store.snapshot import Runs, Snapshot, Trial
 
 
 def diagnose(
@@ -41,7 +42,8 @@ def diagnose(
     Args:
         study: The study's folder.
         trials: The numbers of the trials to diagnose. Default: the best trial, and in a sweep
-            also the first cell. In a confirmation, the search's winner counts as the best.
+            also the first cell. In a confirmation, the search's winner counts as the best. With
+            tuned variants, each one's best trial is taken.
         seeds: The seeds to diagnose, as a list or as "0,1". Default: every finished seed.
         reference: A study with runs of the learner `joint`, or the folder of one such run. The
             input-gradient cosine is measured against it, and is left out without it.
@@ -108,10 +110,7 @@ def runs_to_diagnose(
 def _default(snapshot: Snapshot, seeds: Sequence[int] | None) -> list[Trial]:
     """The best trial. In a sweep, the first cell comes before it, if that cell has models."""
     spec = snapshot.study.spec
-    best = ranking.ranked(snapshot.trials, spec.objectives)[:1]
-    if spec.confirms:  # the search's winner, since these test scores must choose nothing
-        best = [trial for trial in snapshot.trials if trial.record.variant == winner_name(spec)]
-    if not best:
+    if not (best := leading_trials(snapshot, 1)):
         raise InputError(
             f"{spec.name} has no best trial, because no trial has finished on every seed; "
             "name a trial with --trial"

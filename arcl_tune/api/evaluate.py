@@ -4,8 +4,8 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from arcl_tune.analysis import ranking
 from arcl_tune.analysis.results import Results
+from arcl_tune.analysis.selection import leading_trials
 from arcl_tune.analysis.words import counted, listed
 from arcl_tune.api.arguments import PathLike, read_data_path, to_choice, to_count
 from arcl_tune.api.launch import observed
@@ -23,7 +23,7 @@ from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.locks import claimed
 from arcl_tune.study.store.outcomes import AttackPlan
 from arcl_tune.study.store.records import Code
-from arcl_tune.study.store.snapshot import BASELINE, Runs, Snapshot
+from arcl_tune.study.store.snapshot import Runs, Snapshot
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +48,8 @@ def evaluate(
     Args:
         study: The study's folder.
         attack: "autoattack", "rays", "pgd", "adaptive" or "adaptive_autoattack".
-        top: Attack only this many of the best trials. In a confirmation, these are the best
-            trials of the search, and the baseline is left out.
+        top: Attack only this many of the best feasible trials, of each variant if a search has
+            them. In a confirmation, these are the search's best, and the baseline is left out.
         images: Attack only this many images, in the classes' proportions. Default: all.
         overrides: `{"data.path": PATH}` if the data has moved. No other setting may change.
         address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
@@ -121,13 +121,11 @@ def _review_earlier_attacks(folder: StudyFolder, runs: Runs, code: Code) -> None
 def runs_to_attack(snapshot: Snapshot, top: int | None) -> Runs:
     """The finished runs of the `top` best trials, or else of every trial that was not pruned."""
     spec = snapshot.study.spec
-    if not top:
-        trials = [trial for trial in snapshot.trials if trial.status != "pruned"]
-    elif spec.confirms:  # in the search's order, since these test scores must choose nothing
-        trials = [t for t in ranking.in_file_order(snapshot) if t.record.variant != BASELINE]
+    if top:
+        trials = leading_trials(snapshot, top)
     else:
-        trials = ranking.ranked(snapshot.trials, spec.objectives)
-    wanted = {trial.record.fingerprint for trial in trials[:top]}
+        trials = [trial for trial in snapshot.trials if trial.status != "pruned"]
+    wanted = {trial.record.fingerprint for trial in trials}
     runs = [
         (trial, run)
         for trial, run in snapshot.distinct_runs

@@ -14,7 +14,10 @@ from arcl_tune.analysis.report.sections.variant_details import file_stem
 from arcl_tune.analysis.results import Results
 from arcl_tune.analysis.selection import best_trials, records_of
 from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.api.diagnose import runs_to_diagnose
+from arcl_tune.api.evaluate import runs_to_attack
 from arcl_tune.cli.summary import print_next_steps, print_study
+from arcl_tune.errors import InputError
 from arcl_tune.study.store.snapshot import Snapshot
 from benchmarks.simulation import ALPHA, scored, search_design, stored
 from tests.analysis.helpers import OBJECTIVE, at_points, measured, rows_of, sweep_design, text_of
@@ -103,6 +106,22 @@ def test_a_confirmation_of_variants_leads_with_the_table_of_methods(search, tmp_
     of_search = answer_of(StudyStats.of(source, source.snapshot()))
     (found,) = of_search.variants["falls"].confirmations
     assert found.score.mean == results.best_by_variant["falls"]["metrics"][results.objectives[0]]
+
+
+def test_evaluate_and_diagnose_take_the_best_feasible_trial_of_each_variant(search):
+    best = Results(Path(), search.snapshot).best_by_variant
+    winners = {best[name]["trial"] for name in ("rises", "falls", ODD)}
+    for runs in (runs_to_attack(search.snapshot, 1), runs_to_diagnose(search.snapshot, None, None)):
+        assert {trial.number for trial, _ in runs} == winners
+    with pytest.raises(InputError, match="none meets its constraints"):
+        runs_to_attack(search.snapshot.searches()["poor"], 1)
+
+
+def test_the_answer_imports_no_variants_plugin():
+    design = search_design({"train.lr": [0.1, 0.2]}, 2, variants={"mine": {"learner.name": "der"}})
+    for values in (design[0].spec.variants["mine"], *(record.settings for record in design[1])):
+        values["learner.name"] = "not_here:Learner"
+    assert answer_of(measured(design, [[40] * 3, [50] * 3])).tuning["mine"].is_exhaustive
 
 
 def test_any_names_give_safe_and_distinct_files():
