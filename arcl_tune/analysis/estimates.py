@@ -12,7 +12,7 @@ from arcl_tune.study.store.snapshot import Trial
 CONFIDENCE = 0.95
 POWER_MARGIN = float(special.ndtri(0.8))  # standard errors to spare, to pass four times in five
 MOST_MORE_SEEDS = 10  # a call that needs more is not close
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def t_interval(
     if len(sample) < 2:
         return Interval(mean, None, None)
     margin = t_margin(float(sample.std(ddof=1)), len(sample), confidence)
-    margin = max(margin, least_margin) + _ROUNDING
+    margin = max(margin, least_margin) + ROUNDING
     return Interval(mean, mean - margin, mean + margin)
 
 

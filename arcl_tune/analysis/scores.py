@@ -13,7 +13,7 @@ from arcl_tune.metrics import metric_of
 from arcl_tune.study.store.snapshot import Trial
 
 ERROR_RATE = 0.05
-_FEWEST_NEAR_THE_TOP = 4
+FEWEST_NEAR_THE_TOP = 4
 _MOST_SAMPLED = 50
 
 
@@ -105,7 +105,7 @@ class Scores:
     def _variance(self) -> float:
         """The noise of all trials or, if larger, of the better half. Poor trials hardly vary."""
         assert self.noise
-        top = np.argsort(-self.gains)[: max(_FEWEST_NEAR_THE_TOP, len(self.trials) // 2)]
+        top = np.argsort(-self.gains)[: max(FEWEST_NEAR_THE_TOP, len(self.trials) // 2)]
         return max(self.noise.variance, (noise_of(self.values[top]) or self.noise).variance)
 
     def _tukey_hsd(self, seeds: int, error_rate: float) -> float:
@@ -113,7 +113,7 @@ class Scores:
         if self.noise is None:
             return self.resolution
         trials = len(self.trials)
-        quantile = _tukey_quantile(error_rate, trials, (trials - 1) * (seeds - 1))
+        quantile = tukey_quantile(error_rate, trials, (trials - 1) * (seeds - 1))
         return max(self.resolution, quantile * float(np.sqrt(self._variance / seeds)))
 
 
@@ -127,5 +127,5 @@ def resolution_of(trials: Sequence[Trial], metric: str) -> float:
 
 
 @cache
-def _tukey_quantile(error_rate: float, trials: int, degrees: int) -> float:
+def tukey_quantile(error_rate: float, trials: int, degrees: int) -> float:
     return float(stats.studentized_range.ppf(1 - error_rate, trials, degrees))

@@ -11,13 +11,13 @@ from scipy import stats
 from arcl_tune.analysis.cross_study.entries import Entry, Training, trainings_of
 from arcl_tune.analysis.cross_study.pairs import Pair, on_seeds
 from arcl_tune.analysis.cross_study.protocols import Protocol
-from arcl_tune.analysis.estimates import _ROUNDING, Interval, per_seed
+from arcl_tune.analysis.estimates import ROUNDING, Interval, per_seed
 from arcl_tune.analysis.scores import (
-    _FEWEST_NEAR_THE_TOP,
+    FEWEST_NEAR_THE_TOP,
     Noise,
     Scores,
-    _tukey_quantile,
     resolution_of,
+    tukey_quantile,
 )
 from arcl_tune.metrics import metric_of
 from arcl_tune.study.store.snapshot import Trial
@@ -93,8 +93,8 @@ class UnpairedScores:
             welch = stats.ttest_ind(ours, theirs, equal_var=False)
             own = np.nan_to_num(welch.confidence_interval(1 - error_rate).high - gap)
         variance = max(self._noise.variance, step**2) * (1 / len(ours) + 1 / len(theirs)) / 2
-        quantile = _tukey_quantile(error_rate, max(2, len(self.trials)), self._noise.degrees)
-        margin = max(float(own), quantile * math.sqrt(variance), step) + _ROUNDING
+        quantile = tukey_quantile(error_rate, max(2, len(self.trials)), self._noise.degrees)
+        margin = max(float(own), quantile * math.sqrt(variance), step) + ROUNDING
         return Interval(gap, gap - margin, gap + margin)
 
     @cached_property
@@ -105,6 +105,6 @@ class UnpairedScores:
         samples.sort(key=lambda sample: -sign * sample.mean())
         variances = np.array([sample.var(ddof=1) for sample in samples])
         degrees = np.array([len(sample) - 1 for sample in samples])
-        parts = slice(None), slice(max(_FEWEST_NEAR_THE_TOP, len(samples) // 2))
+        parts = slice(None), slice(max(FEWEST_NEAR_THE_TOP, len(samples) // 2))
         pooled = max(np.average(variances[part], weights=degrees[part]) for part in parts)
         return Noise(float(pooled), int(degrees.sum()))

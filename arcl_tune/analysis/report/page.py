@@ -1,18 +1,9 @@
-"""Write a study's report: the list of its sections, and the files that they become."""
+"""Write a study's report: the list of its sections."""
 
-import base64
-import io
-import warnings
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-
-import matplotlib.style
-from matplotlib.figure import Figure
 
 from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.claims import Answer
-from arcl_tune.analysis.report import formats, style
-from arcl_tune.analysis.report.blocks import Block, Folded, Plot, Table
 from arcl_tune.analysis.report.sections import (
     answer,
     budgets,
@@ -32,15 +23,9 @@ from arcl_tune.analysis.report.sections import (
     variants,
     verdicts,
 )
+from arcl_tune.analysis.report.writer import Sections, replace_files, report_files
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.study.store.files import write_atomically
 from arcl_tune.study.store.folder import StudyFolder
-
-ROWS_SHOWN = 60
-_DOTS_PER_INCH = 150
-_OWN_FILES = ".files"
-
-Sections = dict[str, Iterable[Block | Folded]]
 
 
 def write_report(folder: StudyFolder, target: Path) -> Path:
@@ -48,28 +33,14 @@ def write_report(folder: StudyFolder, target: Path) -> Path:
     stats = StudyStats.of(folder, folder.snapshot())
     claims = answer_of(stats)
     sections = _sections(folder, stats, claims)
-    files = {"answer.json": claims.model_dump_json(indent=1).encode()}
-    images = {}
-    for block in _unfolded(block for blocks in sections.values() for block in blocks):
-        if isinstance(block, Table):
-            for suffix, text in formats.as_files(block).items():
-                files[f"tables/{block.name}.{suffix}"] = text.encode()
-        elif isinstance(block, Plot):
-            files |= {f"figures/{block.name}.{kind}": data for kind, data in _render(block).items()}
-            images[block.name] = base64.b64encode(files[f"figures/{block.name}.png"]).decode()
-    page = formats.TEMPLATES.get_template("page.html").render(
-        study=stats.snapshot.study, sections=sections, images=images, rows_shown=ROWS_SHOWN
-    )
-    _replace_files(target, files | {"index.html": page.encode()})
+    replace_files(target, report_files("page.html", sections, claims, study=stats.snapshot.study))
     return target / "index.html"
 
 
-def _sections(
-    folder: StudyFolder, stats: StudyStats, claims: Answer
-) -> dict[str, list[Block | Folded]]:
-    """The blocks of each section, by title, in the order of the page. It omits empty sections."""
+def _sections(folder: StudyFolder, stats: StudyStats, claims: Answer) -> Sections:
+    """The blocks of each section, by title, in the order of the page."""
     findings = _of_variants if stats.variants else _of_methods if claims.methods else _of_one_study
-    sections: Sections = {
+    return {
         **findings(stats, claims),
         "Attacks on a part of the images": cells.partial_attacks(stats),
         "Task by task": tasks.blocks(stats),
@@ -77,7 +48,6 @@ def _sections(
         "Health": health.blocks(stats),
         "Provenance": provenance.blocks(stats),
     }
-    return {title: blocks for title, found in sections.items() if (blocks := list(found))}
 
 
 def _of_one_study(stats: StudyStats, claims: Answer) -> Sections:
@@ -115,32 +85,3 @@ def _of_methods(stats: StudyStats, claims: Answer) -> Sections:
         "Scores": cells.blocks(stats),
         "Clean against robust": trials.front(stats),
     }
-
-
-def _unfolded(blocks: Iterable[Block | Folded]) -> Iterator[Block]:
-    for block in blocks:
-        yield from block.blocks if isinstance(block, Folded) else [block]
-
-
-def _render(plot: Plot) -> dict[str, bytes]:
-    # From the defaults, since a user's matplotlibrc may hand every label to LaTeX.
-    with matplotlib.style.context(["default", style.RC]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure = Figure(figsize=plot.inches, dpi=_DOTS_PER_INCH, layout="constrained")
-        plot.draw(figure)
-        png, pdf = io.BytesIO(), io.BytesIO()
-        figure.savefig(png, format="png")
-        figure.set_layout_engine("none")  # laid out once is enough
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return {"png": png.getvalue(), "pdf": pdf.getvalue()}
-
-
-def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
-    """Write the files, and remove those that only an earlier report wrote. A user's files stay."""
-    listing = folder / _OWN_FILES
-    earlier = set(listing.read_text().split()) if listing.exists() else set()
-    for path in (*folder.glob("figures/*"), *folder.glob("tables/*")):
-        if path.relative_to(folder).as_posix() in earlier - files.keys():
-            path.unlink()
-    for name, content in {_OWN_FILES: "\n".join(files).encode(), **files}.items():
-        write_atomically(folder / name, content)

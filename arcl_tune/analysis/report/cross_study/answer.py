@@ -3,18 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from arcl_tune.analysis.cross_study.claims import CrossStudyAnswer, GapClaim, ProtocolClaim, Verdict
+from arcl_tune.analysis.cross_study.claims import CrossStudyAnswer, GapClaim, ProtocolClaim
 from arcl_tune.analysis.differences import described
 from arcl_tune.analysis.report.blocks import cell_text
+from arcl_tune.analysis.report.sections.answer import VERDICTS
 from arcl_tune.analysis.words import SPLIT_NAMES, counted, listed, metric_name
 
 _MOST_COMPARISONS = 6
 _MOST_PROTOCOLS = 6
 _MOST_SETTINGS = 12
-_VERDICTS: dict[Verdict, str] = {
-    "better": "The first is better.",
-    "worse": "The first is worse.",
-    "no detectable difference": "This gap is within seed noise.",
+_VERDICTS: dict[str, str] = {
+    **VERDICTS,
     "untested": "One seed gives no estimate of the noise, so this gap may be chance.",
 }
 _PARTS = {

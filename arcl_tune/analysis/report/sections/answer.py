@@ -40,7 +40,7 @@ _CHANGES = {
     "dropped": "is dropped, since the study file no longer covers it",
     "unfinished": "has not finished on every seed",
 }
-_VERDICTS = {
+VERDICTS = {
     "better": "The first is better.",
     "worse": "The first is worse.",
     "no detectable difference": "This gap is within seed noise.",
@@ -291,7 +291,7 @@ def _comparison(found: Comparison) -> str:
         return f"{found.name}: both have the same settings, so they share their runs."
     text = f"{found.name}: the gap is {_gap(found)}."
     if found.difference.low is not None:
-        text += f" {_VERDICTS[found.verdict]}"
+        text += f" {VERDICTS[found.verdict]}"
     if found.more_seeds:
         text += f" {_to_settle('gap', found.more_seeds)}"
     return f"{text} These settings differ: {described(found.settings)}."

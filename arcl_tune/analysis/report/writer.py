@@ -1,0 +1,77 @@
+"""Turn a report's sections into files, and write them in place of an earlier report's."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+from pydantic import BaseModel
+
+from arcl_tune.analysis.report import formats, style
+from arcl_tune.analysis.report.blocks import Block, Folded, Plot, Table
+from arcl_tune.study.store.files import write_atomically
+
+ROWS_SHOWN = 60
+_DOTS_PER_INCH = 150
+_OWN_FILES = ".files"
+
+Sections = dict[str, Iterable[Block | Folded]]
+"""The blocks of each section, by title, in the order of the page. Empty ones are omitted."""
+
+
+def report_files(
+    template: str, given: Sections, claims: BaseModel, **context: Any
+) -> dict[str, bytes]:
+    """The page, its figures and tables, and answer.json, by their paths in the report's folder."""
+    sections = {title: blocks for title, found in given.items() if (blocks := list(found))}
+    files = {"answer.json": claims.model_dump_json(indent=1).encode()}
+    images = {}
+    for block in _unfolded(block for blocks in sections.values() for block in blocks):
+        if isinstance(block, Table):
+            for suffix, text in formats.as_files(block).items():
+                files[f"tables/{block.name}.{suffix}"] = text.encode()
+        elif isinstance(block, Plot):
+            files |= {f"figures/{block.name}.{kind}": data for kind, data in _render(block).items()}
+            images[block.name] = base64.b64encode(files[f"figures/{block.name}.png"]).decode()
+    page = formats.TEMPLATES.get_template(template).render(
+        sections=sections, images=images, rows_shown=ROWS_SHOWN, **context
+    )
+    return files | {"index.html": page.encode()}
+
+
+def _unfolded(blocks: Iterable[Block | Folded]) -> Iterator[Block]:
+    for block in blocks:
+        yield from block.blocks if isinstance(block, Folded) else [block]
+
+
+def _render(plot: Plot) -> dict[str, bytes]:
+    # From the defaults, since a user's matplotlibrc may hand every label to LaTeX.
+    with matplotlib.style.context(["default", style.RC]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure = Figure(figsize=plot.inches, dpi=_DOTS_PER_INCH, layout="constrained")
+        plot.draw(figure)
+        png, pdf = io.BytesIO(), io.BytesIO()
+        figure.savefig(png, format="png")
+        figure.set_layout_engine("none")  # laid out once is enough
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return {"png": png.getvalue(), "pdf": pdf.getvalue()}
+
+
+def earlier_files(folder: Path) -> set[str]:
+    """The files that an earlier report wrote to the folder."""
+    listing = folder / _OWN_FILES
+    return set(listing.read_text().split()) if listing.exists() else set()
+
+
+def replace_files(folder: Path, files: dict[str, bytes]) -> None:
+    """Write the files, and remove those that only an earlier report wrote. A user's files stay."""
+    earlier = earlier_files(folder)
+    for path in (*folder.glob("figures/*"), *folder.glob("tables/*")):
+        if path.relative_to(folder).as_posix() in earlier - files.keys():
+            path.unlink()
+    for name, content in {_OWN_FILES: "\n".join(files).encode(), **files}.items():
+        write_atomically(folder / name, content)
