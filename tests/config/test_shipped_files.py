@@ -17,7 +17,7 @@ def load(file, preset):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_file_loads_on_every_preset(preset):
     specs = [load(file, preset) for file in FILES]
-    assert len(specs) == 20
+    assert len(specs) == 21
     assert all(1 < spec.trials <= spec.point_count and len(spec.seeds) == 3 for spec in specs)
 
 
@@ -49,7 +49,7 @@ def test_the_manual_lists_every_file():
 
 def test_every_search_of_alpha_covers_both_signs():
     spaces = [load(file, "quick").space for file in FILES]
-    assert [s["aflc.alpha"].extremes for s in spaces if "aflc.alpha" in s] == [(-5, 7)] * 3
+    assert [s["aflc.alpha"].extremes for s in spaces if "aflc.alpha" in s] == [(-5, 7)] * 4
 
 
 def test_a_paper_sweep_has_alpha_0_with_the_future_prior_and_the_papers_without():

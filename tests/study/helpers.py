@@ -189,13 +189,13 @@ def diagnose_without_report(study, **options):
 class Bench:
     """A study whose runs the test itself executes, in this process."""
 
-    def __init__(self, root, study=STUDY, points=({"aflc.alpha": 3.5},)):
+    def __init__(self, root, study=STUDY, points=({"aflc.alpha": 3.5},), on_new_code="stop"):
         spec = (load_search if "space" in study else load_sweep)(study, Options())
         self.folder = StudyFolder(root / spec.name)
         inputs = load_inputs(spec)
         self.benchmarks = inputs.benchmarks
         with claimed(self.folder):
-            self.notes = open_study(self.folder, spec, inputs)
+            self.notes = open_study(self.folder, spec, inputs, on_new_code)
             record = self.folder.read_study()
             settle_auto_precision(self.folder, lambda: True)
             for number, params in enumerate(points):
