@@ -141,6 +141,8 @@ def _state(results: Results) -> Output:
         state = f"{'running' if results.is_running else 'stopped'} at {int(100 * share)}%"
     compute = format_duration(sum(run.seconds for _, run in snapshot.distinct_runs))
     yield f"{spec.name}: {state}. Runs: {counts}. Training time: {compute}."
+    if taken := sum(bool(run.reused_from) for _, run in snapshot.distinct_runs):
+        yield f"That time includes {counted(taken, 'run')} taken from other studies."
     if snapshot.study.trial_count < spec.trials and not spec.variants:
         yield f"The space holds only {counted(snapshot.study.trial_count, 'different trial')}."
     if shared := len(snapshot.runs) - len(snapshot.distinct_runs):

@@ -64,7 +64,7 @@ def test_on_ray_runs_out_of_memory_show_the_cause_and_are_retried_as_the_sweep_g
     offered = [sum(row["buffer"]["offered"][0]) for row in rows]
     assert offered == [2 * 5 * per_class for per_class in (12, 12, 12, 7, 7)]  # epochs × classes
     assert rows[3]["finished_at"] == rows[4]["finished_at"]  # the same run, trained once
-    alone = arcl_tune.train(overrides=SMALL | other_data, progress=False)
+    alone = arcl_tune.train(overrides=SMALL | other_data, root="alone", progress=False)
     assert alone.rows[0]["matrices"] == rows[3]["matrices"]
     _, parents, children = mlflow_runs(path.parent, "memory")
     assert {parent.data.tags["variant"] for parent in parents} == study["variants"].keys()

@@ -18,6 +18,7 @@ from arcl_tune.study.ray.placement import place, slots_on
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.search.work_queue import AttackQueue, WorkQueue
 from arcl_tune.study.setup.precision import settle_auto_precision
+from arcl_tune.study.setup.sharing import take_finished_runs
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import plugins_of
 from arcl_tune.study.store.records import RunId, RunRecord
@@ -92,6 +93,8 @@ def drive(launch: Launch, scratch: Path) -> None:
             "driver, or train on the CPU with 'resources: {gpus: 0}'."
         )
     settle_auto_precision(folder, lambda: ray.get(on_a_worker(worker.has_fast_bfloat16).remote()))
+    if not launch.attack:
+        take_finished_runs(folder)  # only now is the precision of every run known
     queue = AttackQueue(folder, launch.attack) if launch.attack else TrialQueue(folder, slots)
     resources = tune.PlacementGroupFactory([request], bundle_label_selector=[checked])
     # Through the object store, so each node holds one copy of the data.

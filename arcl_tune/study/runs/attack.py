@@ -23,10 +23,9 @@ from arcl_tune.study.store.code import ATTACK_ROOTS, CodeOnDisk, refuse_edited_c
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.lease import RunLease
-from arcl_tune.study.store.outcomes import AttackPlan, Outcomes, outcomes_name
+from arcl_tune.study.store.outcomes import OWN_PGD, AttackPlan, Outcomes, outcomes_name
 from arcl_tune.study.store.records import (
     AttackRecord,
-    Code,
     RunRecord,
     TrialRecord,
     describe_error,
@@ -35,13 +34,6 @@ from arcl_tune.study.store.records import (
 
 # The same on every device, since an attack's random draws follow its batches.
 _PIXELS_PER_BATCH = 500 * 32 * 32
-_OWN_PGD = "attacks/training.json"
-
-
-class CodedOutcomes(Outcomes):
-    """Outcomes, with the code of the attack that found them."""
-
-    code: Code = {}  # noqa: RUF012 (pydantic copies defaults)
 
 
 class AttackRunner:
@@ -80,8 +72,8 @@ class AttackRunner:
 
     def _own_pgd(self, trainer: Trainer) -> Outcomes:
         """Repeat the run's last evaluation by example, which also checks the loaded model."""
-        if (self._lease.path / _OWN_PGD).exists():
-            return self._read(_OWN_PGD)
+        if (self._lease.path / OWN_PGD).exists():
+            return self._read(OWN_PGD)
         verdicts, everything = trainer.evaluate(), _sample(trainer, None)
         outcomes = Outcomes(steps=0)
         for scenario in SCENARIOS:
@@ -93,10 +85,10 @@ class AttackRunner:
             now_is = everything.faa(wrong)
             if abs(was - now_is) > 0.1 + 100 / len(clean):  # another device may tip a near tie
                 raise StudyError(f"the stored model has a clean FAA of {now_is:.2f}, not {was:.2f}")
-        self._lease.write(_OWN_PGD, outcomes)
+        self._lease.write(OWN_PGD, outcomes)
         return outcomes
 
-    def _attack(self, trainer: Trainer, classifier: Classifier, pgd: Outcomes) -> CodedOutcomes:
+    def _attack(self, trainer: Trainer, classifier: Classifier, pgd: Outcomes) -> Outcomes:
         """Run the remaining steps. A step is one stage of the attack on one batch's survivors."""
         images = self._plan.images_of(self._run, trainer.benchmark)
         sample, file = _sample(trainer, images), outcomes_name(self._plan.name, images)
@@ -105,7 +97,7 @@ class AttackRunner:
             for scenario, target, rows in _batches(trainer, classifier, sample)
             for name, stage in target.stages(self._plan.name).items()
         ]
-        outcomes = CodedOutcomes(steps=len(steps), code=self._code)
+        outcomes = Outcomes(steps=len(steps), code=self._code)
         for scenario in SCENARIOS:
             wrong = np.intersect1d(pgd.broken[scenario]["clean"], sample.rows)
             outcomes.broken[scenario] = {"clean": wrong.astype(int).tolist()}
@@ -129,15 +121,14 @@ class AttackRunner:
         return outcomes
 
     def _score(
-        self, trainer: Trainer, outcomes: CodedOutcomes, pgd: Outcomes, environment: dict[str, str]
+        self, trainer: Trainer, outcomes: Outcomes, pgd: Outcomes, environment: dict[str, str]
     ) -> None:
         """Add a finished attack to the run's record and metrics."""
         run, name = self._run, self._plan.name
         images = self._plan.images_of(run, trainer.benchmark)
-        sample, counts, warnings = _sample(trainer, images), {}, []
+        sample, warnings = _sample(trainer, images), []
         for scenario, broken in outcomes.broken.items():
             run.metrics[f"{run.split}/{scenario}/{name}_faa"] = sample.faa(broken)
-            counts[scenario] = {stage: len(rows) for stage, rows in broken.items()}
             stalled = pgd.stalled.get(scenario, ())
             signs = sample.warnings(name, broken, pgd.broken[scenario], stalled)
             warnings += [f"{scenario}: {sign}" for sign in signs]
@@ -148,7 +139,7 @@ class AttackRunner:
             task_images=np.unique(sample.tasks, return_counts=True)[1].tolist(),
             is_on_every_image=images == len(trainer.benchmark.scored.labels),
             pgd_faa={scenario: sample.faa(pgd.broken[scenario]) for scenario in SCENARIOS},
-            broken=counts,
+            broken=outcomes.counts,
             warnings=warnings,
             environment=environment,
             code=outcomes.code,
@@ -167,8 +158,8 @@ class AttackRunner:
                 if done.is_on_every_image:
                     run.metrics[f"{run.split}/{scenario}/worst_faa"] = worst
 
-    def _read(self, name: str) -> CodedOutcomes:
-        return self._folder.read(self._lease.path / name, CodedOutcomes)
+    def _read(self, name: str) -> Outcomes:
+        return self._folder.read(self._lease.path / name, Outcomes)
 
 
 def _sample(trainer: Trainer, images: int | None) -> Sample:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.records import Record, RunId, RunRecord, TrialRecord
+from arcl_tune.study.store.records import Code, Record, RunId, RunRecord, TrialRecord
 
 OWN_PGD = "attacks/training.json"  # the outcomes of the run's own PGD-20
 
@@ -38,6 +38,7 @@ class Outcomes(Record):
     seconds: float = 0
     broken: dict[str, dict[str, list[int]]] = Field(default_factory=dict)  # by scenario, stage
     stalled: dict[str, list[int]] = Field(default_factory=dict)  # by scenario: without a gradient
+    code: Code = Field(default_factory=dict)  # of the attack
 
     @property
     def counts(self) -> dict[str, dict[str, int]]:

@@ -49,7 +49,10 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
     rows: TableRows = [[name, value] for name, value in facts.items() if value]
     yield Table("provenance", "The data, software and hardware used.", ["item", "value"], rows)
     if rows := [[t.record.number, t.record.variant, rerun_command(stats, t)] for t in trials]:
-        caption = "Each command trains a trial again on the first seed. Change --seed for another."
+        caption = (
+            "Each command trains a trial again on the first seed. Change --seed for another. It "
+            "has a root of its own, where it cannot take the study's run."
+        )
         yield Table("commands", caption, ["trial", "variant", "command"], rows, is_code=True)
 
 
@@ -58,7 +61,7 @@ def rerun_command(stats: StudyStats, trial: Trial) -> str:
     given = trial.record.restated(spec)
     given["train.precision"] = run.settings["train.precision"]
     words = ["arcl-tune", "train", "--preset", spec.preset, "--split", spec.split]
-    words += ["--seed", str(run.seed)]
+    words += ["--seed", str(run.seed), "--root", "reruns"]
     if spec.resources.cpus > 1:
         words += ["--cpus", f"{spec.resources.cpus:g}"]
     for key, value in given.items():
