@@ -14,6 +14,8 @@ from arcl_tune.metrics import metric_of
 Nodes = Mapping[str, Node]
 Variants = Mapping[str, Nodes]
 
+_OF_THE_EVALUATION_ATTACK = ("threat.eps", "threat.eval_step_size")
+
 
 def check_nothing_is_overridden(
     fixed: Nodes, searched: Nodes, gridded: Nodes, variants: Variants
@@ -94,18 +96,34 @@ def check_trials_are_comparable(spec: StudySpec, searched: Nodes) -> None:
             raise node.error(
                 "the buffer's size is a cost, and stopping would prune every size but the largest"
             )
-        changes_data = key.startswith("data.") and key != "data.augment"
-        changes_attack = key in ("threat.eps", "threat.eval_step_size")
-        if changes_attack and not scores_robustness:
+        if key in _OF_THE_EVALUATION_ATTACK and not scores_robustness:
             if key != "threat.eps" or not trains_with_attack:
                 raise node.error(
                     "this setting affects neither training nor the objective in this study"
                 )
-        elif changes_data or changes_attack:
+        elif _changes_the_measure(key):
             raise node.error(
                 "this setting changes what the objective measures, so the trials could not be "
                 "ranked; run one study per value"
             )
+
+
+def check_variants_are_comparable(spec: StudySpec, variants: Variants) -> None:
+    """Refuse a search whose variants would be scored on other images or under other attacks."""
+    taken: dict[str | None, list[Values]] = {}
+    for variant, params in spec.named_branches(ends=True):
+        taken.setdefault(variant, []).append(spec.resolve(params))
+    for nodes in variants.values():
+        for key in filter(_changes_the_measure, nodes):
+            if len({frozenset(run.get(key) for run in runs) for runs in taken.values()}) > 1:
+                raise nodes[key].error(
+                    "this setting changes what the scores measure, so the variants could not be "
+                    "compared; put it under fixed, and run one study per value"
+                )
+
+
+def _changes_the_measure(key: str) -> bool:
+    return key in _OF_THE_EVALUATION_ATTACK or (key.startswith("data.") and key != "data.augment")
 
 
 def check_metrics_are_defined(spec: StudySpec, metrics: Iterable[str], node: Node) -> None:

@@ -1,5 +1,6 @@
 """Read a study file and the options that override it."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -42,6 +43,8 @@ DEFAULT_NUMBERS = {"trials": 12, "checkpoint_minutes": 3}
 _LIST_THE_SEEDS = "list the seeds themselves, such as [0, 1, 2]"
 _to_split = partial(scalars.to_choice, choices=get_args(Split))
 _VAL = Node("val", "the default")
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,13 @@ def load_sweep(source: StudySource, options: Options, derived: bool = False) -> 
 def load_train(source: StudySource | None, options: Options) -> StudySpec:
     """One run with the file's fixed settings, on its first seed. Unless named, the name is ''."""
     root, fields = _read_source(source or {}, options)
+    variants = fields["variants"].content if "variants" in fields else {}
+    if isinstance(variants, dict) and variants and all(own.content for own in variants.values()):
+        logger.warning(
+            "%s: train reads only the fixed settings, so this run is none of the variants. "
+            "Give a variant's values with --set, or run the whole file.",
+            fields["variants"].origin,
+        )
     for key in (*SEARCH_KEYS, *SWEEP_KEYS):
         fields.pop(key, None)
     spec = _build("train", root, fields, options)
@@ -200,6 +210,8 @@ def _build(
     trials = len(spec.cells()) if kind == "sweep" else spec.trials
     goal = {"objectives": objectives, "constraints": read_constraints(field("constraints"), split)}
     spec = spec.model_copy(update=goal | {"start": start, "trials": trials})
+    if kind == "search":
+        checks.check_variants_are_comparable(spec, variants)
     for search in spec.searches().values():
         checks.check_trials_are_comparable(search, {key: searched[key] for key in search.space})
     checks.check_metrics_are_defined(spec, objectives, field("objective"))

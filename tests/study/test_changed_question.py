@@ -150,6 +150,7 @@ def test_a_sweep_drops_renames_and_changes_cells(tmp_path):
     assert not trained and "kept: 1 of 4" in said and "the variant trades is not in" in said
     assert [(r["variant"], r["trial"]) for r in results.rows if not r["dropped"]] == [("plain", 1)]
 
+    assert not launch(tmp_path, SWEEP)[1]
     changed = SWEEP | {"variants": SWEEP["variants"] | {"at": {"train.lr": 0.2}}}
     said, trained, results = launch(tmp_path, changed)
     assert values(trained, "train.lr") == [0.2] and len(trained) == 2

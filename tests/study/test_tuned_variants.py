@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import arcl_tune
-from arcl_tune.config.study_file import Options, load_any, load_search
+from arcl_tune.config.study_file import Options, load_any, load_search, load_train
 from arcl_tune.errors import InputError
 from arcl_tune.study.search.halving import verdict
 from arcl_tune.study.search.proposals import propose
@@ -82,6 +82,18 @@ def test_variants_that_reach_the_same_settings_train_them_once(tmp_path, stoppin
     assert len(trained) == 8 and snapshot.counts == {"finished": 18}
 
 
+@pytest.mark.parametrize("in_one_edit", [True, False])
+def test_a_renamed_variant_keeps_its_dropped_trials(tmp_path, in_one_edit):
+    study = METHODS | {"variants": {"old": {}}, "space": {"train.lr": [0.1, 0.2]}, "start": []}
+    searched(tmp_path, study)
+    study |= {"variants": {"new": {}}}
+    if not in_one_edit:
+        searched(tmp_path, study)
+    snapshot = searched(tmp_path, study | {"space": {"train.lr": [0.3]}})[1]
+    assert len(snapshot.searches()["new"].dropped) == 2
+    assert all("is not in the space" in reason for reason in snapshot.study.dropped.values())
+
+
 def outcome(params, clean, robust, status="finished"):
     metrics = {CLEAN: clean, ROBUST: robust} if status == "finished" else {}
     run = RunRecord(seed=0, split="val", settings={}, status=status, metrics=metrics)
@@ -151,12 +163,21 @@ def test_halving_puts_feasible_trials_first():
             },
             "in the variant a, learner flair cannot take",
         ),
+        ({"variants": {"a": {}, "b": {"threat.eps": 0.01}}}, "variants could not be compared"),
+        ({"variants": {"a": {}, "b": {"data.class_order": "seed"}}}, "could not be compared"),
         ({"grid": {"buffer.size": [1]}}, "belongs to a sweep"),
     ],
 )
 def test_bad_files_are_refused(change, cause):
     with pytest.raises(InputError, match=cause):
         load_any(BOUNDED | change, Options())
+
+
+def test_train_says_when_its_run_is_none_of_the_variants(caplog):
+    load_train(METHODS, Options())
+    assert not caplog.text
+    load_train({"variants": {"trades": TRADES}}, Options())
+    assert "none of the variants" in caplog.text
 
 
 def test_a_sweep_takes_no_constraints():

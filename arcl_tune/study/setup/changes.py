@@ -12,10 +12,20 @@ _LINES_SHOWN = 10
 
 def describe_launch(before: Snapshot, after: Snapshot) -> list[str]:
     """The lines for the same folder, read under the stored record and under the new one."""
+    if after.study.spec.confirms:
+        return list(_other_choices(before, after))
     changes = list(differences(_question(before.study.spec), _question(after.study.spec)))
     if not changes and before.study.dropped.keys() == after.study.dropped.keys():
         return []
     return ["The study has changed (stored -> now):", *_first(changes), *_fate(before, after)]
+
+
+def _other_choices(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    """The lines for a confirmation, whose study file the user has not written."""
+    left = [t.record for t in before.trials if t.record.number in after.study.dropped]
+    if left:
+        yield "These earlier choices leave the confirmation, and stay in 'arcl-tune export':"
+        yield from _first([trial.label for trial in left])
 
 
 def _question(spec: StudySpec) -> Values:

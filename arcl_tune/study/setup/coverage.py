@@ -23,7 +23,7 @@ Digests = Mapping[str, str]
 class Coverage:
     """The stored trials as a study file sees them."""
 
-    placed: dict[int, Cell] = field(default_factory=dict)  # by trial
+    placed: dict[int, Cell] = field(default_factory=dict)  # by trial; if dropped, its last place
     dropped: dict[int, str] = field(default_factory=dict)  # by trial: the reason
     new_cells: list[Cell] = field(default_factory=list)  # of a sweep, without a trial so far
 
@@ -69,15 +69,32 @@ class TrialMatcher:
         defaults -= stated | self._stated
         return {key: value for key, value in portable.items() if key not in defaults}
 
-    def coverage(self, trials: Sequence[TrialRecord]) -> Coverage:
-        """Place each trial where the file gives its very settings, and drop the others."""
+    def coverage(self, trials: Sequence[TrialRecord], before: StudySpec) -> Coverage:
+        """Place each trial where the file gives its very settings, and drop the others.
+
+        The trials are given as they stood under the former file, `before`.
+        """
         had = {t.number: values for t in trials if (values := self.settings_of(t))}
         usable = [(trial, had[trial.number]) for trial in trials if trial.number in had]
         found = self._in_cells(usable) if self._spec.kind == "sweep" else self._in_space(usable)
-        for trial in trials:
-            if trial.number not in found.placed:
-                found.dropped[trial.number] = self._reason(trial, had.get(trial.number))
+        # A dropped trial follows a renamed variant, since it is a part of that variant's tuning.
+        names = self._new_names(trials, found, before)
+        for trial in (trial for trial in trials if trial.number not in found.placed):
+            variant = names.get(trial.variant, trial.variant)
+            found.placed[trial.number] = Cell(variant, trial.params)
+            found.dropped[trial.number] = self._reason(trial, variant, had.get(trial.number))
         return found
+
+    def _new_names(
+        self, trials: Sequence[TrialRecord], found: Coverage, before: StudySpec
+    ) -> dict[str | None, str | None]:
+        """Each variant that has left, with the new one that has its values or its trials."""
+        old, new = ({**each.variants} or {None: {}} for each in (before, self._spec))
+        pairs = [(a, b) for a in old.keys() - new for b in new if old[a] == new[b]]
+        pairs += [
+            (t.variant, found.placed[t.number].variant) for t in trials if t.number in found.placed
+        ]
+        return {was: now_is for was, now_is in pairs if was not in new and now_is not in old}
 
     def _in_cells(self, trials: list[tuple[TrialRecord, Values]]) -> Coverage:
         spec, found = self._spec, Coverage()
@@ -121,15 +138,17 @@ class TrialMatcher:
                         break
         return found
 
-    def _reason(self, trial: TrialRecord, had: Values | None) -> str:
+    def _reason(self, trial: TrialRecord, variant: str | None, had: Values | None) -> str:
         """Why the file does not cover a trial, as a clause."""
         spec = self._spec
-        if (trial.variant or None) not in (spec.variants or [None]):
-            gone = f"the variant {trial.variant} is not in the file"
-            return gone if trial.variant else "no variant has its settings"
+        if spec.confirms:
+            return "a later confirm did not choose it under this name"
+        if variant not in (spec.variants or [None]):
+            gone = f"the variant {variant} is not in the file"
+            return gone if variant else "no variant has its settings"
         if had is None:
             return f"the file does not give {trial.settings['learner.name']} these settings"
-        own = spec.variants.get(trial.variant or "", {})
+        own = spec.variants.get(variant or "", {})
         varied = {k: v for k, v in (spec.space | spec.grid).items() if k in had and k not in own}
         if outside := {key: had[key] for key, values in varied.items() if had[key] not in values}:
             return f"{format_point(outside)} is not in the {'grid' if spec.grid else 'space'}"

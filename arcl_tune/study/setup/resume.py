@@ -69,8 +69,12 @@ def _next_study(
 ) -> tuple[StudyRecord, list[Cell]]:
     refuse_changes(folder, spec, inputs)
     trials = folder.read_trials()
-    coverage = TrialMatcher(spec, inputs.digests).coverage(trials)
-    kept = Counter(variant for variant, _ in coverage.placed.values())
+    stored = folder.read_study() if folder.study_file.exists() else None
+    standing = [stored.placed(trial) for trial in trials] if stored else trials
+    coverage = TrialMatcher(spec, inputs.digests).coverage(
+        standing, stored.spec if stored else spec
+    )
+    kept = Counter(c.variant for n, c in coverage.placed.items() if n not in coverage.dropped)
     budgets = {
         variant: max(kept[variant], int(min(search.trials, search.point_count)))
         for variant, search in spec.searches().items()
@@ -90,8 +94,7 @@ def _next_study(
         dropped=coverage.dropped,
         digests=inputs.digests,
     )
-    if folder.study_file.exists():
-        stored = folder.read_study()
+    if stored:
         study.id, study.created_at = stored.id, stored.created_at
         study.auto_precision = stored.auto_precision if trials else None
     return study, coverage.new_cells
