@@ -148,6 +148,38 @@ def test_a_kill_during_retrain_loses_nothing_and_halving_judges_anew(project, mo
     assert len(list(first.path.glob("set-aside/*/final.pt"))) == trained
 
 
+def test_new_defaults_do_not_lead_a_trial_to_the_stale_runs_of_a_dropped_one(project):
+    project.launch(SCALED | {"variants": {"ours": {}, "strong": {"learner.scale": 2}}})
+    project.edit("learner.py", "float = 1.0", "float = 2.0")
+    project.edit("learner.py", "new.losses.mean()", "new.losses.sum()")
+    study = SCALED | {"variants": {"ours": {}}}
+    results, count = project.launch(study, retrain=True)
+    assert count == 1 and scores(results) == scores(project.launch(study, root="fresh")[0])
+
+
+def test_a_new_trial_does_not_inherit_the_stale_runs_of_a_dropped_one(project):
+    search = {"name": "s", "fixed": MLP["fixed"], "space": {"train.lr": [0.1]}, "seeds": [0]}
+    project.launch(search | {"variants": {"a": {}}})
+    project.widen()
+    variants = {"a": {"train.momentum": 0.5}, "b": {"train.momentum": 0}}
+    results, count = project.launch(search | {"variants": variants})
+    assert count == 2 and all(is_current(run) for _, run in results.snapshot.runs)
+
+
+def test_a_fixed_setting_of_a_plug_in_is_never_taken_for_its_default(project):
+    fixed = SCALED | {"fixed": SCALED["fixed"] | {"learner.scale": 3}}
+    project.launch(fixed)
+    with pytest.raises(InputError, match=r"different experiment.*\n  learner.scale: 3.0 -> 1.0"):
+        project.launch(SCALED)
+    with pytest.raises(InputError, match=r"learner.name: learner:Scaled -> er"):
+        project.launch(SCALED | {"fixed": TINY})
+    for scale, expected in ((4, 2), (4, 0), (3, 0)):
+        variants = {"default": {}, "strong": {"learner.scale": scale}}
+        results, count = project.launch(SCALED | {"variants": variants})
+        had = {t.variant: run.settings["learner.scale"] for t, run in results.snapshot.runs}
+        assert count == expected and had == {"default": 1, "strong": scale}
+
+
 def as_format_1(study):
     """Leave in a study only what format 1 recorded of its code."""
     digest = named_digest("mine:mlp")
@@ -170,6 +202,7 @@ def test_a_run_of_format_1_resumes_unless_its_plugin_is_known_to_have_changed(pr
     project.launch(MLP, root="kept", keep_runs=True)
     assert health_of(project.launch(MLP, root="kept")[0].snapshot).findings[KEPT] == 1
     project.write("mine.py", MINE)
+    assert KEPT not in health_of(project.launch(MLP, root="kept")[0].snapshot).findings
     resumed, count = project.launch(MLP)
     assert count == 0 and not is_current(only_run(resumed))
     project.widen()  # which is noticed from the first launch on

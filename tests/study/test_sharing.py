@@ -13,6 +13,7 @@ import pytest
 import arcl_tune
 from arcl_tune.config.study_file import Options, load_sweep
 from arcl_tune.core.trainer import Trainer
+from arcl_tune.metrics import metric_names
 from arcl_tune.study.setup import precision
 from arcl_tune.study.setup.sharing import Donors, take_finished_runs
 from arcl_tune.study.store import files, run_copy
@@ -301,6 +302,19 @@ def test_a_donor_that_is_damaged_or_not_the_same_is_passed_over(donor, taker, at
     assert [str(donor.folder.path) in line for line in lines] == [True] * (fault in DAMAGED)
     shutil.copytree(attacked, donor.folder.path.with_name("next"))
     assert take(taker) and record(taker).reused_from == "next"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        edited("run.json", lambda run: run["attacks"]["pgd"]["code"].update({"a.py": "0"})),
+        lambda run: shutil.rmtree(run / "attacks"),
+    ],
+)
+def test_attacks_of_other_code_and_deleted_ones_are_left_behind(donor, taker, change):
+    change(donor.file(""))
+    assert take(taker) and not record(taker).attacks
+    assert list(record(taker).metrics) == metric_names("val")
 
 
 def test_other_things_under_the_root_are_no_obstacle(donor, taker, tmp_path):

@@ -94,6 +94,13 @@ def test_a_renamed_variant_keeps_its_dropped_trials(tmp_path, in_one_edit):
     assert all("is not in the space" in reason for reason in snapshot.study.dropped.values())
 
 
+def test_a_variant_is_renamed_although_its_name_is_used_again(tmp_path):
+    study = METHODS | {"variants": {"ours": {}}, "space": RATE, "start": []}
+    before = points(searched(tmp_path, study)[1])
+    trained, snapshot = searched(tmp_path, study | {"variants": {"v1": {}, "ours": TRADES}})
+    assert len(trained) == 10 and points(snapshot.searches()["v1"]) == before
+
+
 def outcome(params, clean, robust, status="finished"):
     metrics = {CLEAN: clean, ROBUST: robust} if status == "finished" else {}
     run = RunRecord(seed=0, split="val", settings={}, status=status, metrics=metrics)

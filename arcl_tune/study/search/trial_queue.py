@@ -8,6 +8,7 @@ from arcl_tune.study.search.failure_limit import FailureLimit
 from arcl_tune.study.search.proposals import propose, results_awaited
 from arcl_tune.study.search.trial_scores import TrialScores
 from arcl_tune.study.search.work_queue import KEPT_DYING, WorkQueue
+from arcl_tune.study.setup.code_changes import add_trial
 from arcl_tune.study.setup.sharing import Donors
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import SETTLED, RunId, RunRecord, TrialRecord
@@ -101,7 +102,11 @@ class TrialQueue(WorkQueue):
         point = propose(search, [self._scores[n] for n in members], known)
         number = len(self._scores) + len(self._study.dropped)
         params = self._spec.variants.get(variant or "", {}) | point
-        self._folder.write_trial(self._study.new_trial(number, params, variant))
+        trial = self._study.new_trial(number, params, variant)
+        if trial.fingerprint in self._by_fingerprint:  # its runs are in use, and have been checked
+            self._folder.write_trial(trial)
+        else:
+            add_trial(self._folder, self._study, trial)
         return self._add(self._read(number))
 
     def _advance(self, number: int) -> None:

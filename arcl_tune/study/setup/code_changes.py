@@ -1,6 +1,7 @@
 """What a launch does when the code of stored runs has changed."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +9,8 @@ from arcl_tune.config.keys import format_value
 from arcl_tune.config.plugins import is_plugin
 from arcl_tune.errors import InputError
 from arcl_tune.study.store.code import CodeOnDisk, known_code
-from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.folder import StudyFolder, studies_in
+from arcl_tune.study.store.identity import plugins_of
 from arcl_tune.study.store.records import Code, RunRecord, StudyRecord, TrialRecord
 from arcl_tune.study.store.set_aside import SET_ASIDE, is_trained, set_aside
 from arcl_tune.study.store.snapshot import Runs, Snapshot, Trial
@@ -41,17 +43,34 @@ def settle_code(folder: StudyFolder, study: StudyRecord, on_new_code: OnNewCode)
     study.assumed_code = _assumed_code(folder, snapshot)
     lines = []
     if changed and on_new_code == "retrain":
-        _set_aside(folder, snapshot, changed)
         place = folder.path / SET_ASIDE
         lines = [
             *_description(changed),
             f"They are trained again. Their former results are in {place}.",
         ]
-        changed, snapshot = [], folder.snapshot(study)
+        # With its new defaults, a trial may arrive at the runs of a dropped one.
+        while changed:
+            _set_aside(folder, snapshot, changed)
+            changed = _changed_in(folder, snapshot := folder.snapshot(study))
     elif undecided:
         lines = [*_description(undecided), "They are kept, and listed under Health."]
     _mark_and_rewrite(folder, snapshot, kept=changed)
     return lines
+
+
+def add_trial(folder: StudyFolder, study: StudyRecord, trial: TrialRecord) -> None:
+    """Write a new trial. A dropped one may have left runs under the same fingerprint.
+
+    Those of other code are set aside, and no verdict of halving carries over.
+    """
+    inherited = folder.read_with_runs(study, trial)
+    folder.withdraw_pruning(inherited)
+    for run in _trained(folder, inherited):
+        disk = CodeOnDisk()
+        files = disk.changes(run.settings, known_code(study, trial, run, disk))
+        if not files.items() <= run.kept_with.items():
+            set_aside(folder, trial, run.seed)
+    folder.write_trial(trial)
 
 
 def changed_runs(folder: StudyFolder, study: StudyRecord) -> list[ChangedRun]:
@@ -60,10 +79,10 @@ def changed_runs(folder: StudyFolder, study: StudyRecord) -> list[ChangedRun]:
 
 
 def _changed_in(folder: StudyFolder, snapshot: Snapshot) -> list[ChangedRun]:
-    stored, study, disk = folder.read_study(), snapshot.study, CodeOnDisk()
+    stored, study, disk = _stored(folder), snapshot.study, CodeOnDisk()
     found: dict[str, ChangedRun] = {}
     for trial in snapshot.trials:
-        if not _trained(folder, trial) and _new_defaults(study, trial.record):
+        if not _trained(folder, trial) and _is_outdated(study, trial.record):
             trial = folder.read_with_runs(study, _rewritten(study, trial.record))
         record, defaults = trial.record, _new_defaults(study, trial.record)
         # A trial that was kept goes on with its former defaults, on its other seeds too.
@@ -99,6 +118,11 @@ def _rewritten(study: StudyRecord, trial: TrialRecord) -> TrialRecord:
     return study.new_trial(trial.number, trial.params, trial.variant)
 
 
+def _is_outdated(study: StudyRecord, trial: TrialRecord) -> bool:
+    """Whether a trial has a plug-in's former defaults, or its code in the fingerprint."""
+    return bool(_new_defaults(study, trial) or trial.digests.keys() & plugins_of(trial.settings))
+
+
 def _new_defaults(study: StudyRecord, trial: TrialRecord) -> Code:
     """The settings that a plug-in learner would now give the trial in place of its stored ones."""
     if not is_plugin(trial.settings["learner.name"]):
@@ -112,9 +136,21 @@ def _new_defaults(study: StudyRecord, trial: TrialRecord) -> Code:
     }
 
 
+def _stored(folder: StudyFolder) -> StudyRecord:
+    """The study's record. A confirmation of format 1 is taken to have its search's code."""
+    stored = folder.read_study()
+    if stored.format > 1 or not stored.spec.confirms:
+        return stored
+    for file in studies_in(folder.path.parent):
+        with suppress(InputError, OSError):
+            if (search := StudyFolder(file.parent).read_study()).id == stored.spec.confirms:
+                stored.assumed_code = search.assumed_code
+    return stored
+
+
 def _assumed_code(folder: StudyFolder, snapshot: Snapshot) -> Code:
     """The code that the runs of format 1 are taken to have, so that a later change is noticed."""
-    stored, disk = folder.read_study(), CodeOnDisk()
+    stored, disk = _stored(folder), CodeOnDisk()
     assumed = dict(stored.assumed_code)
     for trial in snapshot.trials + snapshot.dropped:
         for run in _trained(folder, trial):
@@ -143,7 +179,7 @@ def _mark_and_rewrite(folder: StudyFolder, snapshot: Snapshot, kept: list[Change
     marks = {each.trial.run_key(each.run.seed): each.changes for each in kept}
     for trial in snapshot.trials:
         record, trained = trial.record, _trained(folder, trial)
-        if not trained and _new_defaults(study, record):
+        if not trained and _is_outdated(study, record):
             folder.write_trial(_rewritten(study, record))
         for run in trained:
             if run.kept_with != (mark := marks.get(record.run_key(run.seed), {})):

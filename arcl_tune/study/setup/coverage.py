@@ -29,14 +29,20 @@ class Coverage:
 
 
 class TrialMatcher:
-    """Compares stored trials with the settings that a study file gives today."""
+    """Compares stored trials with the settings that a study file gives today.
 
-    def __init__(self, spec: StudySpec, digests: Digests) -> None:
-        self._spec, self._digests = spec, digests
+    The trials are given as they stood under the former file, `before`.
+    """
+
+    def __init__(self, spec: StudySpec, before: StudySpec, digests: Digests) -> None:
+        self._spec, self._before, self._digests = spec, before, digests
         branches = spec.branch_settings()
         self.read_keys = {key for values in branches for key in values}
         self._learners = {values["learner.name"] for values in branches}
-        self._stated = {*spec.fixed, *spec.space, *spec.grid}
+        self._stated = {*before.fixed, *spec.fixed, *spec.space, *spec.grid}
+        old, new = _variants_of(before), _variants_of(spec)
+        self._added = [name for name in new if name not in old]
+        self._renamed = {a: b for a in old for b in self._added if old[a] == new[b] != new.get(a)}
 
     def settings_of(self, trial: TrialRecord) -> Values | None:
         """What a trial read, with settings added since. None if its plug-in cannot take that."""
@@ -69,32 +75,25 @@ class TrialMatcher:
         defaults -= stated | self._stated
         return {key: value for key, value in portable.items() if key not in defaults}
 
-    def coverage(self, trials: Sequence[TrialRecord], before: StudySpec) -> Coverage:
-        """Place each trial where the file gives its very settings, and drop the others.
-
-        The trials are given as they stood under the former file, `before`.
-        """
+    def coverage(self, trials: Sequence[TrialRecord]) -> Coverage:
+        """Place each trial where the file gives its very settings, and drop the others."""
         had = {t.number: values for t in trials if (values := self.settings_of(t))}
         usable = [(trial, had[trial.number]) for trial in trials if trial.number in had]
         found = self._in_cells(usable) if self._spec.kind == "sweep" else self._in_space(usable)
         # A dropped trial follows a renamed variant, since it is a part of that variant's tuning.
-        names = self._new_names(trials, found, before)
+        names, variants = dict(self._renamed), _variants_of(self._spec)
+        for trial in (trial for trial in trials if trial.variant not in variants):
+            if (cell := found.placed.get(trial.number)) and cell.variant in self._added:
+                names.setdefault(trial.variant, cell.variant)
+        # It also keeps what its plug-in was told, which no later file may take for a default.
+        unfixed = self._before.fixed.keys() - self._spec.fixed
+        told = {key: self._before.fixed[key] for key in unfixed if key.startswith("learner.")}
         for trial in (trial for trial in trials if trial.number not in found.placed):
             variant = names.get(trial.variant, trial.variant)
-            found.placed[trial.number] = Cell(variant, trial.params)
+            own = {key: value for key, value in sorted(told.items()) if key in trial.settings}
+            found.placed[trial.number] = Cell(variant, own | trial.params)
             found.dropped[trial.number] = self._reason(trial, variant, had.get(trial.number))
         return found
-
-    def _new_names(
-        self, trials: Sequence[TrialRecord], found: Coverage, before: StudySpec
-    ) -> dict[str | None, str | None]:
-        """Each variant that has left, with the new one that has its values or its trials."""
-        old, new = ({**each.variants} or {None: {}} for each in (before, self._spec))
-        pairs = [(a, b) for a in old.keys() - new for b in new if old[a] == new[b]]
-        pairs += [
-            (t.variant, found.placed[t.number].variant) for t in trials if t.number in found.placed
-        ]
-        return {was: now_is for was, now_is in pairs if was not in new and now_is not in old}
 
     def _in_cells(self, trials: list[tuple[TrialRecord, Values]]) -> Coverage:
         spec, found = self._spec, Coverage()
@@ -126,7 +125,8 @@ class TrialMatcher:
                     if (variant == trial.variant) != keeps_variant:
                         continue
                     # Another variant's trials would be tuning that this one has not had.
-                    if not keeps_variant and trial.variant in searches:
+                    is_renamed = self._renamed.get(trial.variant, trial.variant) == variant
+                    if trial.variant in searches and not is_renamed:
                         continue
                     point = {key: had[key] for key in search.sampling_order if key in had}
                     params = self._spec.variants.get(variant or "", {}) | point
@@ -154,6 +154,11 @@ class TrialMatcher:
             return f"{format_point(outside)} is not in the {'grid' if spec.grid else 'space'}"
         was, now_is = self.sides(trial, had, own | {key: had[key] for key in varied})
         return ", ".join(differences(was, now_is)) or "another trial has the same settings"
+
+
+def _variants_of(spec: StudySpec) -> dict[str | None, Values]:
+    """The variants' own values. A study without any has one that is unnamed and sets nothing."""
+    return dict(spec.variants.items()) if spec.variants else {None: {}}
 
 
 def stored_points(snapshot: Snapshot) -> Iterator[TrialRecord]:

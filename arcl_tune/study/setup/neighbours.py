@@ -12,7 +12,7 @@ from arcl_tune.config.keys import Values
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.stored import as_trained
 from arcl_tune.study.setup.precision import PRECISION
-from arcl_tune.study.store.code import CodeOnDisk, is_current
+from arcl_tune.study.store.code import ATTACK_ROOTS, CodeOnDisk, is_current
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA, WEIGHTS, fingerprint, without_paths
 from arcl_tune.study.store.records import Record, RunRecord, StudyRecord, TrialRecord
@@ -87,7 +87,7 @@ class Neighbours:
                     continue
                 is_same = wanted.is_recorded_by(run) and self._has_our_code(run, disk)
                 if is_same and self._digests_of(path) == _of_inputs(wanted.trial):
-                    yield Original(path, run)
+                    yield Original(path, _with_sound_attacks(run, path, disk))
             except FileNotFoundError:  # it has not started, or it has just been deleted
                 continue
             except (LookupError, TypeError, OSError):
@@ -114,6 +114,15 @@ class Neighbours:
             if key not in known:
                 raise Unusable(f"the record of the trial of {run_folder} is missing or damaged")
         return self._digests[study][key]
+
+
+def _with_sound_attacks(run: RunRecord, path: Path, disk: CodeOnDisk) -> RunRecord:
+    """The run, less its attacks if other code made one of them or the user has deleted them."""
+    is_ours = all(attack.code == disk.code(ATTACK_ROOTS) for attack in run.attacks.values())
+    if not run.attacks or (is_ours and (path / "attacks").is_dir()):
+        return run
+    of_training = {name: v for name, v in run.metrics.items() if not run.basis_of(name)}
+    return run.model_copy(update={"attacks": {}, "metrics": of_training})
 
 
 def _of_inputs(trial: TrialRecord) -> dict[str, str]:

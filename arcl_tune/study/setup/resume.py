@@ -4,11 +4,12 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 
+from arcl_tune.config.keys import DEFAULTS
 from arcl_tune.config.spec import Cell, StudySpec
 from arcl_tune.errors import InputError
 from arcl_tune.study.setup import old_defaults
 from arcl_tune.study.setup.changes import describe_launch
-from arcl_tune.study.setup.code_changes import OnNewCode, settle_code
+from arcl_tune.study.setup.code_changes import OnNewCode, add_trial, settle_code
 from arcl_tune.study.setup.coverage import TrialMatcher, differences, stored_points
 from arcl_tune.study.setup.inputs import Inputs
 from arcl_tune.study.store.folder import StudyFolder
@@ -26,7 +27,8 @@ def refuse_changes(folder: StudyFolder, spec: StudySpec, inputs: Inputs | None =
     """
     if not folder.read_trials():
         return
-    snapshot, matcher = folder.snapshot(), TrialMatcher(spec, inputs.digests if inputs else {})
+    snapshot = folder.snapshot()
+    matcher = TrialMatcher(spec, snapshot.study.spec, inputs.digests if inputs else {})
     found = [*_changed_design(snapshot, spec), *_changed_settings(snapshot, spec, matcher)]
     if lines := list(dict.fromkeys(found)):
         advice = old_defaults.advice(snapshot, spec)
@@ -60,7 +62,7 @@ def open_study(
     inputs.copy_weights_to(folder)
     folder.write_study(study)
     for number, (variant, params) in enumerate(new_cells, start=stored):
-        folder.write_trial(study.new_trial(number, params, variant))
+        add_trial(folder, study, study.new_trial(number, params, variant))
     return lines
 
 
@@ -71,9 +73,8 @@ def _next_study(
     trials = folder.read_trials()
     stored = folder.read_study() if folder.study_file.exists() else None
     standing = [stored.placed(trial) for trial in trials] if stored else trials
-    coverage = TrialMatcher(spec, inputs.digests).coverage(
-        standing, stored.spec if stored else spec
-    )
+    matcher = TrialMatcher(spec, stored.spec if stored else spec, inputs.digests)
+    coverage = matcher.coverage(standing)
     kept = Counter(c.variant for n, c in coverage.placed.items() if n not in coverage.dropped)
     budgets = {
         variant: max(kept[variant], int(min(search.trials, search.point_count)))
@@ -126,9 +127,12 @@ def _changed_settings(snapshot: Snapshot, spec: StudySpec, matcher: TrialMatcher
     varied = {*old.space, *old.grid, *spec.space, *spec.grid}
     in_any_variant = {key for own in spec.variants.values() for key in own}
     for trial in stored_points(snapshot):
-        if not (had := matcher.settings_of(trial)):
-            continue
         own = {*varied, *trial.params, *spec.variants.get(trial.variant or "", in_any_variant)}
+        if not (had := matcher.settings_of(trial)):  # its plug-in cannot be asked
+            if (key := "learner.name") not in own:
+                given = (trial.settings, DEFAULTS | spec.fixed)
+                yield from differences(*({key: values[key]} for values in given))
+            continue
         sides = matcher.sides(trial, had, {key: had[key] for key in own if key in had})
         # What only dropped trials read has had to leave the file with them.
         kept = matcher.read_keys | {DATA}

@@ -155,13 +155,15 @@ def known_code(study: StudyRecord, trial: TrialRecord, run: RunRecord, disk: Cod
     if run.code:
         return run.code
     roots = Roots.of(run.settings)
-    code = disk.code(roots)
+    present = disk.code(roots)
+    code = {key: study.assumed_code.get(key, digest) for key, digest in present.items()}
     for part, reference in plugins_of(run.settings).items():
         key = disk.key_of(plugins.module_of(reference), roots)
-        was = study.digests.get(reference) or trial.digests.get(part)
-        if was and key not in study.assumed_code and was != _named_digest(reference):
-            code[key] = was
-    return {key: study.assumed_code.get(key, digest) for key, digest in code.items()}
+        launched = study.digests.get(reference) or trial.digests.get(part)
+        if was := study.assumed_code.get(key, launched):  # this may be a digest of format 1's kind
+            is_same = key in present and was == _named_digest(reference)
+            code[key] = present[key] if is_same else was
+    return code
 
 
 def _named_digest(reference: str) -> str | None:
