@@ -26,8 +26,8 @@ from arcl_tune.analysis.methods import has_table, methods_of
 from arcl_tune.analysis.search_changes import search_changes
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.tuning import tunings_of
-from arcl_tune.analysis.widening import widening_of
-from arcl_tune.analysis.words import cell_name
+from arcl_tune.analysis.widening import untried_ends, widening_of
+from arcl_tune.analysis.words import cell_name, with_values
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.snapshot import BASELINE, Trial
 
@@ -38,6 +38,10 @@ def answer_of(stats: StudyStats) -> Answer:
     """Every claim of the report, as `answer.json` holds it."""
     answer = _claims(stats)
     answer.dropped, answer.widening = stats.snapshot.study.dropped, widening_of(stats)
+    answer.untried_ends = list(untried_ends(stats))
+    if stats.spec.confirms:
+        records = (cell.record for cell in stats.snapshot.dropped)
+        answer.dropped_cells = [f"{each.variant}{with_values(each.params)}" for each in records]
     answer.variants = {name: _claims(part) for name, part in stats.variants.items()}
     answer.tuning = tunings_of(stats.snapshot) if stats.variants else {}
     answer.choices, answer.methods = choices_of(stats.snapshot), methods_of(stats)

@@ -7,7 +7,7 @@ module imports no statistics. All of it works for any confirmation, with or with
 from collections import Counter
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from arcl_tune.analysis import ranking
 from arcl_tune.config.confirmed import ConfirmedTrial
@@ -34,7 +34,15 @@ class Choice(BaseModel):
     is_picked: bool
     is_feasible: bool  # on the validation split
     changed_code: bool  # since the search trained it
+    changed_settings: dict[str, tuple[Any, Any]]  # with --set: the search's value, and this one
     missed_constraints: list[MissedConstraint]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def label(self) -> str:
+        """The cell's name for readers. A method's trial that is not its winner has its number."""
+        is_named = self.method in (None, self.name)
+        return self.name if is_named else f"{self.method} (trial {self.search_trial})"
 
 
 def retrained(spec: StudySpec) -> dict[str, ConfirmedTrial]:
@@ -66,6 +74,30 @@ def leading_cells(confirmation: Snapshot, top: int) -> list[Trial]:
     return found
 
 
+def winning_cells(confirmation: Snapshot) -> dict[str | None, Trial | None]:
+    """Each method's winner on validation, if it has finished. Without methods, it is under None.
+
+    There, a leading pick takes the winner's place, unless it is infeasible.
+    """
+    spec, records = confirmation.study.spec, retrained(confirmation.study.spec)
+    cells = {c.record.variant: c for c in confirmation.trials if c.status == "finished"}
+    if ranking.confirms_variants(spec):
+        return {name: cells.get(name) for name, each in spec.confirmed.items() if each.tuning}
+    places = enumerate(records.items())
+    names = [name for place, (name, r) in places if r.rank == 1 or (not place and r.is_feasible)]
+    return {None: cells.get(names[0]) if names else None}
+
+
+def feasibility(spec: StudySpec, trial: Trial) -> bool | None:
+    """Whether a finished trial meets the constraints; None if it has none to meet.
+
+    A confirmation's cell has the verdict of its search, on the validation split.
+    """
+    if record := spec.confirmed.get(trial.record.variant or ""):
+        return record.is_feasible if record.constraints else None
+    return trial.meets(spec.constraints) if spec.constraints and trial.means else None
+
+
 def choices_of(snapshot: Snapshot) -> list[Choice]:
     """How each cell of a confirmation was chosen. The first leads. Empty for other studies."""
     cells = {cell.record.variant: cell for cell in snapshot.trials}
@@ -76,6 +108,7 @@ def choices_of(snapshot: Snapshot) -> list[Choice]:
             search_trial=each.number,
             **each.model_dump(include={"params", "rank", "is_picked", "is_feasible"}),
             changed_code=each.changed_code,
+            changed_settings=each.changed_settings,
             missed_constraints=_missed(each, cells[name].means if name in cells else {}),
         )
         for name, each in retrained(snapshot.study.spec).items()

@@ -117,6 +117,15 @@ class Widening(BaseModel):
     raises_trials: bool
 
 
+class UntriedEnd(BaseModel):
+    """A part of a setting's range that lies beyond the best trial, and has no trial."""
+
+    variant: str | None
+    key: str
+    edge: Edge
+    value: Any  # the best trial's
+
+
 class Conclusion(BaseModel):
     """The claims about one objective."""
 
@@ -158,11 +167,13 @@ class Answer(Conclusion):
     constraints: dict[str, Bounds] = {}
     dropped: dict[int, str] = {}  # by trial: why the study file no longer covers it
     widening: Widening | None = None
+    untried_ends: list[UntriedEnd] = []
     # For a search with variants:
     variants: dict[str, "Answer"] = {}
     tuning: dict[str, Tuning] = {}
     # For a confirmation:
     choices: list[Choice] = []
+    dropped_cells: list[str] = []  # their names, with their settings
     search_changes: list[Change] = []
     methods: Methods | None = None  # if its search has variants
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from arcl_tune.analysis.attack_sets import in_worst_faa
 from arcl_tune.analysis.choices import Choice, choices_of
 from arcl_tune.analysis.comparisons import Contrast
 from arcl_tune.analysis.differences import Differences, unsearched
@@ -13,6 +14,7 @@ from arcl_tune.analysis.estimates import Interval, Spread, on_all_images
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.tuning import tunings_of
 from arcl_tune.config.confirmed import Tuning
+from arcl_tune.config.spec import Bounds
 from arcl_tune.metrics import metric_of
 from arcl_tune.study.store.records import Status
 from arcl_tune.study.store.snapshot import Snapshot, Trial
@@ -21,9 +23,9 @@ from arcl_tune.study.store.snapshot import Snapshot, Trial
 class MethodRow(Choice):
     """A method with the settings of one of its trials, and its scores on the test split."""
 
-    label: str  # the method's name, with the trial's number unless it is the winner
     status: Status
     scores: dict[str, Spread]  # by metric; empty until every seed has finished
+    worst_over: list[str]  # the attacks behind its worst FAA, beside PGD-20
 
 
 class MethodPair(BaseModel):
@@ -43,6 +45,8 @@ class Methods(BaseModel):
     metrics: list[str]
     seeds: int
     preset: str
+    eps: list[float]  # of the attacks; several only if the methods differ in it
+    constraints: dict[str, Bounds]  # the search's, on the validation split
     confidence: float  # of the intervals, for all pairs at once
     rows: list[MethodRow]
     pairs: list[MethodPair]
@@ -78,6 +82,10 @@ def methods_of(stats: StudyStats) -> Methods | None:
         metrics=metrics,
         seeds=len(spec.seeds),
         preset=spec.preset,
+        eps=sorted({cell.record.settings["threat.eps"] for cell in snapshot.trials}),
+        constraints={
+            m: Bounds(**b) for r in spec.confirmed.values() for m, b in r.constraints.items()
+        },
         confidence=1 - stats.trials_error_rate(objective),
         rows=rows,
         pairs=list(_pairs(stats, finished, metrics)),
@@ -89,10 +97,9 @@ def methods_of(stats: StudyStats) -> Methods | None:
 
 def _row(choice: Choice, cell: Trial | None, metrics: Sequence[str]) -> MethodRow:
     scores = {metric: on_all_images(cell, metric) for metric in metrics} if cell else {}
-    which = "" if choice.name == choice.method else f" (trial {choice.search_trial})"
     return MethodRow(
         **dict(choice),
-        label=f"{choice.method}{which}",
+        worst_over=in_worst_faa(cell) if cell else [],
         status=cell.status if cell else "unfinished",
         scores={metric: score for metric, score in scores.items() if score},
     )

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from arcl_tune.analysis import ranking
+from arcl_tune.analysis.attack_sets import attack_images
+from arcl_tune.analysis.choices import feasibility, retrained, winning_cells
 from arcl_tune.analysis.rows import Row, flatten, rows_of
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
@@ -72,30 +74,39 @@ class Results:
     def trials(self) -> "pd.DataFrame":
         """Every trial with its scores over the seeds, best first.
 
+        A confirmation's trials are in the order of `ranked`, and `feasible` is about its search.
+
         Returns:
             A DataFrame with one row per trial. Its columns are `trial`, `variant`, `status`, the
             varied settings, each metric's mean, and with several seeds its sample standard
             deviation as `METRIC_std`. With constraints, the column `feasible` says which trials
             meet them, and the others follow these. Trials that did not finish on every seed come
-            last and have no scores. Dropped trials are only in `rows` and `runs`.
+            last and have no scores. Dropped trials are only in `rows` and `runs`. After
+            `evaluate`, `ATTACK_images` gives the number of images of each attack. Compare scores
+            under attacks, and worst cases, only where these columns agree.
 
         Example:
             >>> results.trials[["aflc.alpha", "val/class_il/robust_faa"]].head(3)
         """
         import pandas as pd
 
-        constraints = self.snapshot.study.spec.constraints
+        spec = self.snapshot.study.spec
+        has_constraints = spec.constraints or any(r.constraints for r in spec.confirmed.values())
         unranked = [trial for trial in self.snapshot.trials if trial.status != "finished"]
 
-        def feasibility(trial: Trial) -> dict[str, bool]:
-            is_feasible = trial.status == "finished" and trial.meets(constraints)
-            return {"feasible": is_feasible} if constraints else {}
+        def verdict(trial: Trial) -> dict[str, bool | None]:
+            found = feasibility(spec, trial)
+            return {"feasible": found if spec.confirms else bool(found)} if has_constraints else {}
 
         return pd.DataFrame(
             {"trial": trial.record.number, "variant": trial.record.variant, "status": trial.status}
-            | feasibility(trial)
+            | verdict(trial)
             | trial.record.params
             | trial.statistics
+            | {
+                f"{name}_images": images
+                for name, images in attack_images(trial, trial.means).items()
+            }
             for trial in self.ranked + ranking.infeasible(self.snapshot) + unranked
         )
 
@@ -116,19 +127,29 @@ class Results:
     def ranked(self) -> list[Trial]:
         """The trials that finished on every seed and meet the constraints, best first.
 
+        Test scores rank nothing. A confirmation's finished trials therefore keep the order in which
+        they were chosen, feasible or not, and its baseline comes last.
+
         Returns:
             Their records, whose layout is internal. `trials` gives the same order as a table.
 
         Example:
             >>> ranked_trials = len(results.ranked)
         """
-        return ranking.contenders(self.snapshot)
+        if not (chosen := retrained(self.snapshot.study.spec)):
+            return ranking.contenders(self.snapshot)
+        cells = (t for t in ranking.in_file_order(self.snapshot) if t.status == "finished")
+        return sorted(cells, key=lambda cell: cell.record.variant not in chosen)
 
     @property
     def best(self) -> dict[str, Any] | None:
         """The feasible trial with the best mean of the first objective.
 
         The best of many scores is optimistic. `arcl_tune.confirm` retrains it on fresh seeds.
+
+        In a confirmation it is the search's winner, whatever the test scores are. A first pick
+        takes the winner's place if it is feasible. The confirmation of a search with variants has
+        no single winner, so it gives None; use `best_by_variant`.
 
         Returns:
             A dict with `trial` (its number), `variant`, `params` (its varied settings), `metrics`
@@ -138,11 +159,16 @@ class Results:
         Example:
             >>> score = results.best["metrics"]["val/class_il/robust_faa"]
         """
+        if self.snapshot.study.spec.confirms:
+            winner = winning_cells(self.snapshot).get(None)
+            return _describe(winner) if winner else None
         return next(map(_describe, self.ranked), None)
 
     @property
     def best_by_variant(self) -> dict[str, dict[str, Any] | None]:
         """The best trial of each variant.
+
+        In the confirmation of a search with variants, it is each variant's winner in that search.
 
         Returns:
             A dict like `best` for each variant's name, in the order of the study file. It is None
@@ -151,6 +177,9 @@ class Results:
         Example:
             >>> settings = results.best_by_variant["er_at"]["params"]
         """
+        if ranking.confirms_variants(self.snapshot.study.spec):
+            winners = winning_cells(self.snapshot).items()
+            return {name: _describe(cell) if cell else None for name, cell in winners if name}
         best = {trial.record.variant: trial for trial in reversed(self.ranked)}
         variants = self.snapshot.study.spec.variants
         return {name: _describe(best[name]) if name in best else None for name in variants}
@@ -161,11 +190,14 @@ class Results:
 
         Returns:
             A dict like `best` for each trial, ordered by the first objective. With a single
-            objective, the list holds the best trial and any that have exactly its score.
+            objective, the list holds the best trial and any that have exactly its score. A
+            confirmation gives only its search's winners, since test scores must choose nothing.
 
         Example:
             >>> settings = [trial["params"] for trial in results.pareto_front]
         """
+        if self.snapshot.study.spec.confirms:
+            return [_describe(cell) for cell in winning_cells(self.snapshot).values() if cell]
         return [_describe(t) for t in ranking.pareto_front(self.ranked, self.objectives)]
 
     @property

@@ -7,25 +7,33 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from arcl_tune.analysis.choices import feasibility
 from arcl_tune.study.store.records import RunRecord, TrialRecord
-from arcl_tune.study.store.snapshot import Snapshot
+from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 Row = dict[str, Any]
 
 
 def rows_of(snapshot: Snapshot) -> list[Row]:
     """The runs of the covered trials, and those of dropped trials that had started."""
-    study, constraints = snapshot.study, snapshot.study.spec.constraints
+    study = snapshot.study
     return [
         to_row(trial.record, run)
         | {
             "dropped": study.dropped.get(trial.record.number),
-            "feasible": trial.meets(constraints) if constraints and trial.means else None,
+            "feasible": None
+            if _is_former_cell(snapshot, trial)
+            else feasibility(study.spec, trial),
         }
         for trial in sorted(snapshot.trials + snapshot.dropped, key=lambda t: t.record.number)
         for run in trial.runs
         if run.started_at or trial.record.number not in study.dropped
     ]
+
+
+def _is_former_cell(snapshot: Snapshot, trial: Trial) -> bool:
+    """Whether a confirmation has dropped the cell, whose name may now be another's."""
+    return bool(snapshot.study.spec.confirms) and trial.record.number in snapshot.study.dropped
 
 
 def to_row(trial: TrialRecord, run: RunRecord) -> Row:

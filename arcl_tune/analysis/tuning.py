@@ -15,10 +15,13 @@ def tunings_of(snapshot: Snapshot) -> dict[str, Tuning]:
     spec = snapshot.study.spec
     if spec.kind != "search":
         return {name: each.tuning for name, each in spec.confirmed.items() if each.tuning}
-    return {name: _tuning(search) for name, search in snapshot.searches().items() if name}
+    ownerless = sum(
+        _has_a_result(t) for t in snapshot.dropped if t.record.variant not in spec.variants
+    )
+    return {name: _tuning(part, ownerless) for name, part in snapshot.searches().items() if name}
 
 
-def _tuning(search: Snapshot) -> Tuning:
+def _tuning(search: Snapshot, ownerless: int) -> Tuning:
     spec, contenders = search.study.spec, ranking.contenders(search)
     covered, dropped = (list(filter(_has_a_result, t)) for t in (search.trials, search.dropped))
     feasible = {trial.record.number for trial in contenders}
@@ -42,6 +45,7 @@ def _tuning(search: Snapshot) -> Tuning:
         planned_trials=search.study.trial_count,
         trials=outcomes + Counter(dropped=len(dropped)),
         runs=len(trained),
+        ownerless_trials=ownerless,
         winner=contenders[0].record.number if contenders else None,
         is_exhaustive=search.is_complete and (is_capped or len(covered) >= points),
         best_so_far=list(_best_so_far(covered, feasible, spec.objectives[0])),

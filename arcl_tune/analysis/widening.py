@@ -1,5 +1,6 @@
 """Propose wider ranges for the settings whose best value is at an end of the range."""
 
+import itertools
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from arcl_tune.analysis import ranking
-from arcl_tune.analysis.claims import Widening, WiderRange
+from arcl_tune.analysis.claims import UntriedEnd, Widening, WiderRange
 from arcl_tune.analysis.knobs import Edge
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.config.checks import check_combinations
@@ -24,6 +25,7 @@ _NEW_CHOICES = 2
 _USUAL_BOUNDS = (0, 1)
 _HALVINGS = 4
 _FEWEST_MORE_TRIALS = 4
+_UNTRIED_SHARE = 1 / 6  # of a range
 
 IsAllowed = Callable[[Any], bool]
 
@@ -63,6 +65,24 @@ def widening_of(stats: StudyStats) -> Widening | None:
     return Widening(space=space, trials=max(needed, asked), raises_trials=needed > asked)
 
 
+def untried_ends(stats: StudyStats) -> Iterator[UntriedEnd]:
+    """Where an ended search has tried nothing beyond its best trial, though the range has room.
+
+    That is the state after a range was widened and no trial was added.
+    """
+    if not stats.is_search or stats.snapshot.counts["unfinished"]:
+        return
+    for name, part in (stats.variants or {"": stats}).items():
+        knobs = (knob for knob in part.varied_knobs if knob.is_numeric and knob.key not in _COSTS)
+        for best, knob in itertools.product(part.ranked[:1], knobs):
+            tried, own = knob.levels(part.trials), best.record.params.get(knob.key)
+            low, high = knob.positions([tried[0], tried[-1]])
+            if own == tried[0] and low >= _UNTRIED_SHARE:
+                yield UntriedEnd(variant=name or None, key=knob.key, edge="lower", value=own)
+            elif own == tried[-1] and 1 - high >= _UNTRIED_SHARE:
+                yield UntriedEnd(variant=name or None, key=knob.key, edge="upper", value=own)
+
+
 def _ends(stats: StudyStats) -> Iterator[tuple[str, Edge]]:
     """The knobs at whose end the best trial of some objective lies, each with that end."""
     for metric in stats.spec.objectives:
@@ -96,7 +116,7 @@ def _widened(dimension: Dimension, edge: Edge, is_allowed: IsAllowed) -> Dimensi
     other, end = dimension.extremes[:: 1 if edge == "upper" else -1]
     if dimension.log:
         factor = min(max(end / other, 1 / _LOG_FACTOR), _LOG_FACTOR)
-        end = _towards(end, end * factor, is_allowed)
+        end = _towards(end, end * factor, lambda value: value > 0 and is_allowed(value))
     elif dimension.step:
         end = _steps_outwards(dimension, edge, is_allowed)
     else:

@@ -1,5 +1,6 @@
 """Names, numbers and lists as they are written in the report and the terminal."""
 
+import math
 from collections.abc import Sequence
 
 from arcl_tune.config.keys import Values, format_point
@@ -15,9 +16,12 @@ _ATTACK_NAMES = {"autoattack": "AutoAttack", "rays": "RayS", "pgd": "second PGD-
 def metric_name(metric: str, beside: str = "") -> str:
     """A metric's name for readers. Its scenario is left out if `beside` ends with it."""
     _, scenario, name = metric.split("/")
-    words = " ".join(_ATTACK_NAMES.get(word, word) for word in name.split("_"))
-    label = METRICS[name].label if name in METRICS else words  # or else a score under an attack
+    label = METRICS[name].label if name in METRICS else attack_name(name)
     return label if beside.endswith(scenario) else f"{SCENARIO_NAMES[scenario]} {label}"
+
+
+def attack_name(attack: str) -> str:
+    return " ".join(_ATTACK_NAMES.get(word, word) for word in attack.split("_"))
 
 
 def cell_name(spec: StudySpec, trial: Trial, separator: str = ", ") -> str:
@@ -32,6 +36,13 @@ def cell_name(spec: StudySpec, trial: Trial, separator: str = ", ") -> str:
 def with_values(params: Values) -> str:
     """', with aflc.alpha=2'; empty for a trial that has no searched value."""
     return f", with {format_point(params)}" if params else ""
+
+
+def eps_text(eps: float) -> str:
+    """A radius as the papers write it, such as '8/255' or '0.1'."""
+    levels = 255 * eps
+    is_in_levels = math.isclose(levels, round(levels)) and eps != round(eps, 4)
+    return f"{round(levels)}/255" if is_in_levels else f"{eps:g}"
 
 
 def p_text(p_value: float | None) -> str:

@@ -355,4 +355,4 @@ def _conclude(results: "arcl_tune.Results") -> None:
 
     _print_study(results)
     print_next_steps(results)
-    raise typer.Exit(0 if results.is_complete and results.best else 1)
+    raise typer.Exit(0 if results.is_complete and results.ranked else 1)

@@ -12,10 +12,12 @@ from rich.console import Console
 from rich.table import Table
 
 from arcl_tune.analysis import ranking
+from arcl_tune.analysis.attack_sets import others_in_worst_case
+from arcl_tune.analysis.choices import feasibility
 from arcl_tune.analysis.health import health_of
 from arcl_tune.analysis.results import Results
 from arcl_tune.analysis.variants import VariantRow, variant_rows
-from arcl_tune.analysis.words import SPLIT_NAMES, cell_name, counted
+from arcl_tune.analysis.words import SPLIT_NAMES, cell_name, counted, listed
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.metrics import ATTACKS, METRICS, SCENARIOS
 from arcl_tune.progress.display import format_duration
@@ -69,7 +71,7 @@ def print_next_steps(results: Results) -> None:
         ]
     elif results.best and spec.kind == "search":
         steps["Retrain the best trials on fresh seeds, and test them."] = ["confirm", study]
-    elif results.best:
+    elif results.ranked:
         attack = ["evaluate", study, "--attack", "autoattack"]
         steps["Check the robust accuracy with a stronger attack."] = attack
     if ranking.confirms_variants(spec):
@@ -232,6 +234,7 @@ def _attacks(results: Results) -> Output:
             yield f"\nFAA under {attack}, beside PGD-20 and the worst case on {images}"
             rows = [[*_names(spec, t), *_attack_scores(t, attack, spec.split)] for t in done]
             yield _table(["trial", "settings"], ["images", *headings], rows)
+            yield from _other_attacks(done, attack)
     signs, errors = [], []
     for trial, run in snapshot.distinct_runs:
         label = f"trial {trial.number}, seed {run.seed}"
@@ -244,6 +247,19 @@ def _attacks(results: Results) -> Output:
     if errors:
         yield "\nThese attacks failed:"
         yield from _first(errors, NOTES_SHOWN)
+
+
+def _other_attacks(trials: list[Trial], attack: str) -> Output:
+    """Which of these trials' worst cases cover more than this attack and PGD-20."""
+    groups: dict[str, list[str]] = {}
+    for trial in trials:
+        others = listed(others_in_worst_case(trial, attack), len(ATTACKS))
+        groups.setdefault(others, []).append(f"trial {trial.record.number}")
+    for others, names in groups.items():
+        if others:
+            yield f"The worst case also covers {others} for {listed(names, len(names))}."
+    if len(groups) > 1:
+        yield "Compare worst cases only if they cover the same attacks."
 
 
 def _attack_scores(trial: Trial, attack: str, split: str) -> Iterator[str]:
@@ -274,8 +290,7 @@ def _table(names: Sequence[str], numbers: Sequence[str], rows: list[list[str]]) 
 
 
 def _names(spec: StudySpec, trial: Trial) -> list[str]:
-    is_infeasible = trial.status == "finished" and not trial.meets(spec.constraints)
-    mark = "\n(infeasible)" if is_infeasible else ""
+    mark = "\n(infeasible)" if feasibility(spec, trial) is False else ""
     return [str(trial.record.number), cell_name(spec, trial, "\n") + mark]
 
 

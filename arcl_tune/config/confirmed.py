@@ -1,5 +1,7 @@
 """What a confirmation stores about the search that chose its trials, so that it can move alone."""
 
+from typing import Any
+
 from pydantic import Field
 
 from arcl_tune.config.keys import Values
@@ -15,6 +17,7 @@ class Tuning(Section):
     planned_trials: int
     trials: dict[str, int]  # those tried, by outcome: a status, "infeasible" or "dropped"
     runs: int  # those trained to an end, in all of these trials
+    ownerless_trials: int = 0  # dropped trials of the search that belong to none of its variants
     winner: int | None
     is_exhaustive: bool  # whether every point of its space was tried
     # The best feasible mean after each trial that the search covers; None until there is one.
@@ -40,4 +43,6 @@ class ConfirmedTrial(Section):
     is_feasible: bool = True  # on the validation split
     constraints: dict[str, dict[str, float]] = Field(default_factory=dict)  # the search's bounds
     changed_code: bool = False  # whether the code has changed since the search trained it
+    # What --set changed: each setting's value in the search, and in the confirmation.
+    changed_settings: dict[str, tuple[Any, Any]] = Field(default_factory=dict)
     tuning: Tuning | None = None

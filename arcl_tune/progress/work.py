@@ -92,7 +92,10 @@ class AttackWork:
 
 def _opening(snapshot: Snapshot, path: Path) -> str:
     if snapshot.is_complete:
-        return f"Nothing is left to train in {path}. To start afresh, choose another --root."
+        nothing = f"Nothing is left to train in {path}."
+        if snapshot.study.spec.confirms:
+            return nothing
+        return f"{nothing} To start afresh, choose another --root."
     study = snapshot.study
     plan = f"{counted(study.trial_count, 'trial')} × {counted(len(study.spec.seeds), 'seed')}"
     has_trained = any(run.seconds and not run.reused_from for _, run in snapshot.runs)

@@ -7,6 +7,7 @@ import pytest
 
 import arcl_tune
 from arcl_tune.analysis.answer import answer_of
+from arcl_tune.analysis.report.sections.answer import paragraphs
 from arcl_tune.cli.summary import print_study
 from arcl_tune.config.study_file import Options, load_search
 from benchmarks.simulation import SWITCHED_ON, search_design, stored
@@ -74,6 +75,14 @@ def best_at(edge, key, dimension, **fixed):
             {"raer.rho": 5},
             "{low: 4, high: 12}",
         ),
+        (
+            "lower",
+            "raer.rho",
+            {"low": 2, "high": 8, "log": True},
+            STEPS,
+            "{low: 1, high: 8, log: true}",
+        ),
+        ("lower", "raer.rho", {"low": 1, "high": 8, "log": True}, STEPS, None),
         ("upper", "buffer.size", [20, 50, 200], {}, None),
     ],
     ids=str,
@@ -106,7 +115,7 @@ def test_the_terminal_the_page_and_the_file_show_the_line_and_the_trials(tmp_pat
     print_study(arcl_tune.status(tmp_path / "s"))
     line = "aflc.alpha: [0.0, 1.0, 2.0, 3.0, 4.0]"
     for text in (capsys.readouterr().out, text_of(page)):
-        assert f"  {line}" in text and "raise 'trials' to 5" in text
+        assert f"  {line}" in text and "raise 'trials' (or --trials) to 5" in text
     widening = json.loads(page.with_name("answer.json").read_text())["widening"]
     assert (widening["space"]["aflc.alpha"]["line"], widening["trials"]) == (line, 5)
 
@@ -123,6 +132,18 @@ def test_an_added_knob_that_no_trial_has_varied_is_not_widened():
     points = [{"aflc.alpha": 0.0, "train.lr": rate} for rate in (0.1, 0.3, 0.5, 0.7)]
     claims = answer_of(measured(at_points(space, points), [[s] * 3 for s in (30, 50, 40, 20)]))
     assert claims.widening is None and claims.knobs["aflc.alpha"].verdict == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("high", "best", "is_said"), [(6, 3, True), (6, 1, False), (3.3, 3, False)]
+)
+def test_a_wider_range_without_a_trial_in_it_is_remarked_on(high, best, is_said):
+    alphas = (0.0, 1.0, 3.0)
+    design = at_points(
+        {"aflc.alpha": {"low": 0, "high": high}}, [{"aflc.alpha": a} for a in alphas]
+    )
+    claims = answer_of(measured(design, [[50 - abs(alpha - best)] * 3 for alpha in alphas]))
+    assert ("has room for aflc.alpha above 3" in " ".join(paragraphs(claims))) == is_said
 
 
 def test_an_unfinished_search_is_not_widened_yet():

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import shutil
+import subprocess
 from pathlib import Path
 from unittest import mock
 
@@ -13,20 +14,27 @@ from pytest import approx
 from scipy import stats
 
 import arcl_tune
+from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.choices import cell_of, choices_of, leading_cells
+from arcl_tune.analysis.cross_study.answer import cross_study_answer
+from arcl_tune.analysis.cross_study.entries import entries_of
 from arcl_tune.analysis.methods import methods_of
 from arcl_tune.analysis.report import formats
-from arcl_tune.analysis.report.sections import choices, methods, tuning
+from arcl_tune.analysis.report.cross_study import scores as shared_tables
+from arcl_tune.analysis.report.sections import answer, cells, choices, methods, tuning
 from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.cli.summary import print_evaluation
 from arcl_tune.config.study_file import Options, load_search, load_sweep, load_train
 from arcl_tune.errors import InputError
+from arcl_tune.metrics import SCENARIOS
 from arcl_tune.study.confirm.sweep import confirming_study
 from arcl_tune.study.setup.inputs import load_inputs
 from arcl_tune.study.setup.resume import open_study
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.locks import claimed
+from arcl_tune.study.store.records import AttackRecord, now
 from benchmarks.simulation import finished_run
-from tests.study.helpers import SMALL
+from tests.study.helpers import SMALL, cli
 
 CLEAN = "val/class_il/clean_faa"
 PLAIN = {"name": "s", "fixed": SMALL, "space": {"train.lr": {"low": 0.01, "high": 0.5}}}
@@ -104,9 +112,44 @@ def said(snapshot):
     return " ".join(methods.paragraphs(claims(snapshot)))
 
 
+def rows_by(key, found):
+    return {row[key]: row for row in csv.DictReader(io.StringIO(formats.as_files(found)["csv"]))}
+
+
 def table(snapshot):
-    text = formats.as_files(methods.table(claims(snapshot)))["csv"]
-    return {row["method"]: row for row in csv.DictReader(io.StringIO(text))}
+    return rows_by("method", methods.table(claims(snapshot)))
+
+
+def caption(snapshot):
+    return methods.table(claims(snapshot)).caption
+
+
+def own_results(snapshot):
+    return rows_by("cell", next(cells.blocks(StudyStats(snapshot))))
+
+
+def shared(snapshot):
+    """The tables that a report on several studies has of this one."""
+    entries = entries_of(studies := {"c": snapshot})
+    return {t.name: t for t in shared_tables.blocks(cross_study_answer(studies, entries), entries)}
+
+
+def attacked(*attacks_by_cell):
+    """The confirmation, after attacks on every image. Each attack costs a point."""
+    folder = StudyFolder("s-confirm")
+    for cell, attacks in zip(folder.snapshot().trials, attacks_by_cell, strict=True):
+        worst = dict.fromkeys(SCENARIOS, 20.0 - len(attacks))
+        rest = {"seconds": 1, "images": 50, "broken": {}, "warnings": [], "environment": {}}
+        done = AttackRecord(
+            finished_at=now(), is_on_every_image=True, pgd_faa=worst, worst_faa=worst, **rest
+        )
+        for run in cell.runs:
+            run.attacks = dict.fromkeys(attacks, done)
+            run.metrics |= {
+                f"test/{s}/{a}_faa": worst[s] for s in worst for a in (*attacks, "worst")
+            }
+            folder.write_run(cell.record, run)
+    return folder.snapshot()
 
 
 def best_yaml():
@@ -150,6 +193,74 @@ def test_the_table_has_each_variants_validation_winner_and_needs_no_search():
     assert [row[1] for row in curves.rows] == approx(np.maximum.accumulate(on_val))
 
 
+def test_worst_cases_over_different_attacks_never_share_a_column(capsys):
+    searched()
+    confirm()
+    alike = attacked(["rays"], ["rays"], ["rays"])
+    assert table(alike)["aflc"]["worst FAA mean"] == "19.0"
+    assert "Worst FAA is the worst case over PGD-20 and RayS." in caption(alike)
+    snapshot = attacked(["rays"], ["rays", "autoattack"], ["rays"])
+    for rows in (table(snapshot), own_results(snapshot)):
+        few = [row["worst FAA over PGD-20 and RayS mean"] for row in rows.values()]
+        more = [row["worst FAA over PGD-20, AutoAttack and RayS mean"] for row in rows.values()]
+        assert (few, more) == (["19.0", "", "19.0"], ["", "18.0", ""])
+    others = {row[4]: row[-1] for row in shared(snapshot)["attacks"].rows if "RayS" in row[5]}
+    assert others == {"at": "", "trades": "AutoAttack", "aflc": ""}
+    print_evaluation(results := arcl_tune.status("s-confirm"))
+    assert "The worst case also covers autoattack for trial 1." in capsys.readouterr().out
+    assert results.trials["autoattack_images"].fillna(0).tolist() == [0, 50, 0]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_tables_of_methods_fit_a_printed_page():
+    searched(SEARCH | {"constraints": {CLEAN: {"min": 40, "max": 44}}})
+    confirm()
+    confirm(trials=[6])
+    main, *others, folded = methods.blocks(claims(attacked(*[["autoattack"]] * 3)))
+    tables = "\n".join(formats.as_files(each)["tex"] for each in (main, *others, *folded.blocks))
+    Path("t.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}\textwidth=17cm\parindent=0pt"
+        rf"\begin{{document}}{tables}\end{{document}}"
+    )
+    done = subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], capture_output=True, input=b"")
+    assert done.returncode == 0 and b"Overfull" not in done.stdout
+
+
+def test_test_scores_never_choose_the_best_result():
+    plain(constraints={CLEAN: {"max": 44}})  # trial 2 wins, and 1 is infeasible
+    confirm(baseline={"train.lr": 0.02})
+    results = arcl_tune.status("s-confirm")
+    assert results.trials["test/class_il/clean_faa"].is_monotonic_increasing
+    assert results.trials["variant"].tolist() == ["trial_2", "trial_0", "baseline"]
+    assert results.best["variant"] == "trial_2" and results.pareto_front == [results.best]
+    for pick, best in ((1, "trial_2"), (0, "trial_0")):
+        assert arcl_tune.confirm("s", trials=[pick], name=f"p{pick}", report=False).ranked
+        confirm(name=f"p{pick}", top=1)
+        confirm(name=f"p{pick}", trials=[pick])
+        assert arcl_tune.status(f"p{pick}").best["variant"] == best
+    assert arcl_tune.status("p1").trials["feasible"].tolist() == [False, True]
+    assert next(iter(own_results(StudyFolder("p1").snapshot()))) == "trial_1 (infeasible, picked)"
+
+
+def test_a_table_of_methods_has_no_best_and_its_command_succeeds():
+    searched()
+    with (
+        mock.patch("arcl_tune.api.launch._try_to_report"),
+        mock.patch("arcl_tune.api.confirm.publish_report"),
+    ):
+        done = cli("confirm", "s", "--top", 2)
+    assert done.exit_code == 0 and "arcl-tune evaluate s-confirm" in done.output
+    results = arcl_tune.status("s-confirm")
+    winners = {name: best["params"]["train.lr"] for name, best in results.best_by_variant.items()}
+    assert results.best is None and winners == dict.fromkeys(SEARCH["variants"], 0.3)
+
+
+def test_the_budgets_mention_the_trials_of_a_removed_variant():
+    searched()
+    searched(SEARCH | {"variants": {n: SEARCH["variants"][n] for n in ("at", "trades")}}, [])
+    assert "The budgets leave out 3 dropped trials" in said(confirm())
+
+
 def test_best_yaml_repeats_every_method():
     searched()
     snapshot = confirm(top=2)
@@ -177,6 +288,8 @@ def test_a_new_winner_takes_its_methods_name_and_no_run_is_lost(trainings):
     assert table(snapshot)["at"]["among the trials"] == "1 dropped"
     for remark in ("budgets are unequal", "Other settings of at were", "search was unfinished"):
         assert remark in said(snapshot)
+    text = " ".join(answer.paragraphs(answer_of(StudyStats(snapshot))))
+    assert "1 earlier cell of this confirmation: at, with train.lr=0.3." in text
 
     snapshot = confirm(trials=[1])
     assert rates(snapshot) == {"at": 0.8, "trial_1": 0.3, "trades": 0.3, "aflc": 0.3}
@@ -205,6 +318,10 @@ def test_infeasible_trials_never_win_and_a_method_without_a_winner_is_named(capl
     (missed,) = claims(snapshot).rows[0].missed_constraints
     assert missed.mean == approx(float(rows["at"]["clean FAA mean"])) and missed.mean < 40
     assert "at misses a constraint on the test split" in said(snapshot)
+    assert "trials with class-IL clean FAA at least 40 and at most 44." in caption(snapshot)
+    assert "aflc of c has no feasible trial" in shared(snapshot)["results_class_il"].caption
+    rows = rows_by("cell", shared(confirm(trials=[6]))["results_class_il"])
+    assert rows["aflc (trial 6)"]["note"].startswith("infeasible; picked")
 
 
 def test_without_a_feasible_trial_only_a_pick_is_confirmed():
@@ -282,6 +399,9 @@ def test_set_and_preset_reach_every_method():
     searched()
     snapshot = confirm(overrides={"train.epochs": 7})
     assert [cell.record.settings["train.epochs"] for cell in snapshot.trials] == [7, 7, 7]
+    assert f"PGD-20 with ε = {SMALL['threat.eps']}." in caption(snapshot)
+    remark = f"tuned with train.epochs={SMALL['train.epochs']}, but retrained with train.epochs=7."
+    assert remark in caption(snapshot) and remark in said(snapshot)
     search, records = StudyFolder("s").snapshot(), snapshot.study.spec.confirmed
     elsewhere = confirming_study(search, records, None, Options("cifar10", name="c"))
     cells = elsewhere.branch_settings()

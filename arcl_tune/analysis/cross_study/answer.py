@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from arcl_tune.analysis import ranking
+from arcl_tune.analysis.attack_sets import attack_images
+from arcl_tune.analysis.choices import choices_of
 from arcl_tune.analysis.cross_study.claims import (
     CrossStudyAnswer,
     GapClaim,
@@ -20,8 +22,9 @@ from arcl_tune.analysis.estimates import Interval, spread_of
 from arcl_tune.analysis.health import health_of
 from arcl_tune.analysis.scores import ERROR_RATE
 from arcl_tune.analysis.study_stats import MAIN_METRICS
+from arcl_tune.analysis.tuning import tunings_of
 from arcl_tune.metrics import ATTACKS, SCENARIOS, metric_of
-from arcl_tune.study.store.snapshot import Snapshot, Trial
+from arcl_tune.study.store.snapshot import Snapshot
 
 
 def cross_study_answer(studies: Studies, entries: list[Entry]) -> CrossStudyAnswer:
@@ -79,7 +82,9 @@ def _study(name: str, snapshot: Snapshot) -> StudyClaim:
         finished_trials=len(finished),
         planned_trials=snapshot.study.trial_count,
         chosen_early=spec.chosen_early,
-        without_winner=list(_without_winner(snapshot)) if spec.kind == "search" else [],
+        without_winner=list(
+            (_without_winner if spec.kind == "search" else _without_cell)(snapshot)
+        ),
         records_code=all(run.code is not None for trial in finished for run in trial.runs),
         health=health_of(snapshot),
     )
@@ -91,6 +96,21 @@ def _without_winner(snapshot: Snapshot) -> Iterator[tuple[str | None, NoWinner]]
             yield variant, "no finished trial"
         elif not ranking.contenders(search):
             yield variant, "no feasible trial"
+
+
+def _without_cell(snapshot: Snapshot) -> Iterator[tuple[str | None, NoWinner]]:
+    """The methods of which a confirmation retrains no trial."""
+    present = {choice.method for choice in choices_of(snapshot)}
+    for method, tuning in tunings_of(snapshot).items():
+        if method in present:
+            continue
+        if tuning.winner is not None:
+            yield method, "no confirmed trial"
+        else:
+            yield (
+                method,
+                "no feasible trial" if "infeasible" in tuning.trials else "no finished trial",
+            )
 
 
 def _row(entry: Entry, protocol: int, original: Entry | None) -> RowClaim:
@@ -106,14 +126,11 @@ def _row(entry: Entry, protocol: int, original: Entry | None) -> RowClaim:
         seeds=entry.seeds,
         is_optimistic=entry.is_optimistic,
         best_of=len(entry.chosen_from) or None,
+        choice=entry.choice,
         shares_runs_with=original.number if original else None,
         scores={metric: spread_of(trial, metric) for metric in trial.means},
-        attack_images=_attack_images(trial, list(trial.means)),
+        attack_images=attack_images(trial, trial.means),
     )
-
-
-def _attack_images(trial: Trial, metrics: list[str]) -> dict[str, int]:
-    return dict(sorted(basis for metric in metrics for basis in trial.runs[0].basis_of(metric)))
 
 
 def _gap(pair: Pair, family: Family, protocol: ProtocolClaim) -> GapClaim:
@@ -132,7 +149,7 @@ def _gap(pair: Pair, family: Family, protocol: ProtocolClaim) -> GapClaim:
         difference=gaps[objective],
         verdict=_verdict(gaps[objective], objective),
         by_metric=gaps,
-        attack_images=_attack_images(pair.sides[0], list(gaps)),
+        attack_images=attack_images(pair.sides[0], gaps),
         settings=pair.differences,
     )
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from arcl_tune.analysis.choices import Choice
 from arcl_tune.analysis.cross_study.pairs import Test
 from arcl_tune.analysis.cross_study.protocols import Protocol
 from arcl_tune.analysis.differences import Differences
@@ -13,7 +14,7 @@ from arcl_tune.config.keys import Values
 from arcl_tune.study.store.records import Status
 
 Verdict = Literal["better", "worse", "no detectable difference", "untested"]
-NoWinner = Literal["no finished trial", "no feasible trial"]
+NoWinner = Literal["no finished trial", "no feasible trial", "no confirmed trial"]
 
 
 class StudyClaim(BaseModel):
@@ -26,7 +27,7 @@ class StudyClaim(BaseModel):
     finished_trials: int
     planned_trials: int
     chosen_early: tuple[int, int] | None  # a confirmation's search: finished and planned trials
-    without_winner: list[tuple[str | None, NoWinner]]  # a search's, by variant
+    without_winner: list[tuple[str | None, NoWinner]]  # the variants that have no row
     records_code: bool  # whether every finished run says which code trained it
     health: Health
 
@@ -55,6 +56,7 @@ class RowClaim(BaseModel):
     seeds: list[int]
     is_optimistic: bool  # a search's winner, which was chosen by these very scores
     best_of: int | None  # the finished trials of that search
+    choice: Choice | None  # in a confirmation: how its search chose the trial
     shares_runs_with: int | None  # an earlier row
     scores: dict[str, Spread]
     attack_images: dict[str, int]

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from arcl_tune.analysis import ranking
+from arcl_tune.analysis.choices import Choice, choices_of
 from arcl_tune.analysis.cross_study.protocols import Protocol
 from arcl_tune.analysis.words import cell_name
 from arcl_tune.config.stored import as_trained
@@ -37,6 +38,7 @@ class Entry:
     cell: str
     trial: Trial
     chosen_from: list[Trial] = field(default_factory=list)  # a search's finished trials
+    choice: Choice | None = None  # how a confirmation's search chose it
 
     @property
     def name(self) -> str:
@@ -70,16 +72,19 @@ def entries_of(studies: Studies) -> list[Entry]:
     return [Entry(number, name, *row) for number, (name, row) in enumerate(found, start=1)]
 
 
-def _rows(snapshot: Snapshot) -> Iterator[tuple[str, Trial, list[Trial]]]:
+def _rows(snapshot: Snapshot) -> Iterator[tuple[str, Trial, list[Trial], Choice | None]]:
     spec = snapshot.study.spec
     if spec.kind != "search":
+        chosen = {each.name: each for each in choices_of(snapshot)}
         for trial in ranking.in_file_order(snapshot):
-            yield "run" if spec.kind == "train" else cell_name(spec, trial), trial, []
+            choice = chosen.get(trial.record.variant or "")
+            name = choice.label if choice else cell_name(spec, trial)
+            yield "run" if spec.kind == "train" else name, trial, [], choice
         return
     for variant, search in snapshot.searches().items():
         for winner in ranking.contenders(search)[:1]:
             finished = [trial for trial in search.trials if trial.status == "finished"]
-            yield variant or "winner", snapshot.trial(winner.record.number), finished
+            yield variant or "winner", snapshot.trial(winner.record.number), finished, None
 
 
 def trainings_of(trial: Trial) -> frozenset[Training]:

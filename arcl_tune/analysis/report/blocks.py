@@ -24,6 +24,7 @@ class Table:
     rows: Sequence[Sequence[TableValue]]
     digits: int = 2
     is_code: bool = False  # whether the last column holds commands
+    fits_page: bool = False  # whether its LaTeX is narrowed to the width of a page
 
     @property
     def is_text(self) -> list[bool]:

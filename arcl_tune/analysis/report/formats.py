@@ -9,6 +9,7 @@ import pandas as pd
 
 from arcl_tune.analysis.estimates import Interval, Spread
 from arcl_tune.analysis.report.blocks import Table, cell_text
+from arcl_tune.analysis.report.page_width import fitted
 from arcl_tune.analysis.rows import not_a_formula
 from arcl_tune.analysis.words import SPLIT_NAMES, counted
 
@@ -57,6 +58,9 @@ TEMPLATES.globals |= {"counted": counted, "split_names": SPLIT_NAMES}
 def as_files(table: Table) -> dict[str, str]:
     """The text of each of a table's files, by suffix."""
     marked_up = {s: TEMPLATES.get_template(f"table.{s}").render(table=table) for s in ("tex", "md")}
+    if table.fits_page:
+        template = TEMPLATES.get_template("fitted_table.tex")
+        marked_up["tex"] = template.render(table=table, layout=fitted(table))
     return marked_up | {"csv": _csv(table)}
 
 

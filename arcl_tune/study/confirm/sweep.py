@@ -79,10 +79,28 @@ def confirming_study(
         _refuse_another_baseline(variants, rows[BASELINE], leader, role, former)
     origin = {
         "confirms": snapshot.study.id,
-        "confirmed": confirmed,
+        "confirmed": confirmed | _with_changes(confirmed, trials, spec, overrides),
         "chosen_early": progress_if_unfinished(snapshot),
     }
     return spec.model_copy(update=origin | {"objectives": _objectives(tuned, spec)})
+
+
+def _with_changes(
+    confirmed: Mapping[str, ConfirmedTrial],
+    trials: Mapping[str, Trial],
+    spec: StudySpec,
+    overrides: Values,
+) -> dict[str, ConfirmedTrial]:
+    """The record of each retrained trial, with the values in which --set departs from it."""
+    records = {}
+    for name, trial in trials.items():
+        then, now = trial.record.settings, spec.resolve(spec.variants[name])
+        keys = (key for key in overrides if key in then and not key.startswith("record."))
+        changed = {
+            key: (then[key], now[key]) for key in keys if now.get(key, then[key]) != then[key]
+        }
+        records[name] = confirmed[name].model_copy(update={"changed_settings": changed})
+    return records
 
 
 def _earlier_baseline(variants: VariantBuilder, leader: Trial, earlier: StudySpec) -> Values:

@@ -3,9 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from arcl_tune.analysis.cross_study.claims import CrossStudyAnswer, GapClaim, ProtocolClaim
+from arcl_tune.analysis.cross_study.claims import (
+    CrossStudyAnswer,
+    GapClaim,
+    ProtocolClaim,
+    StudyClaim,
+)
 from arcl_tune.analysis.differences import described
 from arcl_tune.analysis.report.blocks import cell_text
+from arcl_tune.analysis.report.sections import choices
 from arcl_tune.analysis.report.sections.answer import VERDICTS
 from arcl_tune.analysis.words import SPLIT_NAMES, counted, listed, metric_name
 
@@ -38,6 +44,12 @@ def how_tested(gap: GapClaim) -> str:
     return "unpaired (Welch)" if gap.test == "unpaired" else "none (one seed)"
 
 
+def without_a_row(study: StudyClaim) -> Iterator[str]:
+    for variant, reason in study.without_winner:
+        whose = f"The variant {variant} of {study.name}" if variant else f"The study {study.name}"
+        yield f"{whose} has {reason}, so it has no row."
+
+
 def _state(answer: CrossStudyAnswer) -> Iterator[str]:
     for study in answer.studies:
         sentences, name = [], f"The study {study.name}"
@@ -47,9 +59,10 @@ def _state(answer: CrossStudyAnswer) -> Iterator[str]:
         if early := study.chosen_early:
             when = f"after {early[0]} of its {early[1]} trials"
             sentences.append(f"{name} confirms a choice from an unfinished search, {when}.")
-        for variant, reason in study.without_winner:
-            whose = f"The variant {variant} of {study.name}" if variant else name
-            sentences.append(f"{whose} has {reason}, so it has no row.")
+        sentences += without_a_row(study)
+        chosen = [row.choice for row in answer.rows if row.study == study.name and row.choice]
+        if caveats := list(choices.caveats(chosen)):
+            sentences += [f"{name} is a confirmation.", *caveats]
         if sentences:
             yield " ".join(sentences)
 

@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from arcl_tune.analysis.attack_sets import others_in_worst_case
 from arcl_tune.analysis.cross_study.claims import CrossStudyAnswer, RowClaim
 from arcl_tune.analysis.cross_study.entries import Entry
 from arcl_tune.analysis.estimates import has_all_images, on_all_images, spread
+from arcl_tune.analysis.report import worst_cases
 from arcl_tune.analysis.report.blocks import Table, TableRows, TableValue
+from arcl_tune.analysis.report.cross_study.answer import without_a_row
+from arcl_tune.analysis.report.sections import choices
 from arcl_tune.analysis.study_stats import MAIN_METRICS
 from arcl_tune.analysis.words import SCENARIO_NAMES, SPLIT_NAMES, metric_name
 from arcl_tune.config.keys import format_point
@@ -68,6 +72,7 @@ def _results(answer: CrossStudyAnswer, entries: list[Entry], scenario: str) -> T
     )
     if len(answer.protocols) > 1:
         caption += " Scores of different protocols measure different things; do not compare them."
+    caption = " ".join([caption, *(text for s in answer.studies for text in without_a_row(s))])
     columns = [*_NAME_COLUMNS, "seeds", *labels, "note"]
     return Table(f"results_{scenario}", caption, columns, rows)
 
@@ -76,6 +81,9 @@ def _note(row: RowClaim) -> str:
     notes = []
     if row.status != "finished":
         notes.append(str(row.status))
+    notes += choices.notes(row.choice)
+    if row.choice and row.choice.changed_settings:
+        notes.append(f"tuned with another {', '.join(row.choice.changed_settings)}")
     if row.is_optimistic:
         notes.append(f"optimistic (best of {row.best_of:,})")
     if row.shares_runs_with:
@@ -97,6 +105,7 @@ def _winners(answer: CrossStudyAnswer) -> Iterator[Table]:
 
 def _attacks(answer: CrossStudyAnswer, entries: list[Entry]) -> Iterator[Table]:
     rows: TableRows = []
+    others = []
     for entry in entries:
         claim, runs = answer.row(entry.number), entry.trial.runs
         for attack, images in claim.attack_images.items():
@@ -106,10 +115,12 @@ def _attacks(answer: CrossStudyAnswer, entries: list[Entry]) -> Iterator[Table]:
                     pgd = spread(run.attacks[attack].pgd_faa[scenario] for run in runs)
                     scores = pgd, claim.scores[metric], entry.trial.worst_under(attack, scenario)
                     rows.append([*_names(answer, entry), name, images, *scores])
+                    others.append(others_in_worst_case(entry.trial, attack))
     caption = (
         "FAA under further attacks, in percent. The scores in a line were measured on the same "
         "images. Compare two lines only if they have the same protocol and number of images."
     )
     if rows:
         columns = [*_NAME_COLUMNS, "attack", "images"]
-        yield Table("attacks", caption, [*columns, "PGD-20", "this attack", "worst case"], rows)
+        table = Table("attacks", caption, [*columns, "PGD-20", "this attack", "worst case"], rows)
+        yield worst_cases.with_other_attacks(table, others)

@@ -37,7 +37,7 @@ _UNDECIDED: dict[Reason, str] = {
 _CHANGES = {
     "overtaken": "is not the best",
     "infeasible": "does not meet the constraints",
-    "dropped": "is dropped, since the study file no longer covers it",
+    "dropped": "is dropped, since the search's file no longer covers it",
     "unfinished": "has not finished on every seed",
 }
 VERDICTS = {
@@ -78,6 +78,11 @@ def of_variant(answer: Answer) -> list[str]:
 
 
 def _dropped(answer: Answer) -> str:
+    if cells := answer.dropped_cells:
+        return (
+            f"The tables leave out {counted(len(cells), 'earlier cell')} of this confirmation: "
+            f"{listed(cells, separator='; ')}. 'arcl-tune export' lists the runs as dropped."
+        )
     if not (numbers := list(map(str, sorted(answer.dropped)))):
         return ""
     return (

@@ -20,6 +20,11 @@ def sentences(tunings: Mapping[str, Tuning]) -> Iterator[str]:
             yield f"The search tried every point in the space of {listed(whole, len(whole))}."
     if lost := [f"{name} has {text}" for name, t in tunings.items() if (text := setbacks(t))]:
         yield f"Among these trials, {listed(lost, len(lost), '; ')}."
+    if ownerless := max(each.ownerless_trials for each in tunings.values()):
+        yield (
+            f"The budgets leave out {counted(ownerless, 'dropped trial')} of the search, for a "
+            "variant that it no longer has or from before it had variants."
+        )
     if any(map(_is_unfinished, tunings.values())):
         yield "The search was unfinished, so a method's best settings may not have been found."
     rising = [name for name, each in tunings.items() if name not in whole and _ends_rising(each)]

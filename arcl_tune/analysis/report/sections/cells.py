@@ -4,9 +4,13 @@ import itertools
 from collections.abc import Iterator
 from statistics import fmean
 
+from arcl_tune.analysis.attack_sets import in_worst_faa, others_in_worst_case
+from arcl_tune.analysis.choices import choices_of
 from arcl_tune.analysis.estimates import on_all_images, spread, spread_of
 from arcl_tune.analysis.published import published_for, side_by_side
+from arcl_tune.analysis.report import worst_cases
 from arcl_tune.analysis.report.blocks import Table, TableRows, settings_table
+from arcl_tune.analysis.report.sections import choices
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.words import SCENARIO_NAMES, cell_name, metric_name
 from arcl_tune.metrics import ATTACKS, METRICS, SCENARIOS
@@ -20,13 +24,16 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
 
 def _results(stats: StudyStats) -> Iterator[Table]:
     spec, names = stats.spec, list(METRICS)
+    chosen = {each.name: each for each in choices_of(stats.snapshot)}
     after_robust = names.index("robust_faa") + 1
     names[after_robust:after_robust] = stats.strong_scores
     for scenario, title in SCENARIO_NAMES.items():
         metrics = [f"{spec.split}/{scenario}/{name}" for name in names]
         rows: TableRows = []
         for trial in stats.trials:
-            state = "" if trial.status == "finished" else f" ({trial.status})"
+            notes: list[str] = [] if trial.status == "finished" else [trial.status]
+            notes += choices.notes(chosen.get(trial.record.variant or ""))
+            state = f" ({', '.join(notes)})" if notes else ""
             scores = (on_all_images(trial, metric) for metric in metrics)
             rows.append([cell_name(spec, trial) + state, *scores])
         columns = ["cell", *(metric_name(m, scenario) for m in metrics)]
@@ -35,7 +42,9 @@ def _results(stats: StudyStats) -> Iterator[Table]:
             "seeds. Robust scores are measured under PGD-20. Learning is the accuracy on each task "
             "right after training on it."
         )
-        yield Table(f"results_{scenario}", caption, columns, rows)
+        caption = " ".join([caption, *choices.other_settings(list(chosen.values()))])
+        table = Table(f"results_{scenario}", caption, columns, rows)
+        yield worst_cases.apart(table, list(map(in_worst_faa, stats.trials)))
 
 
 def _published(stats: StudyStats) -> Iterator[Table]:
@@ -59,6 +68,7 @@ def _published(stats: StudyStats) -> Iterator[Table]:
 
 def partial_attacks(stats: StudyStats) -> Iterator[Table]:
     rows: TableRows = []
+    others = []
     for attack, scenario, trial in itertools.product(ATTACKS, SCENARIOS, stats.trials):
         metric = f"{stats.spec.split}/{scenario}/{attack}_faa"
         if metric in trial.means and not (done := trial.runs[0].attacks[attack]).is_on_every_image:
@@ -66,10 +76,11 @@ def partial_attacks(stats: StudyStats) -> Iterator[Table]:
             pgd = fmean(run.attacks[attack].pgd_faa[scenario] for run in trial.runs)
             worst = trial.worst_under(attack, scenario)
             rows.append([*names, done.images, pgd, spread_of(trial, metric), worst])
+            others.append(others_in_worst_case(trial, attack))
     caption = (
         "FAA in percent, as means over seeds. The scores in a row were measured on the same "
         "images. Compare them with each other, but not with robust FAA on all images."
     )
     if rows:
         columns = ["trial", "attack", "images", "PGD-20", "this attack", "worst case"]
-        yield Table("attacks", caption, columns, rows)
+        yield worst_cases.with_other_attacks(Table("attacks", caption, columns, rows), others)

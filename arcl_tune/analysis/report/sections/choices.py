@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from arcl_tune.analysis.choices import Choice
 from arcl_tune.analysis.words import listed, metric_name
+from arcl_tune.config.keys import format_point
 
 
 def origin(leader: Choice, chosen_early: tuple[int, int] | None) -> str:
@@ -21,27 +22,46 @@ def caveats(choices: Sequence[Choice]) -> Iterator[str]:
     """Picks that did not win, constraints that were missed, and trials chosen under other code."""
     for each in choices:
         if not each.is_feasible:
-            yield f"{_named(each)} misses the search's constraints on the validation split."
+            yield f"{each.label} misses the search's constraints on the validation split."
         elif each.is_picked and each.rank and each.rank > 1:
             among = f"the trials of {each.method}" if each.method else "the search's trials"
             yield (
-                f"{_named(each)} is a pick, and not the winner. It ranked number {each.rank} "
+                f"{each.label} is a pick, and not the winner. It ranked number {each.rank} "
                 f"among {among}, on the validation split."
             )
         for missed in each.missed_constraints:
             yield (
-                f"{_named(each)} misses a constraint on the test split. Its "
+                f"{each.label} misses a constraint on the test split. Its "
                 f"{metric_name(missed.metric)} is {missed.mean:.2f}, and the search asked for "
                 f"{missed.required}."
             )
-    if stale := [_named(each) for each in choices if each.changed_code]:
+    if stale := [each.label for each in choices if each.changed_code]:
         yield (
             f"The code has changed since the search trained {listed(stale)}. The chosen settings "
             "may not be the best for the new code."
         )
+    yield from other_settings(choices)
 
 
-def _named(choice: Choice) -> str:
-    if choice.method in (None, choice.name):
-        return choice.name
-    return f"{choice.method} (trial {choice.search_trial})"
+def other_settings(choices: Sequence[Choice]) -> Iterator[str]:
+    """The values under which the trials were tuned, where --set has replaced them."""
+    groups: dict[str, list[str]] = {}
+    for each in (each for each in choices if each.changed_settings):
+        then, now = ({k: pair[i] for k, pair in each.changed_settings.items()} for i in (0, 1))
+        text = f"tuned with {format_point(then)}, but retrained with {format_point(now)}"
+        groups.setdefault(text, []).append(each.label)
+    for text, names in groups.items():
+        whose = "" if len(names) == len(choices) else f" of {listed(names, len(names))}"
+        yield f"The settings{whose} were {text}."
+
+
+def notes(choice: Choice | None) -> list[str]:
+    """What a table says beside a cell's scores."""
+    if choice is None:
+        return []
+    found = {
+        "infeasible": not choice.is_feasible,
+        "picked": choice.is_picked and choice.rank != 1,
+        "misses a constraint on the test split": choice.missed_constraints,
+    }
+    return [note for note, holds in found.items() if holds]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from arcl_tune.analysis.methods import MethodPair, Methods
+from arcl_tune.analysis.report import worst_cases
 from arcl_tune.analysis.report.blocks import (
     Folded,
     Table,
@@ -13,7 +14,7 @@ from arcl_tune.analysis.report.blocks import (
     settings_table,
 )
 from arcl_tune.analysis.report.sections import budgets, choices
-from arcl_tune.analysis.words import SCENARIO_NAMES, counted, listed, metric_name, percent
+from arcl_tune.analysis.words import SCENARIO_NAMES, counted, eps_text, listed, metric_name, percent
 from arcl_tune.config.keys import format_point
 
 _MOST_LISTED = 10
@@ -24,8 +25,7 @@ def paragraphs(methods: Methods) -> list[str]:
     """The answer about the methods, for the page and the terminal."""
     found = [_scores(methods), *_missing(methods), *_gaps(methods)]
     found += [" ".join(budgets.sentences(methods.tuning)), *choices.caveats(methods.rows)]
-    if (tuned_on := next(iter(methods.tuning.values())).preset) != methods.preset:
-        found.append(f"The methods were tuned on the preset {tuned_on}, not on {methods.preset}.")
+    found += _other_preset(methods)
     if methods.replaced:
         found.append(
             f"Other settings of {listed(methods.replaced)} were scored on the test split before "
@@ -41,7 +41,8 @@ def blocks(methods: Methods | None) -> Iterator[Table | Folded]:
     yield (main := table(methods))
     if methods.pairs:
         yield _differences(methods)
-        yield settings_table("methods", ((_versus(p), p.settings) for p in methods.pairs))
+        settings = settings_table("methods", ((_versus(p), p.settings) for p in methods.pairs))
+        yield replace(settings, fits_page=True)
     short = replace(_without(main, {_SETTINGS}), name="methods_short")
     yield Folded("The table of methods without the settings, for a printed page", [short])
 
@@ -49,30 +50,46 @@ def blocks(methods: Methods | None) -> Iterator[Table | Folded]:
 def table(methods: Methods) -> Table:
     """Each method's test scores, tuning budget and chosen settings."""
     rows: TableRows = []
+    attacks: list[list[str]] = []
     for method, tuning in methods.tuning.items():
         budget: list[TableValue] = [tuning.tried, tuning.runs, budgets.setbacks(tuning)]
         own = [row for row in methods.rows if row.method == method]
         for row in own:
             notes: list[str] = [row.status] if row.status != "finished" else []
-            notes += ["infeasible"] if not row.is_feasible else []
-            notes += ["misses a constraint on the test split"] if row.missed_constraints else []
+            notes += choices.notes(row)
             settings = format_point(row.params) or "nothing to tune"
             scores = map(row.scores.get, methods.metrics)
             rows.append([row.label, *scores, *budget, settings, ", ".join(notes)])
+            attacks.append(row.worst_over)
         if tuning.winner is None and not own:
             rows.append([method, *(None for _ in methods.metrics), *budget, "", "no winner"])
+            attacks.append([])
     scenario = methods.objective.rpartition("/")[0]
     columns = ["method", *(metric_name(metric, scenario) for metric in methods.metrics)]
     columns += ["tuning trials", "tuning runs", "among the trials", _SETTINGS, "note"]
-    chosen_by = metric_name(next(iter(methods.tuning.values())).objective)
-    caption = (
-        f"Each method's {SCENARIO_NAMES[scenario.partition('/')[2]]} scores on the test split, in "
-        f"percent, as mean ± standard deviation over {counted(methods.seeds, 'fresh seed')}. "
-        f"Robust scores are measured under PGD-20. The settings were chosen by {chosen_by} on the "
-        "validation split."
-    )
     empty = {heading for i, heading in enumerate(columns) if all(row[i] == "" for row in rows)}
-    return _without(Table("methods", caption, columns, rows, digits=1), empty)
+    whole = Table("methods", _caption(methods), columns, rows, digits=1, fits_page=True)
+    return worst_cases.apart(_without(whole, empty), attacks)
+
+
+def _caption(methods: Methods) -> str:
+    scenario = SCENARIO_NAMES[methods.objective.split("/")[1]]
+    chosen_by = metric_name(next(iter(methods.tuning.values())).objective)
+    bounds = [f"{metric_name(metric)} {each}" for metric, each in methods.constraints.items()]
+    among = f", among the trials with {listed(bounds, len(bounds))}" if bounds else ""
+    eps = " or ".join(map(eps_text, methods.eps))
+    text = (
+        f"Each method's {scenario} scores on the test split, in percent, as mean ± standard "
+        f"deviation over {counted(methods.seeds, 'fresh seed')}. Robust scores are measured under "
+        f"PGD-20 with ε = {eps}. The settings were chosen by {chosen_by} on the validation "
+        f"split{among}."
+    )
+    return " ".join([text, *_other_preset(methods), *choices.other_settings(methods.rows)])
+
+
+def _other_preset(methods: Methods) -> Iterator[str]:
+    if (tuned_on := next(iter(methods.tuning.values())).preset) != methods.preset:
+        yield f"The methods were tuned on the preset {tuned_on}, not on {methods.preset}."
 
 
 def _without(whole: Table, headings: set[str]) -> Table:
@@ -92,7 +109,7 @@ def _differences(methods: Methods) -> Table:
         "disagree on the gap."
     )
     columns = ["comparison", *map(metric_name, methods.metrics)]
-    return Table("methods_differences", caption, columns, rows, digits=1)
+    return Table("methods_differences", caption, columns, rows, digits=1, fits_page=True)
 
 
 def _versus(pair: MethodPair) -> str:

@@ -11,8 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from arcl_tune.analysis import ranking
+from arcl_tune.analysis.attack_sets import in_worst_faa
 from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.estimates import on_all_images
+from arcl_tune.analysis.report import worst_cases
 from arcl_tune.analysis.report.blocks import Block, Plot, Table, TableRows
 from arcl_tune.analysis.report.style import (
     FITTED,
@@ -79,7 +81,8 @@ def table(stats: StudyStats, answer: Answer) -> Table:
     behind = {each.trial for each in answer.against_best if each.verdict == "worse"}
     rows: TableRows = []
     unranked = [trial for trial in stats.trials if trial.status != "finished"]
-    for trial in stats.ranked + stats.infeasible + unranked:
+    trials = stats.ranked + stats.infeasible + unranked
+    for trial in trials:
         values = (trial.record.params.get(knob.key) for knob in stats.knobs)
         settings = (None if value is None else format_value(value) for value in values)
         standing = "behind" if trial.record.number in behind else "tied"
@@ -96,7 +99,8 @@ def table(stats: StudyStats, answer: Answer) -> Table:
     )
     if stats.infeasible:
         caption += " Infeasible trials follow the others, the nearest to the constraints first."
-    return Table("trials", caption, columns, rows, digits=1)
+    whole = Table("trials", caption, columns, rows, digits=1)
+    return worst_cases.apart(whole, list(map(in_worst_faa, trials)))
 
 
 def _dots(axes: Axes, stats: StudyStats, point: Callable[[Trial], Any], colour: str) -> None:

@@ -2,23 +2,36 @@
 
 from collections.abc import Iterator
 
-from arcl_tune.analysis.claims import Answer, WiderRange
+from arcl_tune.analysis.claims import Answer, UntriedEnd, WiderRange
 from arcl_tune.analysis.report.blocks import Code
 from arcl_tune.analysis.words import listed
+from arcl_tune.config.keys import format_value
 
 
 def paragraphs(answer: Answer) -> Iterator[str]:
     """What lies on an edge and how to search beyond it, and then the lines to type."""
+    if untried := list(map(_untried, answer.untried_ends)):
+        yield (
+            f"Nothing was tried beyond the best trial's value, though the range has room for "
+            f"{listed(untried)}. Raise 'trials' (or --trials) to search further."
+        )
     if not (widening := answer.widening):
         return
     sentences = [text for item in widening.space.items() for text in _edge(answer, *item)]
     lines = "this line" if len(widening.space) == 1 else "these lines"
-    trials = f", raise 'trials' to {widening.trials}," if widening.raises_trials else ""
+    trials = (
+        f", raise 'trials' (or --trials) to {widening.trials}," if widening.raises_trials else ""
+    )
     yield (
         f"{' '.join(sentences)} To search further, use {lines} under 'space' in the study "
         f"file{trials} and run the same command. The finished runs are kept."
     )
     yield Code("\n".join(f"  {wider.line}" for wider in widening.space.values()))
+
+
+def _untried(end: UntriedEnd) -> str:
+    side, whose = "above" if end.edge == "upper" else "below", end.variant
+    return f"{end.key} {side} {format_value(end.value)}{f' in {whose}' if whose else ''}"
 
 
 def _edge(answer: Answer, key: str, wider: WiderRange) -> Iterator[str]:
