@@ -29,7 +29,7 @@ def paragraphs(methods: Methods) -> list[str]:
     if methods.replaced:
         found.append(
             f"Other settings of {listed(methods.replaced)} were scored on the test split before "
-            "the search changed. 'arcl-tune export' lists those runs as dropped."
+            "the search changed."
         )
     return list(filter(None, found))
 

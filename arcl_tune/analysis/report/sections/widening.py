@@ -10,10 +10,10 @@ from arcl_tune.config.keys import format_value
 
 def paragraphs(answer: Answer) -> Iterator[str]:
     """What lies on an edge and how to search beyond it, and then the lines to type."""
-    if untried := list(map(_untried, answer.untried_ends)):
+    if untried := list(_untried(answer.untried_ends)):
         yield (
             f"Nothing was tried beyond the best trial's value, though the range has room for "
-            f"{listed(untried)}. Raise 'trials' (or --trials) to search further."
+            f"{listed(untried, separator='; ')}. Raise 'trials' (or --trials) to search further."
         )
     if not (widening := answer.widening):
         return
@@ -29,9 +29,14 @@ def paragraphs(answer: Answer) -> Iterator[str]:
     yield Code("\n".join(f"  {wider.line}" for wider in widening.space.values()))
 
 
-def _untried(end: UntriedEnd) -> str:
-    side, whose = "above" if end.edge == "upper" else "below", end.variant
-    return f"{end.key} {side} {format_value(end.value)}{f' in {whose}' if whose else ''}"
+def _untried(ends: list[UntriedEnd]) -> Iterator[str]:
+    variants: dict[str, list[str]] = {}
+    for end in ends:
+        side = "above" if end.edge == "upper" else "below"
+        names = variants.setdefault(f"{end.key} {side} {format_value(end.value)}", [])
+        names += [end.variant] if end.variant else []
+    for part, names in variants.items():
+        yield f"{part} ({listed(names)})" if names else part
 
 
 def _edge(answer: Answer, key: str, wider: WiderRange) -> Iterator[str]:
