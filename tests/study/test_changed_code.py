@@ -17,7 +17,7 @@ from arcl_tune.study.runs.load import StoredRun, reload_data
 from arcl_tune.study.setup.code_changes import describe_changes
 from arcl_tune.study.store.code import is_current
 from arcl_tune.study.store.folder import StudyFolder
-from tests.study.helpers import CPU, Bench, digits_file, edit_json, write_study_file
+from tests.study.helpers import CPU, Bench, digits_file, edit_json, without_ray, write_study_file
 from tests.study.projects import BLOCKS, MINE, TINY, contents, only_run, project
 
 __all__ = ["project"]
@@ -178,6 +178,17 @@ def test_a_fixed_setting_of_a_plug_in_is_never_taken_for_its_default(project):
         results, count = project.launch(SCALED | {"variants": variants})
         had = {t.variant: run.settings["learner.scale"] for t, run in results.snapshot.runs}
         assert count == expected and had == {"default": 1, "strong": scale}
+
+
+def test_a_kept_trial_is_confirmed_with_the_defaults_that_it_had(project):
+    search = {"name": "s", "fixed": SCALED["fixed"], "space": {"train.lr": [0.1]}, "seeds": [0]}
+    project.launch(search)
+    project.edit("learner.py", "float = 1.0", "float = 0.05")
+    path = project.launch(search, keep_runs=True)[0].path
+    with without_ray():
+        confirmed = arcl_tune.confirm(path, seeds=[5], progress=False, report=False)
+    assert only_run(confirmed).settings["learner.scale"] == 1
+    assert "learner.scale: 1.0" in (confirmed.path / "best.yaml").read_text()
 
 
 def as_format_1(study):

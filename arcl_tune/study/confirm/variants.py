@@ -78,6 +78,9 @@ class VariantBuilder:
         """
         then = changed_defaults(self.tuned, trial.record.params, trial.record.settings)
         now, here = self.tuned.resolve(trial.record.params), self.resolve(own)
+        # A plug-in's defaults are compared here, where it may be imported.
+        had = {k: v for k, v in trial.record.settings.items() if k.startswith("learner.")}
+        then |= {key: value for key, value in had.items() if now.get(key, value) != value}
         unstated = [key for key in then if key in here and key not in self.overrides | own]
         return own | {key: then[key] for key in unstated if here[key] == now.get(key)}
 

@@ -159,7 +159,9 @@ def _with_confirmation(text: str, answer: Answer, found: Conclusion) -> Iterator
         if each.settings:
             text += f" These settings differ in that study: {described(each.settings)}."
         text = " ".join([text, *constraints.doubts(each)])
-    if found.confirmations:
+    if any(each.has_other_code for each in found.confirmations):
+        yield f"{text} Run 'arcl-tune confirm' again before you quote a test score."
+    elif found.confirmations:
         yield f"{text} Quote the test score rather than the validation score."
         yield from (_comparison(c) for each in found.confirmations if (c := each.against_baseline))
     elif (scores := len(found.ranking + found.infeasible) + answer.trials.get("pruned", 0)) == 1:
