@@ -27,7 +27,8 @@ def search(
     """Search a space of settings for the best values, and train each trial on every seed.
 
     Optuna proposes the trials, and Ray Tune trains their runs. The study is kept in ROOT/NAME.
-    The same call resumes it, and trains no finished run again.
+    The same call resumes it, also with another space or objective, and trains no finished run
+    again. If the file has `variants`, each is tuned apart with `trials` trials.
 
     Args:
         file: The path of a study file that has a `space`, or a dict of the same shape.
@@ -50,8 +51,8 @@ def search(
         The study's results. A failed run raises nothing; check `is_complete` and `counts`.
 
     Raises:
-        InputError: The file, an argument or the data cannot be used, or the study's folder is in
-            use or holds a different experiment.
+        InputError: The file, an argument or the data cannot be used; the study's folder is in
+            use or holds a different experiment; or the code of its runs has changed.
         StudyError: Ray stopped unexpectedly. The study's records are intact.
 
     Example:

@@ -51,8 +51,8 @@ def sweep(
         The study's results. A failed run raises nothing; check `is_complete` and `counts`.
 
     Raises:
-        InputError: The file, an argument or the data cannot be used, or the study's folder is in
-            use or holds a different experiment.
+        InputError: The file, an argument or the data cannot be used; the study's folder is in
+            use or holds a different experiment; or the code of its runs has changed.
         StudyError: Ray stopped unexpectedly. The study's records are intact.
 
     Example:
