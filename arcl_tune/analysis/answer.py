@@ -22,12 +22,13 @@ from arcl_tune.analysis.curves import curve_of
 from arcl_tune.analysis.differences import differences, unsearched
 from arcl_tune.analysis.estimates import spread_of
 from arcl_tune.analysis.knobs import Knob
-from arcl_tune.analysis.methods import has_table, methods_of
+from arcl_tune.analysis.methods import methods_of
 from arcl_tune.analysis.search_changes import search_changes
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.tuning import tunings_of
 from arcl_tune.analysis.widening import untried_ends, widening_of
 from arcl_tune.analysis.words import cell_name, with_values
+from arcl_tune.config.confirmed import on_test_split
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.snapshot import BASELINE, Trial
 
@@ -132,13 +133,13 @@ def _comparisons(
         by_seed, difference = contrast.by_seed(metric), stats.difference(contrast, metric)
         if by_seed is None or difference is None:
             continue
-        is_real, is_gain = difference.excludes_zero, scores.sign * difference.mean > 0
+        is_real = difference.excludes_zero
         trial, against = (trial.record.number for _, trial in contrast.weights)
         yield Comparison(
             name=contrast.label,
             trial=trial,
             against=against,
-            verdict=("better" if is_gain else "worse") if is_real else "no detectable difference",
+            verdict=difference.verdict(metric),
             difference=difference,
             more_seeds=None if is_real else scores.seeds_to_settle(by_seed, error_rate),
             settings=contrast.differences,
@@ -189,11 +190,11 @@ def _knob(
 
 def _confirmed(stats: StudyStats, best: Trial, metric: str) -> Iterator[Confirmed]:
     """The best trial's test scores in each confirmation that used fresh seeds."""
-    on_test = _on_test(metric)
-    constraints = {_on_test(name): bounds for name, bounds in stats.spec.constraints.items()}
+    on_test = on_test_split(metric)
+    constraints = {on_test_split(name): bounds for name, bounds in stats.spec.constraints.items()}
     for snapshot in stats.confirmations:
         cell, baseline = cell_of(snapshot, best.record.number), None
-        if not has_table(snapshot):  # there, it could only be a method's name
+        if not ranking.confirms_variants(snapshot.study.spec):  # there, it is a method's name
             baseline = next((t for t in snapshot.trials if t.record.variant == BASELINE), None)
         is_fresh = not set(snapshot.study.spec.seeds) & set(stats.spec.seeds)
         if cell and is_fresh and on_test in cell.means:
@@ -213,10 +214,6 @@ def _differ_in_code(one: Trial, other: Trial) -> bool:
     """Whether the trials were trained by different versions of some file, as far as is recorded."""
     ours, theirs = ([run.code for run in trial.runs if run.code] for trial in (one, other))
     return any(a[file] != b[file] for a in ours for b in theirs for file in a.keys() & b.keys())
-
-
-def _on_test(metric: str) -> str:
-    return metric.replace("val/", "test/")
 
 
 def _values(stats: StudyStats, trials: Sequence[Trial]) -> dict[str, list[Any]]:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel, computed_field
 
 from arcl_tune.analysis import ranking
-from arcl_tune.config.confirmed import ConfirmedTrial
+from arcl_tune.config.confirmed import ConfirmedTrial, on_test_split
 from arcl_tune.config.spec import Bounds, StudySpec
 from arcl_tune.study.store.snapshot import BASELINE, Snapshot, Trial
 
@@ -117,7 +117,7 @@ def choices_of(snapshot: Snapshot) -> list[Choice]:
 
 
 def _missed(record: ConfirmedTrial, means: dict[str, float]) -> list[MissedConstraint]:
-    on_test = {m.replace("val/", "test/"): Bounds(**each) for m, each in record.constraints.items()}
+    on_test = {on_test_split(m): Bounds(**each) for m, each in record.constraints.items()}
     return [
         MissedConstraint(metric=metric, required=str(bounds), mean=means[metric])
         for metric, bounds in on_test.items()

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from arcl_tune.analysis.choices import Choice
 from arcl_tune.analysis.differences import Differences
-from arcl_tune.analysis.estimates import Interval, Spread
+from arcl_tune.analysis.estimates import Interval, Spread, Verdict
 from arcl_tune.analysis.health import Health
 from arcl_tune.analysis.knobs import Edge
 from arcl_tune.analysis.methods import Methods
@@ -56,7 +56,7 @@ class Comparison(BaseModel):
     name: str
     trial: int
     against: int
-    verdict: Literal["better", "worse", "no detectable difference"]
+    verdict: Verdict
     difference: Interval
     more_seeds: int | None
     settings: Differences

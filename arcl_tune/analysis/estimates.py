@@ -3,16 +3,20 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy import special
 
+from arcl_tune.metrics import metric_of
 from arcl_tune.study.store.snapshot import Trial
 
 CONFIDENCE = 0.95
 POWER_MARGIN = float(special.ndtri(0.8))  # standard errors to spare, to pass four times in five
 MOST_MORE_SEEDS = 10  # a call that needs more is not close
 ROUNDING = 1e-9
+
+Verdict = Literal["better", "worse", "no detectable difference"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,12 @@ class Interval:
     @property
     def excludes_zero(self) -> bool:
         return self.low is not None and self.high is not None and self.low * self.high > 0
+
+    def verdict(self, metric: str) -> Verdict:
+        """What this gap in a metric says of its first side."""
+        if not self.excludes_zero:
+            return "no detectable difference"
+        return "better" if metric_of(metric).sign * self.mean > 0 else "worse"
 
     @property
     def margin(self) -> float:

@@ -111,7 +111,7 @@ def _of_other_code(runs: Runs) -> Iterator[Finding]:
     trained = [
         (run.finished_at, trial, run, run.code | run.kept_with)
         for trial, run in runs
-        if run.code and run.finished_at and run.status in ("finished", "diverged")
+        if run.code and run.finished_at and run.ran_to_its_end
     ]
     for trial, run, files in _behind(trained):
         yield Finding(trial, run, "trained by other code", f"A later run had another {files}.")

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from pydantic import BaseModel
 
@@ -10,14 +9,14 @@ from arcl_tune.analysis.attack_sets import in_worst_faa
 from arcl_tune.analysis.choices import Choice, choices_of
 from arcl_tune.analysis.comparisons import Contrast
 from arcl_tune.analysis.differences import Differences, unsearched
-from arcl_tune.analysis.estimates import Interval, Spread, on_all_images
+from arcl_tune.analysis.estimates import Interval, Spread, Verdict, on_all_images
+from arcl_tune.analysis.ranking import confirms_variants
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.tuning import tunings_of
 from arcl_tune.config.confirmed import Tuning
 from arcl_tune.config.spec import Bounds
-from arcl_tune.metrics import metric_of
 from arcl_tune.study.store.records import Status
-from arcl_tune.study.store.snapshot import Snapshot, Trial
+from arcl_tune.study.store.snapshot import Trial
 
 
 class MethodRow(Choice):
@@ -33,7 +32,7 @@ class MethodPair(BaseModel):
 
     first: str
     second: str
-    verdict: Literal["better", "worse", "no detectable difference"]  # of the first's objective
+    verdict: Verdict  # of the first's objective
     differences: dict[str, Interval]  # by metric
     settings: Differences
 
@@ -55,15 +54,10 @@ class Methods(BaseModel):
     replaced: list[str]  # methods that were confirmed before with other settings
 
 
-def has_table(snapshot: Snapshot) -> bool:
-    """Whether the study is the confirmation of a search with variants."""
-    return any(each.tuning for each in snapshot.study.spec.confirmed.values())
-
-
 def methods_of(stats: StudyStats) -> Methods | None:
     """The claims of the table of methods, or None for a study that has no such table."""
     snapshot, spec = stats.snapshot, stats.spec
-    if not has_table(snapshot):
+    if not confirms_variants(spec):
         return None
     objective, tuning = spec.objectives[0], tunings_of(snapshot)
     faa = [f"{stats.scenario}/{name}" for name in ("clean_faa", "robust_faa", *stats.strong_scores)]
@@ -114,12 +108,10 @@ def _pairs(
         contrast = Contrast.between(first.label, ours, theirs)
         shared = (metric for metric in metrics if metric in first.scores.keys() & second.scores)
         gaps = {metric: gap for metric in shared if (gap := stats.difference(contrast, metric))}
-        is_real = gaps[objective].excludes_zero
-        is_gain = metric_of(objective).sign * gaps[objective].mean > 0
         yield MethodPair(
             first=first.label,
             second=second.label,
-            verdict=("better" if is_gain else "worse") if is_real else "no detectable difference",
+            verdict=gaps[objective].verdict(objective),
             differences=gaps,
             settings=contrast.differences,
         )

@@ -33,7 +33,7 @@ def _tuning(search: Snapshot, ownerless: int) -> Tuning:
         trial.record.run_key(run.seed)
         for trial in (*covered, *dropped)
         for run in trial.runs
-        if run.status in ("finished", "diverged")
+        if run.ran_to_its_end
     }
     # Not spec.point_count, which imports plug-ins.
     points = math.prod(dimension.size for dimension in spec.space.values())

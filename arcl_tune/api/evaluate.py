@@ -107,8 +107,7 @@ def _review_earlier_attacks(folder: StudyFolder, runs: Runs, code: Code) -> None
             kept.append(outcomes)
             files |= changed
         else:
-            run.metrics = {name: v for name, v in run.metrics.items() if not run.basis_of(name)}
-            run.attacks = {}
+            run.withdraw_attacks()
             folder.write_run(trial, run)
     if kept:
         logger.warning(

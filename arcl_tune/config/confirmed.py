@@ -46,3 +46,8 @@ class ConfirmedTrial(Section):
     # What --set changed: each setting's value in the search, and in the confirmation.
     changed_settings: dict[str, tuple[Any, Any]] = Field(default_factory=dict)
     tuning: Tuning | None = None
+
+
+def on_test_split(metric: str) -> str:
+    """The name that a search's metric has in its confirmation."""
+    return metric.replace("val/", "test/")

@@ -12,18 +12,17 @@ from arcl_tune.analysis.cross_study.claims import (
     ProtocolClaim,
     RowClaim,
     StudyClaim,
-    Verdict,
 )
 from arcl_tune.analysis.cross_study.entries import Entry, Studies, originals
 from arcl_tune.analysis.cross_study.gaps import Family
 from arcl_tune.analysis.cross_study.pairs import Pair, chosen_pairs, leaders_of
 from arcl_tune.analysis.cross_study.protocols import Protocol
-from arcl_tune.analysis.estimates import Interval, spread_of
+from arcl_tune.analysis.estimates import spread_of
 from arcl_tune.analysis.health import health_of
 from arcl_tune.analysis.scores import ERROR_RATE
 from arcl_tune.analysis.study_stats import MAIN_METRICS
 from arcl_tune.analysis.tuning import tunings_of
-from arcl_tune.metrics import ATTACKS, SCENARIOS, metric_of
+from arcl_tune.metrics import ATTACKS, SCENARIOS
 from arcl_tune.study.store.snapshot import Snapshot
 
 
@@ -147,16 +146,8 @@ def _gap(pair: Pair, family: Family, protocol: ProtocolClaim) -> GapClaim:
         paired_seeds=list(pair.paired_seeds),
         objective=objective,
         difference=gaps[objective],
-        verdict=_verdict(gaps[objective], objective),
+        verdict="untested" if gaps[objective].low is None else gaps[objective].verdict(objective),
         by_metric=gaps,
         attack_images=attack_images(pair.sides[0], gaps),
         settings=pair.differences,
     )
-
-
-def _verdict(gap: Interval, metric: str) -> Verdict:
-    if gap.low is None:
-        return "untested"
-    if not gap.excludes_zero:
-        return "no detectable difference"
-    return "better" if metric_of(metric).sign * gap.mean > 0 else "worse"

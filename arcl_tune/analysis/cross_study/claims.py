@@ -8,12 +8,11 @@ from arcl_tune.analysis.choices import Choice
 from arcl_tune.analysis.cross_study.pairs import Test
 from arcl_tune.analysis.cross_study.protocols import Protocol
 from arcl_tune.analysis.differences import Differences
-from arcl_tune.analysis.estimates import Interval, Spread
+from arcl_tune.analysis.estimates import Interval, Spread, Verdict
 from arcl_tune.analysis.health import Health
 from arcl_tune.config.keys import Values
 from arcl_tune.study.store.records import Status
 
-Verdict = Literal["better", "worse", "no detectable difference", "untested"]
 NoWinner = Literal["no finished trial", "no feasible trial", "no confirmed trial"]
 
 
@@ -73,7 +72,7 @@ class GapClaim(BaseModel):
     paired_seeds: list[int]
     objective: str
     difference: Interval
-    verdict: Verdict
+    verdict: Verdict | Literal["untested"]
     by_metric: dict[str, Interval]
     attack_images: dict[str, int]  # of the attacks that both sides had on the same images
     settings: Differences

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from arcl_tune.config.confirmed import ConfirmedTrial
+from arcl_tune.config.confirmed import ConfirmedTrial, on_test_split
 from arcl_tune.config.keys import Values, format_point, to_settings
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.study_file import Options, load_sweep
@@ -135,7 +135,7 @@ def _refuse_another_baseline(
 
 def _objectives(tuned: StudySpec, confirming: StudySpec) -> list[str]:
     """The tuned study's objectives on the test split, if every variant has them."""
-    objectives = [metric.replace("val/", "test/") for metric in tuned.objectives]
+    objectives = list(map(on_test_split, tuned.objectives))
     if any(metric_of(name).needs_task_sequence for name in objectives) and not all(
         to_settings(values).learner.is_sequential for values in confirming.branch_settings()
     ):

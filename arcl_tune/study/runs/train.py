@@ -19,11 +19,10 @@ from arcl_tune.core.trainer import Trainer
 from arcl_tune.metrics import summarise
 from arcl_tune.study.runs.load import StoredRun
 from arcl_tune.study.runs.running_code import RunningCode
-from arcl_tune.study.store.folder import StudyFolder, weights_name
+from arcl_tune.study.store.folder import CHECKPOINT, StudyFolder, weights_name
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.lease import RunLease
 from arcl_tune.study.store.records import RunRecord, TaskRecord, TrialRecord, describe_error, now
-from arcl_tune.study.store.set_aside import CHECKPOINT
 from arcl_tune.study.store.tensors import load_tensors
 
 PROGRESS_SECONDS = 5

@@ -10,7 +10,7 @@ from arcl_tune.study.search.trial_scores import TrialScores
 from arcl_tune.study.search.work_queue import KEPT_DYING, WorkQueue
 from arcl_tune.study.setup.code_changes import add_trial
 from arcl_tune.study.setup.sharing import Donors
-from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.folder import CHECKPOINT, StudyFolder
 from arcl_tune.study.store.records import SETTLED, RunId, RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Trial
 
@@ -162,7 +162,7 @@ class TrialQueue(WorkQueue):
         return run.is_settled
 
     def _point_reached(self, trial: TrialRecord, run: RunRecord) -> object:
-        checkpoint = self._folder.run_folder(trial, run.seed) / "checkpoint.pt"
+        checkpoint = self._folder.run_folder(trial, run.seed) / CHECKPOINT
         return checkpoint.exists() and checkpoint.stat().st_mtime_ns
 
     def _give_up(self, run: RunRecord) -> None:

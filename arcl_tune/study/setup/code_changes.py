@@ -103,7 +103,7 @@ def describe_changes(runs: Runs) -> str | None:
     """
     disk, changed = CodeOnDisk(), []
     for trial, run in runs:
-        if run.code and run.status in ("finished", "diverged"):
+        if run.code and run.ran_to_its_end:
             files = disk.changes(run.settings, run.code)
             if not files.items() <= run.kept_with.items():
                 changed.append(ChangedRun(trial, run, files, is_kept=False))

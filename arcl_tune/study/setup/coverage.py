@@ -143,7 +143,7 @@ class TrialMatcher:
         spec = self._spec
         if spec.confirms:
             return "a later confirm did not choose it under this name"
-        if variant not in (spec.variants or [None]):
+        if variant not in _variants_of(spec):
             gone = f"the variant {variant} is not in the file"
             return gone if variant else "no variant has its settings"
         if had is None:

@@ -83,11 +83,13 @@ class Neighbours:
         for path in paths:
             try:
                 run = read_exactly(path / "run.json", RunRecord)
-                if run.status not in ("finished", "diverged"):
+                if not run.ran_to_its_end:
                     continue
                 is_same = wanted.is_recorded_by(run) and self._has_our_code(run, disk)
                 if is_same and self._digests_of(path) == _of_inputs(wanted.trial):
-                    yield Original(path, _with_sound_attacks(run, path, disk))
+                    if _has_unusable_attacks(run, path, disk):
+                        run.withdraw_attacks()
+                    yield Original(path, run)
             except FileNotFoundError:  # it has not started, or it has just been deleted
                 continue
             except (LookupError, TypeError, OSError):
@@ -116,13 +118,12 @@ class Neighbours:
         return self._digests[study][key]
 
 
-def _with_sound_attacks(run: RunRecord, path: Path, disk: CodeOnDisk) -> RunRecord:
-    """The run, less its attacks if other code made one of them or the user has deleted them."""
-    is_ours = all(attack.code == disk.code(ATTACK_ROOTS) for attack in run.attacks.values())
-    if not run.attacks or (is_ours and (path / "attacks").is_dir()):
-        return run
-    of_training = {name: v for name, v in run.metrics.items() if not run.basis_of(name)}
-    return run.model_copy(update={"attacks": {}, "metrics": of_training})
+def _has_unusable_attacks(run: RunRecord, path: Path, disk: CodeOnDisk) -> bool:
+    """Whether other code made one of the run's attacks, or the user has deleted them."""
+    if not run.attacks:
+        return False
+    code = disk.code(ATTACK_ROOTS)
+    return any(a.code != code for a in run.attacks.values()) or not (path / "attacks").is_dir()
 
 
 def _of_inputs(trial: TrialRecord) -> dict[str, str]:

@@ -11,6 +11,8 @@ from arcl_tune.study.store.files import write_atomically
 from arcl_tune.study.store.records import FORMAT, Record, RunRecord, StudyRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
+CHECKPOINT = "checkpoint.pt"
+
 R = TypeVar("R", bound=Record)
 
 logger = logging.getLogger(__name__)

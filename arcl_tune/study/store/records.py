@@ -181,6 +181,16 @@ class RunRecord(Record):
         return self.status in SETTLED
 
     @property
+    def ran_to_its_end(self) -> bool:
+        """Whether the run was trained until it finished or diverged. A pruned one was not."""
+        return self.status in ("finished", "diverged")
+
+    def withdraw_attacks(self) -> None:
+        """Forget the further attacks, and the scores that rest on them."""
+        self.metrics = {name: v for name, v in self.metrics.items() if not self.basis_of(name)}
+        self.attacks = {}
+
+    @property
     def matrices(self) -> dict[str, list[list[float]]]:
         names = self.tasks[0].accuracies if self.tasks else ()
         return {f"{self.split}/{name}": [t.accuracies[name] for t in self.tasks] for name in names}

@@ -2,16 +2,15 @@
 
 import itertools
 
-from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.folder import CHECKPOINT, StudyFolder
 from arcl_tune.study.store.records import RunRecord, TrialRecord
 
 SET_ASIDE = "set-aside"
-CHECKPOINT = "checkpoint.pt"
 
 
 def is_trained(folder: StudyFolder, trial: TrialRecord, run: RunRecord) -> bool:
     """Whether a run has a result, or a checkpoint from which it would go on."""
-    if run.status in ("finished", "diverged"):
+    if run.ran_to_its_end:
         return True
     return bool(run.started_at) and (folder.run_folder(trial, run.seed) / CHECKPOINT).exists()
 

@@ -11,7 +11,7 @@ from arcl_tune.analysis.costs import costs
 from arcl_tune.analysis.differences import differences
 from arcl_tune.analysis.estimates import Interval, has_all_images
 from arcl_tune.analysis.report.blocks import Block, Plot, Table, settings_table
-from arcl_tune.analysis.report.style import MEASURED, MUTED, WIDTH, panels
+from arcl_tune.analysis.report.style import MEASURED, MUTED, WIDTH, panels, shortened
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.words import SCENARIO_NAMES, cell_name, metric_name, percent
 
@@ -87,7 +87,7 @@ def _draw_differences(stats: StudyStats, contrasts: list[Contrast], figure: Figu
                 axes.errorbar(found.mean, place, xerr=found.margin, fmt="o", color=MEASURED, ms=4)
         title = metric_name(metric, stats.scenario).replace(" ", "\n")
         axes.set(title=title, xlabel=f"points{_images(stats, metric)}".replace(" (", "\n("))
-    labels = [c.label if len(c.label) <= 60 else f"{c.label[:59]}…" for c in contrasts]
+    labels = [shortened(c.label, 60) for c in contrasts]
     row[0].set_yticks(range(len(contrasts)), labels, fontsize=8)
     row[0].set_ylim(len(contrasts) - 0.5, -0.5)
 
