@@ -93,8 +93,8 @@ def drive(launch: Launch, scratch: Path) -> None:
             "driver, or train on the CPU with 'resources: {gpus: 0}'."
         )
     settle_auto_precision(folder, lambda: ray.get(on_a_worker(worker.has_fast_bfloat16).remote()))
-    if not launch.attack:
-        take_finished_runs(folder)  # only now is the precision of every run known
+    if not (launch.attack or study.auto_precision):  # the command could not know the precision
+        take_finished_runs(folder)
     queue = AttackQueue(folder, launch.attack) if launch.attack else TrialQueue(folder, slots)
     resources = tune.PlacementGroupFactory([request], bundle_label_selector=[checked])
     # Through the object store, so each node holds one copy of the data.

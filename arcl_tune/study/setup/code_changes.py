@@ -30,13 +30,12 @@ class ChangedRun:
     is_kept: bool  # the user has accepted these very changes
 
 
-def settle_code(folder: StudyFolder, study: StudyRecord, on_new_code: OnNewCode) -> list[str]:
+def settle_code(folder: StudyFolder, snapshot: Snapshot, on_new_code: OnNewCode) -> list[str]:
     """Deal with the runs whose code has changed, and return lines that say what was done.
 
-    `study` is the record that the launch is about to write. Its `assumed_code` is filled in.
+    `snapshot` has the record that the launch is about to write. Its `assumed_code` is filled in.
     """
-    snapshot = folder.snapshot(study)
-    changed = _changed_in(folder, snapshot)
+    study, changed = snapshot.study, _changed_in(folder, snapshot)
     undecided = [each for each in changed if not each.is_kept]
     if undecided and on_new_code == "stop":
         raise InputError(_question(folder, undecided, len(changed) - len(undecided)))
@@ -65,8 +64,8 @@ def add_trial(folder: StudyFolder, study: StudyRecord, trial: TrialRecord) -> No
     """
     inherited = folder.read_with_runs(study, trial)
     folder.withdraw_pruning(inherited)
+    disk = CodeOnDisk()
     for run in _trained(folder, inherited):
-        disk = CodeOnDisk()
         files = disk.changes(run.settings, known_code(study, trial, run, disk))
         if not files.items() <= run.kept_with.items():
             set_aside(folder, trial, run.seed)

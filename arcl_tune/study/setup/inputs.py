@@ -50,7 +50,7 @@ def load_inputs(spec: StudySpec) -> Inputs:
     """Load and check the inputs of every run that the study can have."""
     inputs = Inputs()
     assemblies: dict[tuple[Any, ...], tuple[Values, Benchmark]] = {}
-    import_plugins(spec.branch_settings())
+    import_plugins(spec.branch_settings())  # which may change the defaults of their settings
     for values in (branches := spec.branch_settings()):
         settings, sources = to_settings(values), sources_of(values)
         benchmark = inputs.load_data(values, spec.split)

@@ -55,7 +55,7 @@ def open_study(
     lines, stored = [], len(folder.read_trials())
     if stored:
         before, after = folder.snapshot(), folder.snapshot(study)
-        lines = describe_launch(before, after) + settle_code(folder, study, on_new_code)
+        lines = describe_launch(before, after) + settle_code(folder, after, on_new_code)
         if _basis_of_halving(before.study) != _basis_of_halving(study):
             for trial in folder.snapshot(study).trials:
                 folder.withdraw_pruning(trial)
