@@ -12,9 +12,10 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from arcl_tune.analysis.ranking import best_first
-from arcl_tune.analysis.words import counted, listed
+from arcl_tune.analysis.words import listed
 from arcl_tune.study.store.records import Code, RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Runs, Snapshot
+from arcl_tune.text import counted
 
 _COLLAPSED_SHARE = 0.1
 _CHANCE_FACTOR = 1.1

@@ -61,8 +61,3 @@ def listed(items: Sequence[str], most: int = 6, separator: str = ", ") -> str:
         items = [*items[:most], f"{len(items) - most} more"]
     last = " and " if separator == ", " else f"{separator}and "
     return last.join(filter(None, (separator.join(items[:-1]), *items[-1:])))
-
-
-def counted(count: int, noun: str) -> str:
-    """'1 run' or '2 runs'."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from arcl_tune.analysis.results import Results
 from arcl_tune.analysis.selection import leading_trials
-from arcl_tune.analysis.words import counted, listed
+from arcl_tune.analysis.words import listed
 from arcl_tune.api.arguments import PathLike, read_data_path, to_choice, to_count
 from arcl_tune.api.launch import observed
 from arcl_tune.api.status import status
@@ -24,6 +24,7 @@ from arcl_tune.study.store.locks import claimed
 from arcl_tune.study.store.outcomes import AttackPlan
 from arcl_tune.study.store.records import Code
 from arcl_tune.study.store.snapshot import Runs, Snapshot
+from arcl_tune.text import counted
 
 logger = logging.getLogger(__name__)
 

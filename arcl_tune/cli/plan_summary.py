@@ -7,10 +7,10 @@ from pathlib import Path
 import psutil
 from rich.filesize import decimal
 
-from arcl_tune.analysis.words import counted
 from arcl_tune.progress.display import format_duration
 from arcl_tune.study.plan.estimate import Plan
 from arcl_tune.study.setup.sharing import named_donors
+from arcl_tune.text import counted
 
 
 def print_plan(plan: Plan, root: Path) -> None:

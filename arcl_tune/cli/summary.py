@@ -17,12 +17,13 @@ from arcl_tune.analysis.choices import feasibility
 from arcl_tune.analysis.health import health_of
 from arcl_tune.analysis.results import Results
 from arcl_tune.analysis.variants import VariantRow, variant_rows
-from arcl_tune.analysis.words import SPLIT_NAMES, cell_name, counted, listed
+from arcl_tune.analysis.words import SPLIT_NAMES, cell_name, listed
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.metrics import ATTACKS, METRICS, SCENARIOS
 from arcl_tune.progress.display import format_duration
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.snapshot import Trial
+from arcl_tune.text import counted
 
 if TYPE_CHECKING:
     from arcl_tune.analysis.report import blocks

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from arcl_tune.analysis.words import counted
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.outcomes import AttackPlan, attack_progress
 from arcl_tune.study.store.records import RunId, RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Snapshot
 from arcl_tune.study.store.watcher import Watcher
+from arcl_tune.text import counted
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from arcl_tune.analysis.estimates import Interval, Spread
 from arcl_tune.analysis.report.blocks import Table, cell_text
 from arcl_tune.analysis.report.page_width import fitted
 from arcl_tune.analysis.rows import not_a_formula
-from arcl_tune.analysis.words import SPLIT_NAMES, counted
+from arcl_tune.analysis.words import SPLIT_NAMES
+from arcl_tune.text import counted
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},

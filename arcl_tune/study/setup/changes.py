@@ -6,8 +6,7 @@ from arcl_tune.config.keys import Values, format_point, format_value
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.setup.coverage import differences
 from arcl_tune.study.store.snapshot import Snapshot
-
-_LINES_SHOWN = 10
+from arcl_tune.text import first_lines
 
 
 def describe_launch(before: Snapshot, after: Snapshot) -> list[str]:
@@ -17,7 +16,7 @@ def describe_launch(before: Snapshot, after: Snapshot) -> list[str]:
     changes = list(differences(_question(before.study.spec), _question(after.study.spec)))
     if not changes and before.study.dropped.keys() == after.study.dropped.keys():
         return []
-    return ["The study has changed (stored -> now):", *_first(changes), *_fate(before, after)]
+    return ["The study has changed (stored -> now):", *first_lines(changes), *_fate(before, after)]
 
 
 def _other_choices(before: Snapshot, after: Snapshot) -> Iterator[str]:
@@ -25,7 +24,7 @@ def _other_choices(before: Snapshot, after: Snapshot) -> Iterator[str]:
     left = [t.record for t in before.trials if t.record.number in after.study.dropped]
     if left:
         yield "These earlier choices leave the confirmation, and stay in 'arcl-tune export':"
-        yield from _first([trial.label for trial in left])
+        yield from first_lines([trial.label for trial in left])
 
 
 def _question(spec: StudySpec) -> Values:
@@ -66,7 +65,7 @@ def _fate(before: Snapshot, after: Snapshot) -> Iterator[str]:
             yield f"For {key}, they stand at {stood}."
     if dropped := sorted(new.dropped.keys() - old.dropped.keys()):
         yield "These trials leave the ranking, and stay in 'arcl-tune export':"
-        yield from _first([f"trial {number}: {new.dropped[number]}" for number in dropped])
+        yield from first_lines([f"trial {number}: {new.dropped[number]}" for number in dropped])
     if new.spec.kind == "search" and new.trial_count == kept:
         yield from _spent_budget(list(after.searches().values()))
 
@@ -78,9 +77,3 @@ def _spent_budget(searches: list[Snapshot]) -> Iterator[str]:
         has_starts = any(spec.untried_starts(points) for spec, points in tried)
         what = "the new starting points" if has_starts else "more"
         yield f"The budget is used up. To try {what}, raise trials above {max(counts)}."
-
-
-def _first(lines: list[str]) -> Iterator[str]:
-    yield from (f"  {line}" for line in lines[:_LINES_SHOWN])
-    if len(lines) > _LINES_SHOWN:
-        yield f"  and {len(lines) - _LINES_SHOWN} more"

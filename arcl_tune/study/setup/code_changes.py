@@ -1,6 +1,6 @@
 """What a launch does when the code of stored runs has changed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -14,10 +14,9 @@ from arcl_tune.study.store.identity import plugins_of
 from arcl_tune.study.store.records import Code, RunRecord, StudyRecord, TrialRecord
 from arcl_tune.study.store.set_aside import SET_ASIDE, is_trained, set_aside
 from arcl_tune.study.store.snapshot import Runs, Snapshot, Trial
+from arcl_tune.text import counted, first_lines
 
 OnNewCode = Literal["stop", "retrain", "keep"]
-
-_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -187,7 +186,7 @@ def _mark_and_rewrite(folder: StudyFolder, snapshot: Snapshot, kept: list[Change
 
 
 def _question(folder: StudyFolder, changed: list[ChangedRun], kept: int) -> str:
-    also = f", and the {_runs(kept)} that you kept before" if kept else ""
+    also = f", and the {counted(kept, 'run')} that you kept before" if kept else ""
     return "\n".join(
         [
             *_description(changed),
@@ -201,27 +200,16 @@ def _question(folder: StudyFolder, changed: list[ChangedRun], kept: int) -> str:
 def _description(changed: list[ChangedRun]) -> Iterator[str]:
     """Lines that name the files, and the runs by trial."""
     names = sorted({name for each in changed for name in each.changes})
-    yield f"The code has changed since it trained {_runs(len(changed))}:"
-    yield from _first(n if n.endswith(".py") else f"the default of {n}" for n in names)
+    yield f"The code has changed since it trained {counted(len(changed), 'run')}:"
+    yield from first_lines(n if n.endswith(".py") else f"the default of {n}" for n in names)
     by_trial: dict[int, list[ChangedRun]] = {}
     for each in changed:
         by_trial.setdefault(each.trial.number, []).append(each)
     yield "The runs are:"
-    yield from _first(map(_trial_line, by_trial.values()))
+    yield from first_lines(map(_trial_line, by_trial.values()))
 
 
 def _trial_line(changed: list[ChangedRun]) -> str:
     trial, seeds = changed[0].trial, ", ".join(str(each.run.seed) for each in changed)
     label = f": {trial.label}" if trial.label else ""
     return f"trial {trial.number}, seed{'s' if len(changed) > 1 else ''} {seeds}{label}"
-
-
-def _first(items: Iterable[str]) -> Iterator[str]:
-    lines = list(items)
-    yield from (f"  {line}" for line in lines[:_SHOWN])
-    if len(lines) > _SHOWN:
-        yield f"  and {len(lines) - _SHOWN} more"
-
-
-def _runs(count: int) -> str:
-    return f"{count:,} run{'' if count == 1 else 's'}"

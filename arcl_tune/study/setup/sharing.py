@@ -14,6 +14,7 @@ from arcl_tune.study.setup.precision import (
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import StudyRecord, TrialRecord
 from arcl_tune.study.store.run_copy import Original, Unusable
+from arcl_tune.text import counted
 
 _MOST_NAMED = 5
 
@@ -97,8 +98,7 @@ def take_finished_runs(folder: StudyFolder) -> list[str]:
     if len(lines) > _MOST_NAMED:
         lines[_MOST_NAMED - 1 :] = [f"Passed over {len(lines) - _MOST_NAMED + 1:,} more such runs."]
     if taken:
-        runs_taken = f"{taken.total():,} finished {'run' if taken.total() == 1 else 'runs'}"
-        lines.append(f"Took {runs_taken} from {named_donors(taken)}.")
+        lines.append(f"Took {counted(taken.total(), 'finished run')} from {named_donors(taken)}.")
     return lines
 
 

@@ -13,7 +13,8 @@ from arcl_tune.analysis.differences import described
 from arcl_tune.analysis.report.blocks import cell_text
 from arcl_tune.analysis.report.sections import choices
 from arcl_tune.analysis.report.sections.answer import VERDICTS
-from arcl_tune.analysis.words import SPLIT_NAMES, counted, listed, metric_name
+from arcl_tune.analysis.words import SPLIT_NAMES, listed, metric_name
+from arcl_tune.text import counted
 
 _MOST_COMPARISONS = 6
 _MOST_PROTOCOLS = 6

@@ -8,16 +8,9 @@ from arcl_tune.analysis.claims import Answer, Change, Comparison, Conclusion, Li
 from arcl_tune.analysis.differences import described
 from arcl_tune.analysis.report.blocks import cell_text
 from arcl_tune.analysis.report.sections import choices, constraints, methods, variants, widening
-from arcl_tune.analysis.words import (
-    SPLIT_NAMES,
-    counted,
-    listed,
-    metric_name,
-    p_text,
-    percent,
-    with_values,
-)
+from arcl_tune.analysis.words import SPLIT_NAMES, listed, metric_name, p_text, percent, with_values
 from arcl_tune.config.keys import format_value
+from arcl_tune.text import counted
 
 _MOST_COMPARISONS = 8
 _MOST_STRETCHES = 3

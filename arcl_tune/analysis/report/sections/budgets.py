@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from arcl_tune.analysis.words import counted, listed
+from arcl_tune.analysis.words import listed
 from arcl_tune.config.confirmed import Tuning
+from arcl_tune.text import counted
 
 
 def sentences(tunings: Mapping[str, Tuning]) -> Iterator[str]:

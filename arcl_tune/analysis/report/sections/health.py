@@ -6,8 +6,9 @@ from typing import get_args
 from arcl_tune.analysis import health
 from arcl_tune.analysis.report.blocks import Block, Table, TableRows
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import counted, listed
+from arcl_tune.analysis.words import listed
 from arcl_tune.study.store.records import Status
+from arcl_tune.text import counted
 
 _STATUSES = get_args(Status)
 

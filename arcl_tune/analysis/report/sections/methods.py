@@ -14,8 +14,9 @@ from arcl_tune.analysis.report.blocks import (
     settings_table,
 )
 from arcl_tune.analysis.report.sections import budgets, choices
-from arcl_tune.analysis.words import SCENARIO_NAMES, counted, eps_text, listed, metric_name, percent
+from arcl_tune.analysis.words import SCENARIO_NAMES, eps_text, listed, metric_name, percent
 from arcl_tune.config.keys import format_point
+from arcl_tune.text import counted
 
 _MOST_LISTED = 10
 _SETTINGS = "chosen settings"
