@@ -1,6 +1,7 @@
 import gc
 import os
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -52,5 +53,13 @@ def device(request):
 
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
+    """The plug-ins that a test writes there are forgotten afterwards, since names recur."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    before = set(sys.modules)
+    yield
+    for name in sys.modules.keys() - before:
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if str(file).startswith(str(tmp_path)):
+            del sys.modules[name]

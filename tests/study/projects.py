@@ -74,8 +74,7 @@ class Project:
 
 
 @pytest.fixture
-def project(monkeypatch, tmp_path):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def project(monkeypatch):
     monkeypatch.setattr("arcl_tune.tracking.mirror.Mirror.sync", lambda self, is_live: "")
     made, train_epoch = Project(), Trainer.train_epoch
 
@@ -85,8 +84,7 @@ def project(monkeypatch, tmp_path):
         return result
 
     monkeypatch.setattr(Trainer, "train_epoch", counted)
-    yield made
-    forget_modules(tmp_path)
+    return made
 
 
 def forget_modules(folder):
