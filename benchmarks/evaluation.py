@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from arcl_tune.config.protocol import EVALUATION_STEPS, ThreatSettings
 from arcl_tune.config.resolve import resolve
+from arcl_tune.config.threats import EVALUATION_STEPS, ThreatSettings
 from arcl_tune.core.attacks.pgd import Pgd, cross_entropy_ascent
 from arcl_tune.core.batches import DeviceImages, in_batches
 from arcl_tune.core.evaluation import Classifier, evaluate, evaluation_batch_size

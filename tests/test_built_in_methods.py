@@ -99,7 +99,7 @@ def extended(tmp_path_factory):
     insert(config / "defenses.py", '    "score":', '    "alp": AlpSettings,\n')
 
     (package / "core/regularisers/shift.py").write_text(REGULARISER)
-    insert(config / "settings.py", "def variant_model", SHIFT_SETTINGS)
+    insert(config / "settings.py", "REGULARISER = Kind", SHIFT_SETTINGS)
     insert(
         config / "settings.py", "    buffer: Buffer", "    shift: ShiftSettings = ShiftSettings()\n"
     )

@@ -51,6 +51,7 @@ def to_row(trial: TrialRecord, run: RunRecord) -> Row:
         "matrices": run.matrices,
         "class_order": run.class_order,
         "task_images": run.task_images,
+        "scalars": [task.scalars for task in run.tasks],
         "stalled": [task.model_dump()["stalled"] for task in run.tasks],
         "buffer": buffer_tallies(run),
         **run.model_dump(mode="json", include={"attacks", "attack_errors"}),

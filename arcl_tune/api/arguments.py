@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from arcl_tune.config import scalars
-from arcl_tune.config.keys import KEYS, Key, Values
+from arcl_tune.config.key import Key
+from arcl_tune.config.keys import KEYS, Values
 from arcl_tune.config.nodes import from_python
 from arcl_tune.errors import InputError
 

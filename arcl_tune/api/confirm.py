@@ -9,7 +9,7 @@ from arcl_tune.analysis.report.sections.budgets import without_a_winner
 from arcl_tune.analysis.results import Results
 from arcl_tune.api.arguments import PathLike, to_choice, to_code_choice, to_count
 from arcl_tune.api.launch import publish_report, run_study
-from arcl_tune.config.keys import Key
+from arcl_tune.config.key import Key
 from arcl_tune.config.nodes import from_python
 from arcl_tune.config.presets import PRESETS
 from arcl_tune.config.spec import StudySpec

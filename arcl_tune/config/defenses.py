@@ -5,16 +5,31 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from arcl_tune.config.section import MethodSettings, ReadIf, Share, Weight
+from arcl_tune.config.kinds import Kind
+from arcl_tune.config.section import MethodSettings, Need, ReadIf, Share, Weight
 
 
 class DefenseSettings(MethodSettings):
-    """The base class of each defense's settings."""
+    """The base class of a defense's settings, and of what the defense declares about itself.
+
+    Each field of a subclass becomes the setting `defense.FIELD`, as `LearnerSettings` describes.
+
+    Attributes:
+        name: The value of `defense.name`.
+        needs: What it needs from a learner. The default suits any defense with a loss of its own.
+        attacks: Whether it trains on adversarial images.
+        attacks_in_eval_mode: Whether its attack sees BatchNorm's running statistics.
+        steps: Its attack's number of steps, if `threat.train_steps` and its size do not apply.
+        norms: The values of `threat.norm` for which it is defined.
+    """
 
     name: str
 
+    needs: ClassVar[tuple[Need, ...]] = ("softmax",)
     attacks: ClassVar[bool] = True
     attacks_in_eval_mode: ClassVar[bool] = True
+    steps: ClassVar[int | None] = None
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
 
 
 class NoDefenseSettings(DefenseSettings):
@@ -29,6 +44,7 @@ class AtSettings(DefenseSettings):
     """Adversarial training."""
 
     implementation = "defenses.at:AdversarialTraining"
+    needs = ()
 
 
 class TradesSettings(DefenseSettings):
@@ -37,7 +53,6 @@ class TradesSettings(DefenseSettings):
     beta: Weight = 6.0
 
     implementation = "defenses.trades:Trades"
-    needs = ("softmax",)
 
 
 class FatSettings(DefenseSettings):
@@ -46,6 +61,7 @@ class FatSettings(DefenseSettings):
     extra_steps: int = Field(0, ge=0, le=1000)
 
     implementation = "defenses.fat:Fat"
+    needs = ()
 
 
 class LbgatSettings(DefenseSettings):
@@ -65,8 +81,27 @@ class ScoreSettings(DefenseSettings):
     tolerance: float = Field(0.0, ge=0, lt=2)  # no two distributions are further apart
 
     implementation = "defenses.score:Score"
-    needs = ("softmax",)
     attacks_in_eval_mode = False
+
+
+class MartSettings(DefenseSettings):
+    """MART, whose β weighs the divergence on examples that are misclassified when clean."""
+
+    beta: Weight = 5.0
+
+    implementation = "defenses.mart:Mart"
+
+
+class NFgsmSettings(DefenseSettings):
+    """N-FGSM, with the radius of its noise and the size of its step, both in units of ε."""
+
+    noise: float = Field(2.0, ge=0, le=1000)
+    step: float = Field(1.0, gt=0, le=1000)
+
+    implementation = "defenses.n_fgsm:NFgsm"
+    needs = ()
+    steps = 1
+    norms = ("linf",)
 
 
 DEFENSES: dict[str, type[DefenseSettings]] = {
@@ -76,9 +111,17 @@ DEFENSES: dict[str, type[DefenseSettings]] = {
     "fat": FatSettings,
     "lbgat": LbgatSettings,
     "score": ScoreSettings,
+    "mart": MartSettings,
+    "n_fgsm": NFgsmSettings,
 }
+DEFENSE = Kind("defense.name", DEFENSES, DefenseSettings)
 
+IF_STEPS_ARE_FREE = ReadIf(
+    "defense.name",
+    lambda name: DEFENSE.model(name).steps is None,
+    "a defense.name without steps of its own, such as at",
+)
 IF_DEFENDED = ReadIf(
-    "defense.name", lambda name: DEFENSES[name].attacks, "a defense.name other than none"
+    "defense.name", lambda name: DEFENSE.model(name).attacks, "a defense.name other than none"
 )
 IF_ATTACKED = replace(IF_DEFENDED, unless="raer.enabled")  # RAER attacks to judge its candidates

@@ -2,14 +2,12 @@
 # ruff: noqa: RUF012 (the base class declares these as class variables)
 
 from collections.abc import Mapping
-from functools import cache
-from typing import ClassVar, Literal, get_type_hints
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from arcl_tune.config import plugins
+from arcl_tune.config.kinds import Kind
 from arcl_tune.config.section import MethodSettings, Need, Share, Weight
-from arcl_tune.errors import InputError
 
 
 class LearnerSettings(MethodSettings):
@@ -154,7 +152,10 @@ class GdumbSettings(LearnerSettings):
         "stream": "it fills its buffer before any network exists, and trains on the buffer alone",
         "one network": "it trains a new network for every task",
     }
-    ignores = ("buffer.replay_from", "lider.examples", "train.lr_drops", "train.lr_drop_factor")
+    ignores = (
+        *("buffer.replay_from", "lider.examples"),
+        *("train.schedule", "train.lr_drops", "train.lr_drop_factor"),
+    )
 
 
 class GssSettings(ErSettings):
@@ -163,6 +164,7 @@ class GssSettings(ErSettings):
     gradient_samples: int = Field(32, ge=1, le=10_000)
 
     implementation = "learners.gss:Gss"
+    lacks = {"buffer policy": "it differs from er in nothing but its own policy"}
 
 
 class AserSettings(ErSettings):
@@ -189,23 +191,4 @@ LEARNERS: dict[str, type[LearnerSettings]] = {
     "aser": AserSettings,
     "flair": FlairSettings,
 }
-
-
-def learner_model(name: str) -> type[LearnerSettings]:
-    """A learner's settings class. A plug-in names it in the annotation of `settings`."""
-    return LEARNERS.get(name) or _declared_by(plugins.load(name))
-
-
-@cache
-def _declared_by(learner: type) -> type[LearnerSettings]:
-    with plugins.calling(f"reading the annotations of {learner!r}"):
-        model = get_type_hints(learner).get("settings")
-    if not (isinstance(model, type) and issubclass(model, LearnerSettings)):
-        raise InputError(
-            f"{learner!r} must be a subclass of arcl_tune.plugin.Learner, and its `settings` must "
-            "be annotated with a subclass of LearnerSettings"
-        )
-    for name, info in model.model_fields.items():
-        if name != "name" and info.is_required():
-            raise InputError(f"{model.__name__}.{name} needs a default value")
-    return model
+LEARNER = Kind("learner.name", LEARNERS, LearnerSettings)

@@ -1,15 +1,18 @@
 """Which settings a run reads, and which combinations have no meaning."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from arcl_tune.config.backbones import backbone_conflicts
 from arcl_tune.config.datasets import dataset_facts
 from arcl_tune.config.defenses import DEFENSES
 from arcl_tune.config.keys import KEYS, VARIANTS
-from arcl_tune.config.learners import LEARNERS, LearnerSettings, learner_model
-from arcl_tune.config.protocol import BACKBONES, EVALUATION_STEPS, Split
-from arcl_tune.config.settings import COMPONENTS, Settings, variant_model
+from arcl_tune.config.learners import LEARNER, LEARNERS, LearnerSettings
+from arcl_tune.config.protocol import Split
+from arcl_tune.config.section import Conflicts
+from arcl_tune.config.settings import COMPONENTS, KINDS, Settings
+from arcl_tune.config.tasks import class_conflicts
+from arcl_tune.config.threats import threat_conflicts
 
 VALIDATION_KEYS = ("data.validation", "data.val_fraction")
 
@@ -22,14 +25,11 @@ SWITCHES = dict.fromkeys(
     ]
 ).keys()
 
-Conflicts = Iterator[tuple[tuple[str, ...], str]]
-"""Reasons why settings cannot run, each with the keys that cause it."""
-
 
 def missing_switch(key: str, values: Mapping[str, Any]) -> str | None:
     """What must be set before a run reads `key`, or None if it is read."""
     section, name = key.split(".")
-    learner = learner_model(values["learner.name"])
+    learner = LEARNER.model(values["learner.name"])
     if section in VARIANTS and not _has(section, values[f"{section}.name"], name):
         owners = [variant for variant in VARIANTS[section] if _has(section, variant, name)]
         return f"{section}.name: {' or '.join(owners) or 'the plug-in that has it'}"
@@ -49,7 +49,7 @@ def read_on(split: Split, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _has(section: str, variant: str, name: str) -> bool:
-    return name in variant_model(section, variant).model_fields
+    return name in KINDS[section].model(variant).model_fields
 
 
 def refusal(learner: type[LearnerSettings], method: str) -> str | None:
@@ -66,15 +66,10 @@ def refusal(learner: type[LearnerSettings], method: str) -> str | None:
 def conflicts(settings: Settings) -> Conflicts:
     """Every reason, known before the data is read, why these settings cannot run."""
     yield from _method_conflicts(settings)
-    yield from _threat_conflicts(settings)
-    data, backbone = settings.data, settings.backbone
-    pretrained = [name for name, facts in BACKBONES.items() if facts.has_torchvision_weights]
-    if backbone.weights == "torchvision" and backbone.name not in pretrained:
-        yield (
-            ("backbone.weights", "backbone.name"),
-            f"torchvision has weights for {' and '.join(pretrained)}, and none that "
-            f"fit {backbone.name}; set backbone.weights to none or to a file",
-        )
+    yield from threat_conflicts(settings.threat, settings.defense)
+    yield from _raer_conflicts(settings)
+    yield from backbone_conflicts(settings.backbone)
+    data = settings.data
     facts = dataset_facts(data.name)
     if facts.layout and data.path is None:
         yield ("data.name",), f"data.name: {data.name} needs data.path, set to {facts.layout}"
@@ -105,53 +100,11 @@ def _method_conflicts(settings: Settings) -> Conflicts:
             yield ("buffer.size",), f"{name} needs a buffer.size of at least 1"
 
 
-def _threat_conflicts(settings: Settings) -> Conflicts:
-    threat = settings.threat
-    # The attack starts anywhere in the ball, so it may have to cross all of it.
-    least = 2 * threat.eps / EVALUATION_STEPS
-    if threat.eval_step_size < least and not math.isclose(threat.eval_step_size, least):
-        yield (
-            ("threat.eval_step_size", "threat.eps"),
-            f"{EVALUATION_STEPS} steps of {threat.eval_step_size:.4g} cannot cross twice the "
-            f"threat.eps of {threat.eps:.4g}, so robust accuracy would be overstated; set "
-            f"threat.eval_step_size to at least {least:.12g}, or leave it out",
-        )
-    if threat.train_step_size == 0 < threat.eps:
-        yield (
-            ("threat.train_step_size", "threat.eps"),
-            "with a threat.train_step_size of 0 the training attack never leaves its random "
-            "start; set it above 0, or leave it out",
-        )
-    steps = threat.train_steps
+def _raer_conflicts(settings: Settings) -> Conflicts:
+    steps = settings.threat.train_steps
     if settings.raer.enabled and settings.raer.rho > steps + 1:
         yield (
             ("raer.rho", "threat.train_steps"),
             f"raer.rho is {settings.raer.rho}, but with {steps} attack steps {steps + 1} already "
             "admits every example",
         )
-
-
-def class_conflicts(settings: Settings, classes: int) -> Conflicts:
-    """The conflicts that depend on the number of classes, which may take reading the data."""
-    learner, buffer = settings.learner, settings.buffer
-    if problem := uneven_tasks(classes, settings.data.tasks):
-        yield ("data.tasks", "data.name"), problem
-    if learner.balances_classes and 0 < buffer.size < classes:
-        yield (
-            ("buffer.size", "learner.name"),
-            f"learner {learner.name} gives every class an equal share of the buffer, so "
-            f"buffer.size must be at least {classes}, not {buffer.size}",
-        )
-    if buffer.poison and settings.data.tasks == classes:
-        yield (
-            ("buffer.poison", "data.tasks"),
-            "buffer.poison swaps a label for another of its task, and these tasks have one class",
-        )
-
-
-def uneven_tasks(classes: int, tasks: int) -> str | None:
-    """Why the classes cannot be split into this many tasks; None if they can."""
-    if classes % tasks == 0:
-        return None
-    divisors = ", ".join(str(count) for count in range(1, classes + 1) if classes % count == 0)
-    return f"{classes} classes do not divide into {tasks} equal tasks; data.tasks can be {divisors}"

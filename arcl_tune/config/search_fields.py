@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from arcl_tune.config import scalars
-from arcl_tune.config.keys import Key, Values, format_value, read_fields
+from arcl_tune.config.key import Key, read_fields
+from arcl_tune.config.keys import Values, format_value
 from arcl_tune.config.nodes import Node
 from arcl_tune.config.resolve import layer
 from arcl_tune.config.rules import missing_switch

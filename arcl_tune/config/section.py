@@ -1,7 +1,7 @@
 """The base classes and field annotations with which settings are declared."""
 
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -17,8 +17,12 @@ Need = Literal[
     "softmax",  # its loss is a softmax over the labels
     "replayed labels",  # it trains on the labels of its exemplars
     "clean training",  # its loss is defined without an attack
+    "buffer policy",  # another rule may choose its exemplars
 ]
-"""What a defense or a component may need from a learner."""
+"""What a defense, a buffer policy or a component may need from a learner."""
+
+Conflicts = Iterator[tuple[tuple[str, ...], str]]
+"""Reasons why settings cannot run, each with the keys that cause it."""
 
 
 class Section(BaseModel):
@@ -28,7 +32,7 @@ class Section(BaseModel):
 
 
 class MethodSettings(Section):
-    """The settings of a learner, a defense or a component, and what it declares of itself."""
+    """The settings of a method, such as a learner or a defense, and what it declares of itself."""
 
     implementation: ClassVar[str] = ""  # module:class in arcl_tune.core, imported only to train
     needs: ClassVar[tuple[Need, ...]] = ()  # a learner that lacks one of these is refused

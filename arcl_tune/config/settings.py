@@ -5,24 +5,15 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
-from arcl_tune.config.defenses import (
-    DEFENSES,
-    IF_ATTACKED,
-    IF_DEFENDED,
-    AtSettings,
-    DefenseSettings,
-)
-from arcl_tune.config.learners import ErSettings, LearnerSettings, learner_model
-from arcl_tune.config.protocol import (
-    BACKBONES,
-    BackboneSettings,
-    BufferSettings,
-    DataSettings,
-    RecordSettings,
-    ThreatSettings,
-    TrainSettings,
-)
+from arcl_tune.config.backbones import BACKBONES, BackboneSettings
+from arcl_tune.config.buffer import POLICY, BufferSettings
+from arcl_tune.config.defenses import DEFENSE, IF_ATTACKED, IF_DEFENDED, AtSettings, DefenseSettings
+from arcl_tune.config.kinds import Kind
+from arcl_tune.config.learners import LEARNER, ErSettings, LearnerSettings
+from arcl_tune.config.protocol import DataSettings
 from arcl_tune.config.section import MethodSettings, ReadIf, Section, Share, Weight
+from arcl_tune.config.threats import ThreatSettings
+from arcl_tune.config.training import RecordSettings, TrainSettings
 
 _IF_AFLC = ReadIf("aflc.enabled", bool, "aflc.enabled: true")
 _IF_CONSTANT = ReadIf("lider.targets", lambda kind: kind == "constant", "lider.targets: constant")
@@ -33,13 +24,8 @@ _IF_BUILT_IN = ReadIf(
 )
 
 
-class ComponentSettings(MethodSettings):
-    """The base class of a method that is switched on beside the learner and the defense.
-
-    One that names an `implementation` is a regulariser, whose penalty is added to the loss.
-    """
-
-    enabled: bool = False
+class AddOnSettings(MethodSettings):
+    """The base class of a method that runs beside the learner and the defense."""
 
     protects_past_tasks: ClassVar[bool] = False
     may_outgrow_memory: ClassVar[bool] = False  # so it is built once before a study starts
@@ -48,6 +34,30 @@ class ComponentSettings(MethodSettings):
     def reads_buffer(self) -> bool:
         """Whether the buffer's contents change what the method does."""
         return "buffer" in self.needs
+
+
+class RegulariserSettings(AddOnSettings):
+    """The base class of a regulariser's settings, and of what it declares about itself.
+
+    Each field of a subclass becomes the setting `regulariser.FIELD`, as `LearnerSettings`
+    describes.
+
+    Attributes:
+        name: The value of `regulariser.name`.
+        needs: What it needs from a learner, such as "buffer" or "one network".
+        protects_past_tasks: Whether it does nothing in a run of one task, which is then refused.
+    """
+
+    name: str = "none"
+
+
+class ComponentSettings(AddOnSettings):
+    """The base class of a built-in method that is switched on.
+
+    One that names an `implementation` is a regulariser, whose penalty is added to the loss.
+    """
+
+    enabled: bool = False
 
 
 class AflcSettings(ComponentSettings):
@@ -119,9 +129,14 @@ class LaplaceSettings(ComponentSettings):
     protects_past_tasks = may_outgrow_memory = True
 
 
-def variant_model(section: str, name: str) -> type[Section]:
-    """The settings class of the learner or the defense of this name."""
-    return learner_model(name) if section == "learner" else DEFENSES[name]
+REGULARISER = Kind("regulariser.name", {"none": RegulariserSettings}, RegulariserSettings)
+KINDS: dict[str, Kind[Any]] = {
+    "learner": LEARNER,
+    "defense": DEFENSE,
+    "buffer": POLICY,
+    "regulariser": REGULARISER,
+}
+"""By section: the kinds of method that a plug-in can be."""
 
 
 class Settings(Section):
@@ -131,32 +146,53 @@ class Settings(Section):
     backbone: BackboneSettings = BackboneSettings()
     learner: SerializeAsAny[LearnerSettings] = ErSettings(name="er")
     defense: SerializeAsAny[DefenseSettings] = AtSettings(name="at")
-    threat: ThreatSettings = ThreatSettings()
+    threat: ThreatSettings = Field(ThreatSettings(), validate_default=True)
     aflc: AflcSettings = AflcSettings()
     raer: RaerSettings = RaerSettings()
     lider: LiderSettings = LiderSettings()
     ssgd: StableSgdSettings = StableSgdSettings()
     ewc: EwcSettings = EwcSettings()
     laplace: LaplaceSettings = LaplaceSettings()
-    buffer: BufferSettings = BufferSettings()
+    regulariser: SerializeAsAny[RegulariserSettings] = RegulariserSettings()
+    buffer: SerializeAsAny[BufferSettings] = BufferSettings()
     train: TrainSettings = TrainSettings()
     record: RecordSettings = RecordSettings()
 
     @property
-    def components(self) -> dict[str, ComponentSettings]:
-        """The components that are switched on, by name."""
-        return {
+    def components(self) -> dict[str, AddOnSettings]:
+        """The components that are switched on and any plug-in regulariser, by section."""
+        on: dict[str, AddOnSettings] = {
             name: part
             for name, part in self
             if isinstance(part, ComponentSettings) and part.enabled
         }
+        return on if self.regulariser.name == "none" else on | {"regulariser": self.regulariser}
 
-    @field_validator("learner", "defense", mode="before")
+    @property
+    def regularisers(self) -> dict[str, Any]:
+        """The classes of those `components` that add a penalty to the loss. It imports them."""
+        built_in = {name: part for name, part in self.components.items() if part.implementation}
+        classes = {name: part.load_implementation() for name, part in built_in.items()}
+        if "regulariser" in self.components:
+            classes["regulariser"] = REGULARISER.implementation(self.regulariser.name)
+        return classes
+
+    @field_validator(*KINDS, mode="before")
     @classmethod
     def _as_named(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, dict):
             return given
-        return variant_model(str(info.field_name), given["name"]).model_validate(given)
+        section = str(info.field_name)
+        kind, default = KINDS[section], cls.model_fields[section].default
+        name = given.get(kind.field, getattr(default, kind.field))
+        return kind.model(name).model_validate(given | {kind.field: name})
+
+    @field_validator("threat", mode="before")
+    @classmethod
+    def _with_the_steps_of_the_defense(cls, given: Any, info: ValidationInfo) -> Any:
+        if "defense" not in info.data or (steps := info.data["defense"].steps) is None:
+            return given
+        return dict(given) | {"train_steps": steps}
 
     @field_validator("raer", mode="before")
     @classmethod

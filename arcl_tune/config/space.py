@@ -6,7 +6,8 @@ from fractions import Fraction
 from typing import Any, ClassVar
 
 from arcl_tune.config import scalars
-from arcl_tune.config.keys import Key, format_value
+from arcl_tune.config.key import Key
+from arcl_tune.config.keys import format_value
 from arcl_tune.config.nodes import Node
 from arcl_tune.config.section import Section
 

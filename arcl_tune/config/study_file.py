@@ -11,7 +11,8 @@ from typing import Any, get_args
 
 from arcl_tune.config import checks, scalars
 from arcl_tune.config.defenses import DEFENSES
-from arcl_tune.config.keys import KEYS, Key, collect_keys, read_fields
+from arcl_tune.config.key import Key, read_fields
+from arcl_tune.config.keys import KEYS, collect_keys
 from arcl_tune.config.nodes import Node, from_python
 from arcl_tune.config.presets import DEFAULT_PRESET, PRESETS
 from arcl_tune.config.protocol import Split

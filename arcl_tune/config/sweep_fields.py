@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from arcl_tune.config.keys import Key
+from arcl_tune.config.key import Key
 from arcl_tune.config.nodes import Node
 from arcl_tune.config.presets import PRESETS
 from arcl_tune.config.space import read_dimension

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arcl_tune.config.protocol import BufferSettings
+from arcl_tune.config.buffer import BufferSettings
 from arcl_tune.core.batches import Batch, DeviceImages, on_device_of
 from arcl_tune.core.rng import RngStreams
 from arcl_tune.core.task import Task

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arcl_tune.config.protocol import EVALUATION_STEPS, ThreatSettings
+from arcl_tune.config.threats import EVALUATION_STEPS, ThreatSettings
 from arcl_tune.core.attacks.gradient_free import without_gradients
 from arcl_tune.core.attacks.pgd import LogitsOf, Objective, Pgd, cross_entropy_ascent
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches

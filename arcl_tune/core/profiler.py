@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from arcl_tune.config.protocol import EVALUATION_STEPS, TrainSettings
 from arcl_tune.config.settings import Settings
+from arcl_tune.config.threats import EVALUATION_STEPS
+from arcl_tune.config.training import TrainSettings
 from arcl_tune.core import hardware
 from arcl_tune.core.attacks.pgd import Pgd
 from arcl_tune.core.data.arrays import ImageSet

@@ -52,8 +52,7 @@ class RobustLoss:
         classes: int,
         rng: RngStreams,
     ) -> None:
-        threat = settings.threat
-        self._pgd = Pgd(threat.eps, threat.train_step_size, threat.train_steps)
+        self._pgd = Pgd.for_training(settings.threat)
         self.defense: Defense = settings.defense.load_implementation()(
             settings.defense, network, guide
         )

@@ -20,8 +20,9 @@ from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.config.spec import Bounds
 from arcl_tune.errors import InputError
 from arcl_tune.metrics import SCENARIOS
+from arcl_tune.study.store.attack_records import AttackRecord
 from arcl_tune.study.store.identity import DATA
-from arcl_tune.study.store.records import AttackRecord, now
+from arcl_tune.study.store.records import now
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 from benchmarks.simulation import ALPHA, finished_run, search_design, stored
 from tests.analysis.helpers import OBJECTIVE, sweep_design

@@ -24,7 +24,8 @@ from arcl_tune.analysis.report.sections.provenance import rerun_command
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.cli.summary import print_study
 from arcl_tune.metrics import METRICS, SCENARIOS, summarise
-from arcl_tune.study.store.records import AttackRecord, now
+from arcl_tune.study.store.attack_records import AttackRecord
+from arcl_tune.study.store.records import now
 from benchmarks.simulation import ALPHA, THREE_KNOBS, planted, scored, search_design, stored
 from tests.analysis.helpers import OBJECTIVE, rows_of, sweep_design, text_of
 

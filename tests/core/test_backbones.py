@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 from torchvision import models
 
-from arcl_tune.config.protocol import BackboneSettings
+from arcl_tune.config.backbones import BackboneSettings
 from arcl_tune.core.backbones import build_backbone
 from arcl_tune.core.backbones.base import ImageShape
 from arcl_tune.core.network import FrozenNetwork, Network

@@ -5,7 +5,7 @@ import pytest
 import torch
 from pytest import approx
 
-from arcl_tune.config.protocol import BufferSettings
+from arcl_tune.config.buffer import BufferSettings
 from arcl_tune.core import raer
 from arcl_tune.core.augment import crop_and_flip
 from arcl_tune.core.batches import DeviceImages

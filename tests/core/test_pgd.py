@@ -8,7 +8,7 @@ import torch
 from pytest import approx
 from torch.nn import functional
 
-from arcl_tune.config.protocol import ThreatSettings
+from arcl_tune.config.threats import ThreatSettings
 from arcl_tune.core.attacks.pgd import Pgd, cross_entropy_ascent, kl_divergence
 from arcl_tune.core.batches import DeviceImages
 from arcl_tune.core.data.arrays import ImageSet

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from arcl_tune.config.protocol import BACKBONES
+from arcl_tune.config.backbones import BACKBONES
 from arcl_tune.core import probe
 from arcl_tune.errors import InputError
 from tests.core.helpers import TINY, evaluation_steps, same_run, start, trained

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from arcl_tune.config.protocol import ThreatSettings
+from arcl_tune.config.threats import ThreatSettings
 from arcl_tune.core.attacks.stages import Target
 from arcl_tune.core.batches import DeviceImages
 from arcl_tune.core.data.arrays import ImageSet

@@ -7,7 +7,7 @@ import pytest
 import torch
 from pytest import approx
 
-from arcl_tune.config.protocol import ThreatSettings
+from arcl_tune.config.threats import ThreatSettings
 from arcl_tune.core.attacks.gradient_free import rays
 from arcl_tune.core.attacks.scoring import Sample, stratified_rows
 from arcl_tune.core.attacks.stages import OutOfBounds, Target

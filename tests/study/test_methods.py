@@ -30,9 +30,10 @@ from arcl_tune.metrics import SCENARIOS
 from arcl_tune.study.confirm.sweep import confirming_study
 from arcl_tune.study.setup.inputs import load_inputs
 from arcl_tune.study.setup.resume import open_study
+from arcl_tune.study.store.attack_records import AttackRecord
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.locks import claimed
-from arcl_tune.study.store.records import AttackRecord, now
+from arcl_tune.study.store.records import now
 from benchmarks.simulation import finished_run
 from tests.study.helpers import SMALL, cli
 

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from arcl_tune.config.threats import ThreatSettings
+
 LogitsOf = Callable[[Tensor], Tensor]
 """A model: it maps images to logits."""
 Objective = Callable[[Tensor], Tensor]
@@ -33,6 +35,11 @@ class Pgd:
     eps: float
     step_size: float
     steps: int
+
+    @classmethod
+    def for_training(cls, threat: ThreatSettings) -> "Pgd":
+        """The attack that a run trains against."""
+        return cls(threat.eps, threat.train_step_size, threat.train_steps)
 
     def __call__(
         self,

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from arcl_tune.config.protocol import EVALUATION_STEPS, ThreatSettings
+from arcl_tune.config.threats import EVALUATION_STEPS, ThreatSettings
 from arcl_tune.core.attacks.autoattack import components, run_component
 from arcl_tune.core.attacks.gradient_free import rays, without_gradients
 from arcl_tune.core.attacks.pgd import Objective, Pgd

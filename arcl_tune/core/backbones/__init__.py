@@ -1,4 +1,4 @@
-"""Building a backbone from its settings. `config.protocol.BACKBONES` lists the built-in ones."""
+"""Building a backbone from its settings. `config.backbones.BACKBONES` lists the built-in ones."""
 
 import pkgutil
 from functools import partial
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from arcl_tune.config.protocol import BACKBONES, BackboneSettings
+from arcl_tune.config.backbones import BACKBONES, BackboneSettings
 from arcl_tune.core.backbones import pretrained
 from arcl_tune.core.backbones.base import Backbone, ImageShape
 from arcl_tune.core.backbones.plugin import PluginBackbone

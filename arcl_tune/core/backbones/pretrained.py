@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from arcl_tune.config.protocol import BackboneSettings
+from arcl_tune.config.backbones import BackboneSettings
 from arcl_tune.core.data.arrays import first_few
 from arcl_tune.errors import InputError
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from arcl_tune.config.plugins import is_plugin
 from arcl_tune.config.protocol import DataSettings, Split
-from arcl_tune.config.rules import uneven_tasks
+from arcl_tune.config.tasks import uneven_tasks
 from arcl_tune.core.data import cub, folder, mini_imagenet, own_arrays, public, tiny_imagenet
 from arcl_tune.core.data.arrays import Dataset, ImageSet, first_few, numbered_classes, repeated
 from arcl_tune.errors import InputError

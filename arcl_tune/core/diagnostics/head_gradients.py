@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from arcl_tune.config.protocol import ThreatSettings
+from arcl_tune.config.threats import ThreatSettings
 from arcl_tune.core.attacks.pgd import Pgd, cross_entropy_ascent
 from arcl_tune.core.backbones.base import eval_mode
 from arcl_tune.core.batches import Batch

@@ -19,18 +19,13 @@ from arcl_tune.core.trainer import Trainer
 from arcl_tune.errors import StudyError
 from arcl_tune.metrics import SCENARIOS
 from arcl_tune.study.runs.load import StoredRun
+from arcl_tune.study.store.attack_records import AttackRecord
 from arcl_tune.study.store.code import ATTACK_ROOTS, CodeOnDisk, refuse_edited_core
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.lease import RunLease
 from arcl_tune.study.store.outcomes import OWN_PGD, AttackPlan, Outcomes, outcomes_name
-from arcl_tune.study.store.records import (
-    AttackRecord,
-    RunRecord,
-    TrialRecord,
-    describe_error,
-    now,
-)
+from arcl_tune.study.store.records import RunRecord, TrialRecord, describe_error, now
 
 # The same on every device, since an attack's random draws follow its batches.
 _PIXELS_PER_BATCH = 500 * 32 * 32

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from arcl_tune.config import plugins
 from arcl_tune.config.keys import Values, to_settings
-from arcl_tune.config.learners import learner_model
+from arcl_tune.config.learners import LEARNER
 from arcl_tune.config.settings import Settings
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.stored import as_trained
@@ -51,7 +51,7 @@ class StoredRun:
         digest = self.trial.digests.get(WEIGHTS) if pretrained else None
         weights = str(self.folder.weights_file(digest)) if digest else "none"
         # A run that was kept may have a setting that its plug-in has lost since.
-        fields = learner_model(self.run.settings["learner.name"]).model_fields
+        fields = LEARNER.model(self.run.settings["learner.name"]).model_fields
         values = {
             key: value
             for key, value in self.run.settings.items()

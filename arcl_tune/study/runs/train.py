@@ -16,7 +16,6 @@ from arcl_tune.config.plugins import is_plugin
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.trainer import Trainer
-from arcl_tune.metrics import summarise
 from arcl_tune.study.runs.load import StoredRun
 from arcl_tune.study.runs.running_code import RunningCode
 from arcl_tune.study.store.folder import CHECKPOINT, StudyFolder, weights_name
@@ -66,7 +65,7 @@ class TrainRunner:
                 self._record(trainer)
                 self._train(trainer, code, on_task_end)
                 self._lease.save(weights_name(), trainer.final_state())
-                run.metrics = summarise(run.matrices, run.split)
+                run.metrics = run.training_metrics()
                 run.end("finished")
             except Diverged as divergence:
                 run.end("diverged", str(divergence))

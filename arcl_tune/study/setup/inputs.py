@@ -13,8 +13,8 @@ import psutil
 from arcl_tune.config import imports, plugins
 from arcl_tune.config.keys import Values, to_settings
 from arcl_tune.config.protocol import Split
-from arcl_tune.config.rules import class_conflicts
 from arcl_tune.config.spec import StudySpec
+from arcl_tune.config.tasks import class_conflicts
 from arcl_tune.core.data.benchmark import Benchmark, class_sequence, load_benchmark
 from arcl_tune.errors import InputError
 from arcl_tune.study.store.code import CodeOnDisk, files_of_study

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from arcl_tune.config.keys import Values, to_settings
-from arcl_tune.config.protocol import Precision
 from arcl_tune.config.spec import StudySpec
+from arcl_tune.config.training import Precision
 from arcl_tune.study.store.folder import StudyFolder
 
 PRECISION = "train.precision"

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from arcl_tune.config import imports, plugins
+from arcl_tune.config.backbones import BACKBONES
 from arcl_tune.config.defenses import DEFENSES
 from arcl_tune.config.import_graph import MISSING, ImportGraph
 from arcl_tune.config.learners import LEARNERS
-from arcl_tune.config.protocol import BACKBONES
 from arcl_tune.config.settings import COMPONENTS
 from arcl_tune.config.sources import CORE_AT_START, PACKAGE, parse
 from arcl_tune.errors import InputError

@@ -7,11 +7,13 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, model_validator
 
 from arcl_tune.config.keys import Values, format_point
-from arcl_tune.config.protocol import Precision, Split
+from arcl_tune.config.protocol import Split
 from arcl_tune.config.spec import Cell, StudySpec
 from arcl_tune.config.stored import as_trained, restated
-from arcl_tune.metrics import metric_of
+from arcl_tune.config.training import Precision
+from arcl_tune.metrics import metric_of, summarise
 from arcl_tune.study.store import resolution
+from arcl_tune.study.store.attack_records import AttackRecord
 from arcl_tune.study.store.identity import digests_of, fingerprint
 
 FORMAT = 2
@@ -119,22 +121,8 @@ class TaskRecord(BaseModel):
     buffer: list[int]
     stalled: dict[str, Stalls] = {}  # by scenario
     ignored_buffer: bool = False
-
-
-class AttackRecord(BaseModel):
-    """A finished evaluation of the final model. Its scores are among the run's metrics."""
-
-    finished_at: datetime
-    seconds: float
-    images: int
-    task_images: list[int] = []  # how many of them each task has
-    is_on_every_image: bool = False
-    pgd_faa: dict[str, float]  # by scenario: the run's own PGD-20, on these images
-    worst_faa: dict[str, float] = {}  # by scenario: under that and every attack that had them all
-    broken: dict[str, dict[str, int]]  # by scenario and stage: the examples that it broke first
-    warnings: list[str]
-    environment: dict[str, str]
-    code: Code = {}  # of the attack
+    scalars: dict[str, list[float | None]] = {}  # that its methods logged, for each epoch
+    under_training_attack: float | None = None  # its class-IL accuracy, if that attack is short
 
 
 class RunRecord(Record):
@@ -159,6 +147,7 @@ class RunRecord(Record):
     kept_with: Code = {}  # what has changed since, if --keep-runs has accepted that
     reused_from: str | None = None  # the name of the study that it was copied from
     attacks: dict[str, AttackRecord] = {}
+    other_threats: dict[str, AttackRecord] = {}  # attacks that are no part of its metrics
     attack_errors: dict[str, str] = {}
 
     @model_validator(mode="after")
@@ -188,12 +177,16 @@ class RunRecord(Record):
     def withdraw_attacks(self) -> None:
         """Forget the further attacks, and the scores that rest on them."""
         self.metrics = {name: v for name, v in self.metrics.items() if not self.basis_of(name)}
-        self.attacks = {}
+        self.attacks, self.other_threats = {}, {}
 
     @property
     def matrices(self) -> dict[str, list[list[float]]]:
         names = self.tasks[0].accuracies if self.tasks else ()
         return {f"{self.split}/{name}": [t.accuracies[name] for t in self.tasks] for name in names}
+
+    def training_metrics(self) -> dict[str, float]:
+        """The metrics that the accuracy matrices define."""
+        return summarise(self.matrices, self.split)
 
     def basis_of(self, metric: str) -> frozenset[tuple[str, int]]:
         """The attacks that a metric rests on, with their numbers of images; none for training's."""

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from arcl_tune.errors import InputError
-from arcl_tune.metrics import summarise
 from arcl_tune.study.store.files import link_or_copy
 from arcl_tune.study.store.folder import StudyFolder, weights_name
 from arcl_tune.study.store.outcomes import OWN_PGD, Outcomes, outcomes_name
@@ -124,7 +123,7 @@ class Original:
 
 def _metrics_follow_from_tasks(run: RunRecord) -> bool:
     try:
-        return summarise(run.matrices, run.split).items() <= run.metrics.items()
+        return run.training_metrics().items() <= run.metrics.items()
     except (LookupError, ValueError):
         return False
 

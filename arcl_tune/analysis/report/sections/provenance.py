@@ -9,7 +9,7 @@ from arcl_tune.analysis.report.blocks import Table, TableRows
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.words import SPLIT_NAMES, listed
 from arcl_tune.config.keys import format_value
-from arcl_tune.config.protocol import EVALUATION_STEPS
+from arcl_tune.config.threats import EVALUATION_STEPS
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.snapshot import Trial
 from arcl_tune.text import counted

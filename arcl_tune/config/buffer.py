@@ -1,0 +1,31 @@
+"""The replay buffer's settings, and those of the policy that chooses its exemplars."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from arcl_tune.config.kinds import Kind
+from arcl_tune.config.section import MethodSettings, Share
+
+LEARNERS_OWN = "learner"
+
+
+class BufferSettings(MethodSettings):
+    """The replay buffer."""
+
+    size: int = Field(200, ge=0, le=10_000_000)
+    replay_from: Literal["live", "task_start"] = "live"
+    poison: Share = 0.0
+    policy: str = LEARNERS_OWN
+
+
+class BufferPolicySettings(BufferSettings):
+    """The base class of a buffer policy's settings.
+
+    Each field of a subclass becomes the setting `buffer.FIELD`, as `LearnerSettings` describes.
+    """
+
+    needs = ("buffer", "buffer policy")
+
+
+POLICY = Kind("buffer.policy", {LEARNERS_OWN: BufferSettings}, BufferPolicySettings)

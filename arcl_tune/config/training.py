@@ -1,0 +1,52 @@
+"""The settings of the optimiser and the arithmetic, and of what training records."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from arcl_tune.config import scalars
+from arcl_tune.config.defenses import DEFENSE, IF_ATTACKED
+from arcl_tune.config.learners import LEARNER
+from arcl_tune.config.section import ReadIf, Section, Text, Weight
+
+Precision = Literal["float32", "bfloat16"]
+
+_IF_SGD = ReadIf("train.optimizer", lambda name: name == "sgd", "train.optimizer: sgd")
+_IF_IN_STEPS = ReadIf("train.schedule", lambda name: name == "step", "train.schedule: step")
+_IF_RATE_DROPS = ReadIf("train.lr_drops", lambda drops: drops != "none", "train.lr_drops")
+_IF_IN_EVAL_MODE = ReadIf(
+    "defense.name",
+    lambda name: DEFENSE.model(name).attacks_in_eval_mode,
+    "a defense.name whose attack runs in eval mode, such as at",
+)
+_IF_SEQUENTIAL = ReadIf(
+    "learner.name",
+    lambda name: LEARNER.model(name).is_sequential,
+    "a learner.name that learns one task after another",
+)
+
+
+class TrainSettings(Section):
+    """The optimiser, its schedule, and the arithmetic."""
+
+    epochs: int = Field(50, ge=1, le=100_000)
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    lr: float = Field(0.1, gt=0, le=1e30)
+    schedule: Literal["step", "cosine"] = "step"
+    lr_drops: Annotated[str, Text(("none",), scalars.to_shares, is_list=True), _IF_IN_STEPS] = (
+        "none"
+    )
+    lr_drop_factor: Annotated[float, _IF_IN_STEPS, _IF_RATE_DROPS] = Field(0.1, gt=0, le=1)
+    batch_size: int = Field(32, ge=1, le=1_000_000)
+    drop_last: bool = False
+    momentum: Annotated[float, _IF_SGD] = Field(0.0, ge=0, lt=1)
+    weight_decay: Weight = 0.0
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    capture: Annotated[bool, _IF_IN_EVAL_MODE, IF_ATTACKED] = False
+
+
+class RecordSettings(Section):
+    """What training records for `diagnose`. Neither setting changes the result."""
+
+    head_gradients: bool = False
+    task_weights: Annotated[bool, _IF_SEQUENTIAL] = False
