@@ -22,7 +22,7 @@ from torchvision import datasets
 
 import arcl_tune
 from arcl_tune.config.protocol import DataSettings
-from arcl_tune.core.data.benchmark import load_benchmark, read_dataset
+from arcl_tune.core.data.benchmark import class_sequence, load_benchmark, read_dataset
 from arcl_tune.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 32, 32, 3), dtype=np.uint8)
@@ -320,6 +320,12 @@ def test_a_given_class_order_moves_each_class_with_its_images(order, labels, fir
 def test_a_seeded_class_order_follows_the_seed():
     first, again, other = (ordered("seed", seed).class_names for seed in (0, 0, 1))
     assert first == again != other and sorted(first) == ordered("label").class_names != first
+
+
+@pytest.mark.parametrize("seed", [0, 7])
+def test_the_class_order_1993_is_the_customary_one_whatever_the_runs_seed(seed):
+    sequence = class_sequence("1993", [f"class {label}" for label in range(100)], seed)
+    assert sequence[:6] == [68, 56, 78, 8, 23, 84] and sorted(sequence) == list(range(100))
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ class Benchmark:
     train: ImageSet
     scored: ImageSet
     class_names: list[str]
-    tasks: int
+    tasks: int | str  # `data.tasks`: a number of equal tasks, or their sizes, such as "4,3,3"
     has_own_validation: bool = False  # `scored` is the user's validation split, not a carved one
 
     @property
@@ -37,7 +37,7 @@ class Benchmark:
 
     @property
     def classes_per_task(self) -> int:
-        return self.classes // self.tasks
+        return self.classes // int(self.tasks)
 
     @cached_property
     def digest(self) -> str:
@@ -124,6 +124,8 @@ def class_sequence(order: str, names: list[str], seed: int) -> list[int]:
         return list(range(len(names)))
     if order == "seed":
         return np.random.RandomState([seed, _CLASS_ORDER_SALT]).permutation(len(names)).tolist()
+    if order.isdecimal():  # without the salt, so that 1993 gives the customary order
+        return np.random.RandomState(int(order)).permutation(len(names)).tolist()
     given = order.split(",")
     # If some class names are numbers, a number in the list can only be a name.
     by_number = all(map(str.isdecimal, given)) and not any(map(str.isdecimal, names))
