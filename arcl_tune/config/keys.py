@@ -5,16 +5,12 @@ from functools import cache
 from typing import Any
 
 from arcl_tune.config import plugins
-from arcl_tune.config.defenses import DEFENSES
 from arcl_tune.config.key import Key
-from arcl_tune.config.learners import LEARNERS
 from arcl_tune.config.section import Section, Text
 from arcl_tune.config.settings import KINDS, Settings
 
 Values = dict[str, Any]
 """Settings by dotted key, as plain JSON values."""
-
-VARIANTS: dict[str, Iterable[str]] = {"learner": LEARNERS, "defense": DEFENSES}
 
 
 @cache
@@ -23,19 +19,18 @@ def _keys_of(section: str, model: type[Section]) -> dict[str, Key]:
     return {key: Key.of(info, key) for key, info in fields.items()}
 
 
-def collect_keys(own_learners: Iterable[str] = ()) -> dict[str, Key]:
-    """Every setting by its dotted key, with those of the given plug-in learners."""
+def collect_keys(methods: Iterable[tuple[str, str]] = ()) -> dict[str, Key]:
+    """Every setting by its dotted key, with those of the plug-ins given as (section, name)."""
     keys: dict[str, Key] = {}
-    for section, section_info in Settings.model_fields.items():
-        names = [*VARIANTS.get(section, ()), *(own_learners if section == "learner" else ())]
-        models: list[Any] = [KINDS[section].model(name) for name in names]
-        for model in models or [section_info.annotation]:
+    for section, info in Settings.model_fields.items():
+        models: Any = KINDS[section].built_in.values() if section in KINDS else [info.annotation]
+        for model in models:
             keys |= _keys_of(section, model)
+    for section, name in methods:
+        keys |= _keys_of(section, KINDS[section].model(name))
     return keys | {
-        "learner.name": Key(str, Text(tuple(LEARNERS), plugins.to_reference)),
-        "defense.name": Key(str, Text(tuple(DEFENSES), plugins.to_reference)),
-        "buffer.policy": Key(str, Text(("learner",), plugins.to_reference)),
-        "regulariser.name": Key(str, Text(("none",), plugins.to_reference)),
+        kind.key: Key(str, Text(tuple(kind.built_in), plugins.to_reference))
+        for kind in KINDS.values()
     }
 
 

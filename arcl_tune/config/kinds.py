@@ -1,11 +1,13 @@
 """The kinds of method that one setting chooses, by a built-in name or as module:Class."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar, get_type_hints
 
 from arcl_tune.config import plugins
+from arcl_tune.config.key import Key
 from arcl_tune.config.section import MethodSettings
 from arcl_tune.errors import InputError
 
@@ -21,11 +23,15 @@ class Kind(Generic[Model]):
     base: type[Model]  # of a plug-in's settings
 
     @property
+    def section(self) -> str:
+        return self.key.partition(".")[0]
+
+    @property
     def field(self) -> str:
         return self.key.partition(".")[2]
 
     def model(self, name: str) -> type[Model]:
-        """A method's settings class. A plug-in names it in the annotation of `settings`."""
+        """A method's settings class. A plug-in annotates `settings` with it, or inherits that."""
         return self.built_in.get(name) or _declared_by(plugins.load(name), self)
 
     def implementation(self, name: str) -> Any:
@@ -45,7 +51,26 @@ def _declared_by(method: type, kind: Kind[Model]) -> type[Model]:
             f"{method!r} must be a subclass of arcl_tune.plugin.{base.removesuffix('Settings')}, "
             f"and its `settings` must be annotated with a subclass of {base}"
         )
-    for name, info in model.model_fields.items():
-        if name != kind.field and info.is_required():
-            raise InputError(f"{model.__name__}.{name} needs a default value")
+    _check_fields(model, kind)
     return model
+
+
+def _check_fields(model: type[Model], kind: Kind[Model]) -> None:
+    added = [each for each in model.__mro__ if each not in kind.base.__mro__]
+    declared = {name for each in added for name in inspect.get_annotations(each)}
+    for name, info in model.model_fields.items():
+        if name not in declared:
+            continue
+        field = f"{model.__name__}.{name}"
+        if name in kind.base.model_fields:
+            raise InputError(
+                f"{field} would replace the setting {kind.section}.{name}; give it another name"
+            )
+        if name in kind.base.__class_vars__:
+            raise InputError(
+                f"{field} describes the method and is not a setting; assign it without a type, "
+                f"as in {name} = {info.default!r}"
+            )
+        if info.is_required():
+            raise InputError(f"{field} needs a default value")
+        Key.of(info, field)

@@ -5,12 +5,15 @@ from functools import cache
 from typing import Any
 
 from arcl_tune.config.datasets import dataset_facts
-from arcl_tune.config.keys import DEFAULTS, VARIANTS, Values, to_settings, to_values
+from arcl_tune.config.keys import DEFAULTS, Values, to_settings, to_values
 from arcl_tune.config.plugins import is_plugin
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.resolve import layer
 from arcl_tune.config.rules import missing_switch, read_on
+from arcl_tune.config.settings import KINDS
 from arcl_tune.config.spec import StudySpec
+
+VARIANTS = {section: KINDS[section].built_in for section in ("learner", "defense")}
 
 # The settings of format 1, by section or method. Every stored fingerprint covers them, so never
 # change this table.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from arcl_tune.config import checks, scalars
-from arcl_tune.config.defenses import DEFENSES
+from arcl_tune.config.defenses import DEFENSE
 from arcl_tune.config.key import Key, read_fields
 from arcl_tune.config.keys import KEYS, collect_keys
 from arcl_tune.config.nodes import Node, from_python
@@ -24,6 +24,7 @@ from arcl_tune.config.search_fields import (
     read_start,
     read_stopping,
 )
+from arcl_tune.config.settings import KINDS
 from arcl_tune.config.space import read_dimension, refuse_repeats
 from arcl_tune.config.spec import MAX_TRIALS, Kind, Resources, Seed, StudySpec
 from arcl_tune.config.sweep_fields import MAX_CELLS, for_preset, read_grid, variant_nodes
@@ -221,16 +222,19 @@ def _build(
 
 
 def _keys_of(parts: Sequence[Node], preset: str) -> dict[str, Key]:
-    """Every key that the study may use, with those of the plug-in learners that it names."""
+    """Every key that the study may use, with those of the plug-ins that it names."""
 
-    def to_learner(text: str) -> str:
-        name: str = KEYS["learner.name"].parse(text)
-        collect_keys([name])
-        return name
+    def to_method(section: str, text: str) -> tuple[str, str]:
+        name = KEYS[KINDS[section].key].parse(text)
+        KINDS[section].model(name)
+        return section, name
 
-    found = (for_preset(node, preset) for part in parts for node in part.find("learner.name"))
-    by_text = {item.scalar(str): item for node in found for item in node.items()}
-    return collect_keys([node.scalar(to_learner) for node in by_text.values()])
+    methods = []
+    for section, kind in KINDS.items():
+        found = (for_preset(node, preset) for part in parts for node in part.find(kind.key))
+        by_text = {item.scalar(str): item for node in found for item in node.items()}
+        methods += [node.scalar(partial(to_method, section)) for node in by_text.values()]
+    return collect_keys(methods)
 
 
 def _to_name(text: str) -> str:
@@ -256,5 +260,5 @@ def read_seeds(node: Node) -> list[int]:
 
 
 def _default_objective(spec: StudySpec) -> str:
-    defended = any(DEFENSES[values["defense.name"]].attacks for values in spec.branch_settings())
+    defended = any(DEFENSE.model(run[DEFENSE.key]).attacks for run in spec.branch_settings())
     return f"{spec.split}/class_il/{'balanced_faa' if defended else 'clean_faa'}"

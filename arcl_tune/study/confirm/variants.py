@@ -18,7 +18,7 @@ def read_settings(given: Mapping[str, Any] | None, option: str, learners: Iterab
     """Parse an option's settings, which may belong to these learners or to one that it names."""
     node = from_python(given, option)
     named = [item.scalar(KEYS["learner.name"].parse) for item in node.find("learner.name")]
-    keys = collect_keys([*learners, *named])
+    keys = collect_keys(("learner", name) for name in (*learners, *named))
     return {key: keys[key].read(item) for key, item in node.dotted(keys).items()}
 
 

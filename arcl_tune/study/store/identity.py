@@ -7,6 +7,7 @@ from typing import Any
 
 from arcl_tune.config.keys import Values, to_settings, to_values
 from arcl_tune.config.plugins import is_plugin
+from arcl_tune.config.settings import KINDS
 from arcl_tune.config.stored import is_added
 
 DATA, WEIGHTS = "the data", "backbone.weights"
@@ -27,7 +28,8 @@ def sources_of(values: Mapping[str, Any]) -> dict[str, str]:
 
 def plugins_of(values: Mapping[str, Any]) -> dict[str, str]:
     """A run's plug-in backbone and learner. A dataset's is identified by its images instead."""
-    return {key: values[key] for key in ("backbone.name", "learner.name") if is_plugin(values[key])}
+    keys = ("backbone.name", *(kind.key for kind in KINDS.values()))
+    return {key: values[key] for key in keys if is_plugin(values.get(key, ""))}
 
 
 def digests_of(values: Mapping[str, Any], by_source: Mapping[str, str]) -> dict[str, str]:
