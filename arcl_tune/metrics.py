@@ -16,9 +16,16 @@ Matrix = Sequence[Sequence[float]]
 """matrix[t][j] is the accuracy on task j after task t. Joint training has the last row only."""
 
 
-def final_average_accuracy(matrix: Matrix) -> float:
+def mean_accuracy(row: Sequence[float], classes: Sequence[int] | None = None) -> float:
+    """The mean of the first tasks' accuracies, each weighted by the task's number of `classes`."""
+    weights = (classes or ())[: len(row)]
+    # Equal weights could change the last bit.
+    return fmean(row, weights if len(set(weights)) > 1 else None)
+
+
+def final_average_accuracy(matrix: Matrix, classes: Sequence[int] | None = None) -> float:
     """The mean accuracy over all tasks, after the last one."""
-    return fmean(matrix[-1])
+    return mean_accuracy(matrix[-1], classes)
 
 
 def balanced_faa(clean: Matrix, robust: Matrix) -> float:

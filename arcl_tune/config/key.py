@@ -80,15 +80,17 @@ def read_fields(nodes: Mapping[str, Node], model: type[Section]) -> dict[str, An
     return {name: Key.of(model.model_fields[name]).read(node) for name, node in nodes.items()}
 
 
-def _to_text(text: str, kind: Text) -> str:
-    for word in kind.words:
-        if text.lower() == word.lower():
-            return word
-    if kind.read is None or (kind.read is plugins.to_reference and not plugins.is_plugin(text)):
+def _to_text(text: str, kind: Text) -> Any:
+    word = scalars.find_word(text.strip("[]") if kind.is_list else text, kind.words)
+    if word is not None:
+        return word
+    # Beside its words, a setting takes a list, a path or a reference, which has a colon.
+    takes_references = not kind.is_list and kind.read is not scalars.to_existing_path
+    if kind.read is None or (takes_references and not plugins.is_plugin(text)):
         raise ValueError(f"unknown value {text!r}; {suggest(text, kind.words)}")
     try:
         return kind.read(text)
     except ValueError as problem:
-        if kind.read is plugins.to_reference:
+        if takes_references or not kind.words:
             raise
         raise ValueError(f"{problem}; or give {' or '.join(kind.words)}") from None

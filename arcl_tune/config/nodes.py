@@ -41,10 +41,10 @@ class Node:
         return [replace(item, key=self.key) for item in self.content]
 
     def joined(self) -> "Node":
-        """A list of single values as one text, with commas between them."""
+        """A list of single values as one text, as it is typed after --set: [a,b]."""
         if not isinstance(self.content, list):
             return self
-        return replace(self, content=",".join(item.scalar(str) for item in self.items()))
+        return replace(self, content=f"[{','.join(item.scalar(str) for item in self.items())}]")
 
     def find(self, key: str) -> list["Node"]:
         """What is given for one dotted key, whatever else is beside it."""

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from arcl_tune.config import scalars
 from arcl_tune.config.datasets import DATASETS, dataset_facts
 from arcl_tune.config.plugins import to_reference
 from arcl_tune.config.section import ReadIf, Section, Text
+from arcl_tune.config.tasks import task_sizes
 
 Split = Literal["val", "test"]
 
@@ -30,6 +31,7 @@ _IMAGE_FILES = [name for name, facts in DATASETS.items() if facts.is_image_files
 _IF_IMAGE_FILES = ReadIf(
     "data.name", _IMAGE_FILES.__contains__, f"data.name: {' or '.join(_IMAGE_FILES)}"
 )
+_CLASS_ORDER = Text(("label", "seed"), scalars.to_class_order, is_list=True)
 
 
 class DataSettings(Section):
@@ -37,8 +39,8 @@ class DataSettings(Section):
 
     name: Annotated[str, Text(tuple(DATASETS), to_reference)] = "digits"
     path: Annotated[Path | None, _IF_ON_DISK] = None
-    tasks: int = Field(5, ge=1)
-    class_order: Annotated[str, Text(("label", "seed"), scalars.to_names, is_list=True)] = "label"
+    tasks: Annotated[int | str, Text((), scalars.to_tasks, is_list=True)] = 5
+    class_order: Annotated[str, _CLASS_ORDER] = "label"
     validation: Annotated[Literal["auto", "carved"], _IF_OWN_DATA] = "auto"
     val_fraction: float = Field(0.1, gt=0, lt=1)
     train_per_class: int | None = Field(None, ge=1)
@@ -47,3 +49,14 @@ class DataSettings(Section):
     augment: Augmentation = Field(
         default_factory=lambda d: "crop_flip" if dataset_facts(d["name"]).is_augmented else "none"
     )
+
+    @field_validator("tasks")
+    @classmethod
+    def _count_equal_tasks(cls, tasks: int | str, info: ValidationInfo) -> int | str:
+        """Equal sizes that fit the dataset become their count, so that both name one run."""
+        classes = dataset_facts(info.data["name"]).classes
+        if classes and isinstance(tasks, str):
+            sizes = task_sizes(tasks, classes)
+            if len(set(sizes)) == 1 and sum(sizes) == classes:
+                return len(sizes)
+        return tasks

@@ -15,13 +15,13 @@ MAX_VALUES = 100_000_000
 
 
 class Choices(Section):
-    """A searched setting's listed values, in ascending order."""
+    """A searched setting's listed values, in ascending order, with any text after the numbers."""
 
     choices: list[Any]
 
     @property
     def is_numeric(self) -> bool:
-        return type(self.choices[0]) in (int, float)
+        return type(self.choices[-1]) in (int, float)
 
     @property
     def extremes(self) -> tuple[Any, Any]:
@@ -106,7 +106,7 @@ def read_dimension(node: Node, key: Key) -> Dimension:
 def _read_choices(node: Node, key: Key) -> Choices:
     values = [key.read(item) for item in node.items()]
     refuse_repeats(node, values)
-    return Choices(choices=sorted(values))
+    return Choices(choices=sorted(values, key=lambda value: (isinstance(value, str), value)))
 
 
 def refuse_repeats(node: Node, values: Sequence[Any]) -> None:
@@ -122,6 +122,8 @@ def _read_range(node: Node, key: Key) -> Range:
     if "low" not in fields or "high" not in fields:
         raise node.error("a range needs both low and high")
     low, high = fields["low"].scalar(key.parse), fields["high"].scalar(key.parse)
+    if isinstance(low, str) or isinstance(high, str):
+        raise node.error("each end of a range is a single number")
     if low >= high:
         raise node.error(f"low ({low}) must be below high ({high})")
     log = "log" in fields and fields["log"].scalar(scalars.to_bool)

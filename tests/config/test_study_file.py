@@ -61,7 +61,7 @@ def test_a_file_as_people_save_it_is_the_clean_file(content):
         ("train.lr", "lr", "5: fixed.lr: unknown key; did you mean train.lr?"),
         ("seeds", "seed", "9: seed: unknown key; did you mean seeds?"),
         ("trades", "trade", "3: fixed.defense.name: unknown value 'trade'; did you mean trades?"),
-        ("quick", "cifar-10", "1: preset: unknown value 'cifar-10'; did you mean cifar10?"),
+        ("quick", "cifar", "1: preset: unknown value 'cifar-10'; did you mean cifar10?"),
         (
             "train.lr: 0.001",
             "aflc.enabled: no",
@@ -265,7 +265,7 @@ def test_lists_can_be_searched_and_switch_their_factor_on():
         ({"learner.name": "gdumb", "train.lr_drops": 0.5}, "a learner.name other than gdumb"),
         ({"buffer.size": 0}, "learner er needs a buffer.size of at least 1"),
         ({"learner.name": "flair", "buffer.size": 0, "raer.enabled": True}, "raer needs a buffer"),
-        ({"buffer.poison": 0.1, "data.tasks": 10}, "these tasks have one class"),
+        ({"buffer.poison": 0.1, "data.tasks": 10}, "a task here has one class"),
         ({"ewc.enabled": True, "data.tasks": 1}, "ewc protects past tasks"),
         (
             {"defense.name": "none", "lider.enabled": True, "lider.inputs": "adversarial"},
