@@ -61,7 +61,7 @@ def test_a_file_as_people_save_it_is_the_clean_file(content):
         ("train.lr", "lr", "5: fixed.lr: unknown key; did you mean train.lr?"),
         ("seeds", "seed", "9: seed: unknown key; did you mean seeds?"),
         ("trades", "trade", "3: fixed.defense.name: unknown value 'trade'; did you mean trades?"),
-        ("quick", "cifar", "1: preset: unknown value 'cifar-10'; did you mean cifar10?"),
+        ("quick", "cifar", "1: preset: unknown value 'cifar'; did you mean cifar10?"),
         (
             "train.lr: 0.001",
             "aflc.enabled: no",
