@@ -9,9 +9,8 @@ import numpy as np
 from arcl_tune.analysis.comparisons import resolved_interval
 from arcl_tune.analysis.estimates import Interval, per_seed
 from arcl_tune.analysis.scores import resolution_of
-from arcl_tune.config.defenses import DEFENSES
 from arcl_tune.config.keys import KEYS
-from arcl_tune.config.stored import as_trained
+from arcl_tune.config.stored import as_trained, is_defended
 from arcl_tune.metrics import SCENARIOS
 from arcl_tune.study.store.identity import DATA, without_paths
 from arcl_tune.study.store.snapshot import Trial
@@ -50,8 +49,8 @@ def costs(trials: Sequence[Trial], split: str) -> Iterator[DefenseCosts]:
         return resolved_interval(by_seed, step, squared_weights=len(cells))
 
     finished = [trial for trial in trials if trial.status == "finished"]
-    plain = {_twin_key(t): t for t in finished if not _is_defended(t)}
-    defended = [trial for trial in finished if _is_defended(trial)]
+    plain = {_twin_key(t): t for t in finished if not is_defended(t.record.settings)}
+    defended = [trial for trial in finished if is_defended(trial.record.settings)]
     pairs = [(plain[key], trial) for trial in defended if (key := _twin_key(trial)) in plain]
     joints = [pair for pair in pairs if _is_joint(pair[1])]
     for pair in pairs:
@@ -66,10 +65,6 @@ def costs(trials: Sequence[Trial], split: str) -> Iterator[DefenseCosts]:
             fri=interval("clean_forgetting", (1, pair)) if forgets else None,
             rrd=interval("robust_faa", (1, joint), (-1, pair)) if joint else None,
         )
-
-
-def _is_defended(trial: Trial) -> bool:
-    return DEFENSES[trial.record.settings["defense.name"]].attacks
 
 
 def _is_joint(trial: Trial) -> bool:

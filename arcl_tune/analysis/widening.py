@@ -13,8 +13,10 @@ from arcl_tune.analysis.knobs import Edge
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.config.checks import check_combinations
 from arcl_tune.config.keys import KEYS, format_value
+from arcl_tune.config.kinds import Kind
 from arcl_tune.config.nodes import Node
 from arcl_tune.config.plugins import is_plugin
+from arcl_tune.config.settings import KINDS
 from arcl_tune.config.space import Choices, Dimension, Range
 from arcl_tune.config.spec import MAX_TRIALS, StudySpec
 from arcl_tune.errors import InputError
@@ -169,7 +171,7 @@ def _is_allowed(specs: Sequence[StudySpec], key: str, value: float) -> bool:
             continue
         try:
             KEYS[key].parse(format_value(value))
-            at_the_value = _with(_without_plugin(spec), key, Choices(choices=[value]))
+            at_the_value = _with(_without_plugins(spec), key, Choices(choices=[value]))
             check_combinations(at_the_value, {}, {}, Node("", ""))
         except (ValueError, InputError):
             return False
@@ -181,22 +183,25 @@ def _with(spec: StudySpec, key: str, dimension: Dimension) -> StudySpec:
     return spec.model_copy(update={"space": space})
 
 
-def _has_plugin_learner(spec: StudySpec) -> bool:
-    searched = spec.space.get("learner.name")
-    names = searched.choices if isinstance(searched, Choices) else [spec.fixed.get("learner.name")]
-    return any(is_plugin(name) for name in names if name)
+def _kinds_with_a_plugin(spec: StudySpec) -> Iterator[Kind[Any]]:
+    for kind in KINDS.values():
+        searched = spec.space.get(kind.key)
+        names = (
+            searched.choices if isinstance(searched, Choices) else [spec.fixed.get(kind.key, "")]
+        )
+        if any(map(is_plugin, names)):
+            yield kind
 
 
 def _is_a_plugins(spec: StudySpec, key: str) -> bool:
-    return key in spec.space and key.startswith("learner.") and _has_plugin_learner(spec)
+    return key in spec.space and any(kind.owns(key) for kind in _kinds_with_a_plugin(spec))
 
 
-def _without_plugin(spec: StudySpec) -> StudySpec:
-    """The search with the default learner in place of a plug-in, which must not be imported."""
-    if not _has_plugin_learner(spec):
-        return spec
+def _without_plugins(spec: StudySpec) -> StudySpec:
+    """The search with the default method in place of a plug-in, which must not be imported."""
+    kinds = list(_kinds_with_a_plugin(spec))
     fixed, space = (
-        {key: value for key, value in part.items() if not key.startswith("learner.")}
+        {k: v for k, v in part.items() if not any(k == kind.key or kind.owns(k) for kind in kinds)}
         for part in (spec.fixed, spec.space)
     )
     return spec.model_copy(update={"fixed": fixed, "space": space})

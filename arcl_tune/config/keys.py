@@ -34,6 +34,18 @@ def collect_keys(methods: Iterable[tuple[str, str]] = ()) -> dict[str, Key]:
     }
 
 
+def plugin_methods(values: Mapping[str, Any]) -> dict[str, str]:
+    """A run's learner, defense, buffer policy and regulariser that are plug-ins, by their keys."""
+    named = {kind.key: values.get(kind.key, "") for kind in KINDS.values()}
+    return {key: name for key, name in named.items() if plugins.is_plugin(name)}
+
+
+def is_plugins_own(key: str, values: Mapping[str, Any]) -> bool:
+    """Whether a setting is one that a plug-in of this run declares. Nothing is imported."""
+    kind = KINDS.get(key.partition(".")[0])
+    return bool(kind and kind.owns(key) and plugins.is_plugin(values.get(kind.key, "")))
+
+
 def to_values(settings: Settings) -> Values:
     """Typed settings as plain values by dotted key."""
     return {

@@ -30,6 +30,11 @@ class Kind(Generic[Model]):
     def field(self) -> str:
         return self.key.partition(".")[2]
 
+    def owns(self, key: str) -> bool:
+        """Whether a setting belongs to single methods of this kind, and not to all of them."""
+        section, _, name = key.partition(".")
+        return section == self.section and name not in self.base.model_fields
+
     def model(self, name: str) -> type[Model]:
         """A method's settings class. A plug-in annotates `settings` with it, or inherits that."""
         return self.built_in.get(name) or _declared_by(plugins.load(name), self)
@@ -55,13 +60,16 @@ def _declared_by(method: type, kind: Kind[Model]) -> type[Model]:
     return model
 
 
+def fields_added(model: type[MethodSettings], base: type[MethodSettings]) -> list[str]:
+    """The fields that a settings class adds to one of its bases, or declares anew."""
+    below = [each for each in model.__mro__ if each not in base.__mro__]
+    declared = {name for each in below for name in inspect.get_annotations(each)}
+    return [name for name in model.model_fields if name in declared]
+
+
 def _check_fields(model: type[Model], kind: Kind[Model]) -> None:
-    added = [each for each in model.__mro__ if each not in kind.base.__mro__]
-    declared = {name for each in added for name in inspect.get_annotations(each)}
-    for name, info in model.model_fields.items():
-        if name not in declared:
-            continue
-        field = f"{model.__name__}.{name}"
+    for name in fields_added(model, kind.base):
+        field, info = f"{model.__name__}.{name}", model.model_fields[name]
         if name in kind.base.model_fields:
             raise InputError(
                 f"{field} would replace the setting {kind.section}.{name}; give it another name"

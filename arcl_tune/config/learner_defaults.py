@@ -1,6 +1,10 @@
 """Each learner's rate and weights on each preset: the published ones, or else the nearest."""
 
+from functools import cache
 from typing import Any
+
+from arcl_tune.config.kinds import fields_added
+from arcl_tune.config.learners import LEARNER, LEARNERS, LearnerSettings
 
 _Table = dict[str, dict[str, Any]]
 
@@ -87,8 +91,20 @@ _WITH_LIDER: _Table = {
 
 
 def learner_defaults(preset: str, learner: str, buffer_size: int) -> dict[str, Any]:
-    return (
-        _BY_PRESET[preset].get(learner, {})
-        | _AT_BUFFER_SIZE.get((preset, learner, buffer_size), {})
-        | _WITH_LIDER.get(learner, {})
+    """A learner's defaults. A plug-in has those of the built-in learner that it subclasses."""
+    parent, overridden = _descent(LEARNER.model(learner))
+    defaults = (
+        _BY_PRESET[preset].get(parent, {})
+        | _AT_BUFFER_SIZE.get((preset, parent, buffer_size), {})
+        | _WITH_LIDER.get(parent, {})
     )
+    return {key: value for key, value in defaults.items() if key not in overridden}
+
+
+@cache
+def _descent(model: type[LearnerSettings]) -> tuple[str, list[str]]:
+    """The nearest built-in learner, if any, and the settings that the class declares itself."""
+    names = {built_in: name for name, built_in in LEARNERS.items()}
+    if parent := next((names[each] for each in model.__mro__ if each in names), ""):
+        return parent, [f"learner.{name}" for name in fields_added(model, LEARNERS[parent])]
+    return "", []

@@ -4,7 +4,14 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from arcl_tune.config.keys import KEYS, Values, collect_keys, format_point
+from arcl_tune.config.keys import (
+    KEYS,
+    Values,
+    collect_keys,
+    format_point,
+    is_plugins_own,
+    plugin_methods,
+)
 from arcl_tune.config.nodes import from_python
 from arcl_tune.config.resolve import layer
 from arcl_tune.config.rules import missing_switch
@@ -76,10 +83,12 @@ class VariantBuilder:
 
         A default that follows something which this variant changes is left to follow it.
         """
-        then = changed_defaults(self.tuned, trial.record.params, trial.record.settings)
+        stored = trial.record.settings
+        loaded = plugin_methods(stored).values()
+        then = changed_defaults(self.tuned, trial.record.params, stored, loaded)
         now, here = self.tuned.resolve(trial.record.params), self.resolve(own)
         # A plug-in's defaults are compared here, where it may be imported.
-        had = {k: v for k, v in trial.record.settings.items() if k.startswith("learner.")}
+        had = {key: value for key, value in stored.items() if is_plugins_own(key, stored)}
         then |= {key: value for key, value in had.items() if now.get(key, value) != value}
         unstated = [key for key in then if key in here and key not in self.overrides | own]
         return own | {key: then[key] for key in unstated if here[key] == now.get(key)}

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from arcl_tune.config import plugins
-from arcl_tune.config.keys import Values, to_settings
-from arcl_tune.config.learners import LEARNER
+from arcl_tune.config.keys import Values, is_plugins_own, to_settings
+from arcl_tune.config.rules import missing_switch
 from arcl_tune.config.settings import Settings
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.stored import as_trained
@@ -51,12 +51,9 @@ class StoredRun:
         digest = self.trial.digests.get(WEIGHTS) if pretrained else None
         weights = str(self.folder.weights_file(digest)) if digest else "none"
         # A run that was kept may have a setting that its plug-in has lost since.
-        fields = LEARNER.model(self.run.settings["learner.name"]).model_fields
-        values = {
-            key: value
-            for key, value in self.run.settings.items()
-            if not key.startswith("learner.") or key.removeprefix("learner.") in fields
-        }
+        stored = self.run.settings
+        lost = [k for k in stored if is_plugins_own(k, stored) and missing_switch(k, stored)]
+        values = {key: value for key, value in stored.items() if key not in lost}
         return to_settings(values | {WEIGHTS: weights})
 
     def refuse_changed_plugins(self, disk: CodeOnDisk) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from arcl_tune.config.defenses import DEFENSES
+from arcl_tune.config.stored import as_trained, is_defended
 from arcl_tune.errors import InputError
 from arcl_tune.study.runs.load import StoredRun
 from arcl_tune.study.store.folder import StudyFolder
@@ -51,11 +51,9 @@ def partner(subject: StoredRun, joint: list[StoredRun]) -> StoredRun:
 
 def _likeness(joint: StoredRun, subject: StoredRun) -> tuple[bool, ...]:
     """What two runs have in common, the most important first."""
-    theirs, ours = joint.run.settings, subject.run.settings
-    return (
-        DEFENSES[theirs["defense.name"]].attacks == DEFENSES[ours["defense.name"]].attacks,
-        *(theirs[key] == ours[key] for key in ("backbone.name", "defense.name", "threat.eps")),
-    )
+    theirs, ours = (as_trained(each.run.settings, each.run.split) for each in (joint, subject))
+    keys = ("backbone.name", "defense.name", "threat.norm", "threat.eps")
+    return is_defended(theirs) == is_defended(ours), *(theirs.get(k) == ours.get(k) for k in keys)
 
 
 def _differences(joint: StoredRun, subject: StoredRun) -> str:

@@ -11,8 +11,7 @@ from typing import Any
 import torch
 
 from arcl_tune.config import imports
-from arcl_tune.config.keys import to_values
-from arcl_tune.config.plugins import is_plugin
+from arcl_tune.config.keys import is_plugins_own, to_values
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.trainer import Trainer
@@ -99,9 +98,9 @@ class TrainRunner:
 
     def _build(self, benchmark: Benchmark, device: torch.device) -> Trainer:
         run, settings = self._run, self._stored.settings(pretrained=True)
-        if is_plugin(settings.learner.name):  # it may have gained settings since a --keep-runs
-            values = to_values(settings).items()
-            run.settings |= {key: value for key, value in values if key.startswith("learner.")}
+        # A plug-in may have gained settings since a --keep-runs.
+        values = to_values(settings)
+        run.settings |= {key: value for key, value in values.items() if is_plugins_own(key, values)}
         return Trainer(settings, benchmark, run.seed, device)
 
     def _train(

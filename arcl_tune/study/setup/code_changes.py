@@ -5,8 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from arcl_tune.config.keys import format_value
-from arcl_tune.config.plugins import is_plugin
+from arcl_tune.config.keys import format_value, is_plugins_own, plugin_methods
 from arcl_tune.errors import InputError
 from arcl_tune.study.store.code import CodeOnDisk, known_code
 from arcl_tune.study.store.folder import StudyFolder, studies_in
@@ -117,19 +116,25 @@ def _rewritten(study: StudyRecord, trial: TrialRecord) -> TrialRecord:
 
 
 def _is_outdated(study: StudyRecord, trial: TrialRecord) -> bool:
-    """Whether a trial has a plug-in's former defaults, or its code in the fingerprint."""
-    return bool(_new_defaults(study, trial) or trial.digests.keys() & plugins_of(trial.settings))
+    """Whether a trial has a plug-in's former defaults, or its code in the fingerprint.
+
+    An edit may also change which other settings it reads, such as the steps of the attack.
+    """
+    if trial.digests.keys() & plugins_of(trial.settings) or _new_defaults(study, trial):
+        return True
+    has_plugin = bool(plugin_methods(trial.settings))
+    return has_plugin and trial.settings.keys() != study.spec.resolve(trial.params).keys()
 
 
 def _new_defaults(study: StudyRecord, trial: TrialRecord) -> Code:
-    """The settings that a plug-in learner would now give the trial in place of its stored ones."""
-    if not is_plugin(trial.settings["learner.name"]):
+    """The settings that its plug-ins would now give the trial in place of its stored ones."""
+    if not plugin_methods(trial.settings):
         return {}
     was, now_is = trial.settings, study.spec.resolve(trial.params)
     return {
         key: format_value(now_is[key]) if key in now_is else "removed"
         for key in sorted(was.keys() | now_is.keys())
-        if key.startswith("learner.")
+        if is_plugins_own(key, was)
         and (key in was, was.get(key)) != (key in now_is, now_is.get(key))
     }
 

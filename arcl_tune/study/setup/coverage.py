@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from arcl_tune.config.keys import Values, format_point, format_value
-from arcl_tune.config.plugins import is_plugin
+from arcl_tune.config.keys import Values, format_point, format_value, is_plugins_own, plugin_methods
 from arcl_tune.config.resolve import complete
 from arcl_tune.config.rules import read_on
 from arcl_tune.config.spec import Cell, StudySpec
@@ -38,7 +37,7 @@ class TrialMatcher:
         self._spec, self._before, self._digests = spec, before, digests
         branches = spec.branch_settings()
         self.read_keys = {key for values in branches for key in values}
-        self._learners = {values["learner.name"] for values in branches}
+        self.plugins = {name for values in branches for name in plugin_methods(values).values()}
         self._stated = {*before.fixed, *spec.fixed, *spec.space, *spec.grid}
         old, new = _variants_of(before), _variants_of(spec)
         self._added = [name for name in new if name not in old]
@@ -46,8 +45,7 @@ class TrialMatcher:
 
     def settings_of(self, trial: TrialRecord) -> Values | None:
         """What a trial read, with settings added since. None if its plug-in cannot take that."""
-        learner = trial.settings["learner.name"]
-        if is_plugin(learner) and learner not in self._learners:  # it may not exist any more
+        if set(plugin_methods(trial.settings).values()) - self.plugins:  # it may not exist any more
             return None
         try:
             return read_on(self._spec.split, complete(trial.settings))
@@ -68,10 +66,8 @@ class TrialMatcher:
 
     def _portable(self, values: Values, digests: Digests, stated: set[str]) -> Values:
         portable = without_paths(values, digests)
-        if not is_plugin(values["learner.name"]):
-            return portable
         # A plug-in's own defaults are a part of its code, which is compared elsewhere.
-        defaults = {key for key in values if key.startswith("learner.") and key != "learner.name"}
+        defaults = {key for key in values if is_plugins_own(key, values)}
         defaults -= stated | self._stated
         return {key: value for key, value in portable.items() if key not in defaults}
 
@@ -87,10 +83,10 @@ class TrialMatcher:
                 names.setdefault(trial.variant, cell.variant)
         # It also keeps what its plug-in was told, which no later file may take for a default.
         unfixed = self._before.fixed.keys() - self._spec.fixed
-        told = {key: self._before.fixed[key] for key in unfixed if key.startswith("learner.")}
         for trial in (trial for trial in trials if trial.number not in found.placed):
             variant = names.get(trial.variant, trial.variant)
-            own = {key: value for key, value in sorted(told.items()) if key in trial.settings}
+            told = [key for key in sorted(unfixed) if is_plugins_own(key, trial.settings)]
+            own = {key: self._before.fixed[key] for key in told if key in trial.settings}
             found.placed[trial.number] = Cell(variant, own | trial.params)
             found.dropped[trial.number] = self._reason(trial, variant, had.get(trial.number))
         return found
@@ -147,7 +143,8 @@ class TrialMatcher:
             gone = f"the variant {variant} is not in the file"
             return gone if variant else "no variant has its settings"
         if had is None:
-            return f"the file does not give {trial.settings['learner.name']} these settings"
+            named = plugin_methods(trial.settings).values() or [trial.settings["learner.name"]]
+            return f"the file does not give {' and '.join(named)} these settings"
         own = spec.variants.get(variant or "", {})
         varied = {k: v for k, v in (spec.space | spec.grid).items() if k in had and k not in own}
         if outside := {key: had[key] for key, values in varied.items() if had[key] not in values}:

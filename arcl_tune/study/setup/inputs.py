@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from arcl_tune.config import imports, plugins
-from arcl_tune.config.keys import Values, to_settings
+from arcl_tune.config.keys import Values, plugin_methods, to_settings
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.tasks import class_conflicts
@@ -59,7 +59,9 @@ def load_inputs(spec: StudySpec) -> Inputs:
             raise InputError(f"{keys[0]}: {reason}")
         is_large = any(part.may_outgrow_memory for part in settings.components.values())
         if (own := plugins_of(values).values()) or WEIGHTS in sources or is_large:
-            parts = (*sources.values(), *own, settings.backbone.name, settings.data.tasks)
+            parts = [*sources.values(), *own, settings.backbone.name, settings.data.tasks]
+            if plugin_methods(values):  # it may suit one built-in method and not another
+                parts += (settings.learner.name, settings.defense.name)
             assemblies.setdefault((*parts, *settings.components), (values, benchmark))
     _refuse_an_unread_fraction(spec, inputs)
     for values, benchmark in assemblies.values():
@@ -103,7 +105,8 @@ def _assemble(values: Values, benchmark: Benchmark, inputs: Inputs) -> None:
     from arcl_tune.core.trainer import Trainer
 
     settings = to_settings(values | {"train.precision": "float32"})
-    action = f"setting up {settings.learner.name} on {settings.backbone.name}"
+    methods = dict.fromkeys([settings.learner.name, *plugin_methods(values).values()])
+    action = f"setting up {' with '.join(methods)} on {settings.backbone.name}"
     with plugins.calling(action), imports.watching():
         trainer = Trainer(settings, benchmark, 0, torch.device("cpu"))
     if source := sources_of(values).get(WEIGHTS):

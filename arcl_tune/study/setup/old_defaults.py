@@ -1,9 +1,9 @@
 """The lines that a study file needs to resume a study whose defaults have changed since."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from arcl_tune.config.keys import Values, format_value
+from arcl_tune.config.keys import Values, format_value, plugin_methods
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.stored import as_trained, changed_defaults
 from arcl_tune.errors import InputError
@@ -25,9 +25,12 @@ def has_old_default_seeds(stored: StudySpec, spec: StudySpec) -> bool:
     return stored.seeds != spec.seeds and not (stored.names_its_seeds or spec.names_its_seeds)
 
 
-def advice(snapshot: Snapshot, spec: StudySpec) -> str | None:
-    """How to go on with the defaults that the study had, or None if it relied on no changed one."""
-    stored, points = snapshot.study.spec, list(_points(snapshot, spec))
+def advice(snapshot: Snapshot, spec: StudySpec, loaded: Collection[str]) -> str | None:
+    """How to go on with the defaults that the study had, or None if it relied on no changed one.
+
+    `loaded` has the plug-ins that the file names. A trial of any other is left out.
+    """
+    stored, points = snapshot.study.spec, list(_points(snapshot, spec, loaded))
     places: dict[str, Values] = {}
     for key in sorted({key for point in points for key in point.changed}):
         if not (found := _places_for(key, points)):
@@ -56,15 +59,17 @@ def advice(snapshot: Snapshot, spec: StudySpec) -> str | None:
     return "\n".join([f"{cause} To resume it, add this to {target}:", *lines, closing])
 
 
-def _points(snapshot: Snapshot, spec: StudySpec) -> Iterator[_Point]:
+def _points(snapshot: Snapshot, spec: StudySpec, loaded: Collection[str]) -> Iterator[_Point]:
     old, inputs = snapshot.study.spec, Inputs()
     stored = [(t.variant, t.params, t.settings) for t in stored_points(snapshot)]
     for variant, params, settings in stored:
+        if set(plugin_methods(settings).values()).difference(loaded):
+            continue
         params = params | old.variants.get(variant or "", {})
         in_file = spec.fixed | spec.variants.get(variant or "", {})
         stated = {*old.fixed, *params, *in_file, *spec.space, *spec.grid}
         had = as_trained(settings, old.split)
-        changed = changed_defaults(old, params, settings).keys() - stated
+        changed = changed_defaults(old, params, settings, loaded).keys() - stated
         if "data.validation" in changed:  # which matters only if the data has a split of its own
             moved = {key: in_file[key] for key in in_file.keys() & {"data.path"}}
             if not _has_own_validation(settings | moved, inputs):

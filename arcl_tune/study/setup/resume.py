@@ -4,7 +4,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 
-from arcl_tune.config.keys import DEFAULTS
+from arcl_tune.config.keys import DEFAULTS, plugin_methods
 from arcl_tune.config.spec import Cell, StudySpec
 from arcl_tune.errors import InputError
 from arcl_tune.study.setup import old_defaults
@@ -31,7 +31,7 @@ def refuse_changes(folder: StudyFolder, spec: StudySpec, inputs: Inputs | None =
     matcher = TrialMatcher(spec, snapshot.study.spec, inputs.digests if inputs else {})
     found = [*_changed_design(snapshot, spec), *_changed_settings(snapshot, spec, matcher)]
     if lines := list(dict.fromkeys(found)):
-        advice = old_defaults.advice(snapshot, spec)
+        advice = old_defaults.advice(snapshot, spec, matcher.plugins)
         raise InputError(
             f"{folder.path} holds a different experiment, and was left untouched (stored -> now):\n"
             + "".join(f"  {line}\n" for line in lines[:_DIFFERENCES_SHOWN])
@@ -129,9 +129,9 @@ def _changed_settings(snapshot: Snapshot, spec: StudySpec, matcher: TrialMatcher
     for trial in stored_points(snapshot):
         own = {*varied, *trial.params, *spec.variants.get(trial.variant or "", in_any_variant)}
         if not (had := matcher.settings_of(trial)):  # its plug-in cannot be asked
-            if (key := "learner.name") not in own:
-                given = (trial.settings, DEFAULTS | spec.fixed)
-                yield from differences(*({key: values[key]} for values in given))
+            named = plugin_methods(trial.settings).items()
+            was = {key: name for key, name in named if key in matcher.read_keys - own}
+            yield from differences(was, {key: (DEFAULTS | spec.fixed)[key] for key in was})
             continue
         sides = matcher.sides(trial, had, {key: had[key] for key in own if key in had})
         # What only dropped trials read has had to leave the file with them.

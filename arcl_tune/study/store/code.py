@@ -12,10 +12,8 @@ from typing import Any, NamedTuple
 
 from arcl_tune.config import imports, plugins
 from arcl_tune.config.backbones import BACKBONES
-from arcl_tune.config.defenses import DEFENSES
 from arcl_tune.config.import_graph import MISSING, ImportGraph
-from arcl_tune.config.learners import LEARNERS
-from arcl_tune.config.settings import COMPONENTS
+from arcl_tune.config.settings import COMPONENTS, KINDS
 from arcl_tune.config.sources import CORE_AT_START, PACKAGE, parse
 from arcl_tune.errors import InputError
 from arcl_tune.study.store.identity import plugins_of
@@ -41,8 +39,7 @@ class Roots(NamedTuple):
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Roots":
         methods = [
-            LEARNERS.get(values["learner.name"]),
-            DEFENSES.get(values["defense.name"]),
+            *(kind.built_in.get(values.get(kind.key, "")) for kind in KINDS.values()),
             *(part for name, part in COMPONENTS.items() if values.get(f"{name}.enabled")),
         ]
         names = ["trainer", *(m.implementation for m in methods if m and m.implementation)]

@@ -5,10 +5,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from arcl_tune.config.keys import Values, to_settings, to_values
+from arcl_tune.config.keys import Values, plugin_methods, to_settings, to_values
 from arcl_tune.config.plugins import is_plugin
-from arcl_tune.config.settings import KINDS
-from arcl_tune.config.stored import is_added
+from arcl_tune.config.stored import is_added, with_stand_ins
 
 DATA, WEIGHTS = "the data", "backbone.weights"
 _SELECT_IMAGES = ("name", "path", "val_fraction", "train_per_class", "eval_per_class", "image_size")
@@ -27,9 +26,9 @@ def sources_of(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def plugins_of(values: Mapping[str, Any]) -> dict[str, str]:
-    """A run's plug-in backbone and learner. A dataset's is identified by its images instead."""
-    keys = ("backbone.name", *(kind.key for kind in KINDS.values()))
-    return {key: values[key] for key in keys if is_plugin(values.get(key, ""))}
+    """A run's plug-in backbone and methods. A dataset's is identified by its images instead."""
+    backbone = {key: values[key] for key in ["backbone.name"] if is_plugin(values[key])}
+    return backbone | plugin_methods(values)
 
 
 def digests_of(values: Mapping[str, Any], by_source: Mapping[str, str]) -> dict[str, str]:
@@ -56,5 +55,5 @@ def _counts(key: str, values: Mapping[str, Any]) -> bool:
     """Whether a setting is in the fingerprint. An added one stays out while it has its default."""
     if not is_added(key, values):
         return True
-    others = {other: value for other, value in values.items() if other != key}
+    others = {other: value for other, value in with_stand_ins(values).items() if other != key}
     return values[key] != to_values(to_settings(others))[key]
