@@ -31,10 +31,11 @@ DATASETS = {
     ),
     "cub200": _photographs("the folder CUB_200_2011, with images/, images.txt and the other lists"),
     "npz": DatasetFacts(
-        layout="a file with x_train, y_train, x_test and y_test", is_users_own=True
+        layout="a file with x_train and y_train, and the same for test, val or both",
+        is_users_own=True,
     ),
     "folder": DatasetFacts(
-        layout="a folder with train/CLASS/* and test/CLASS/*",
+        layout="a folder with train/CLASS/*, and the same for test, val or both",
         is_image_files=True,
         is_users_own=True,
     ),

@@ -150,6 +150,12 @@ def test_mini_imagenet(write):
         assert_holds(read_mini_imagenet(MINI, size), size or 84, range(10), (10, 11))
 
 
+def test_mini_imagenet_with_the_longer_name_of_its_validation_pickle():
+    write_pickles()
+    (MINI / "mini-imagenet-cache-val.pkl").rename(MINI / "mini-imagenet-cache-validation.pkl")
+    assert_holds(read_mini_imagenet(MINI.parent, None), 84, range(10), (10, 11))
+
+
 def test_cub():
     write_cub()
     assert_holds(read_cub(CUB, None), 224, (1, 3), (0, 2, 4), BIRDS)

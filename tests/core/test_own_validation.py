@@ -52,6 +52,34 @@ def test_the_users_split_is_scored_and_the_whole_training_set_is_trained_on(form
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("validation", ["auto", "carved"])
+def test_data_without_a_test_split_gives_the_same_validation_split(form, validation):
+    content = arrays(val=3)
+    two_splits = {name: array for name, array in content.items() if "test" not in name}
+    without = load(form, two_splits, validation=validation)
+    with pytest.raises(InputError, match=r"has no test split.*(test/CLASS|x_test and y_test)"):
+        load(form, two_splits, "test", validation=validation)
+    assert without.digest == load(form, content, validation=validation).digest
+    assert len(without.scored.labels) == {"auto": 12, "carved": 4}[validation]
+
+
+def test_a_test_folder_of_unlabelled_images_is_no_test_split():
+    content = {name: array for name, array in arrays(val=3).items() if "test" not in name}
+    Path("own/test").mkdir(parents=True)
+    Image.fromarray(content["x_val"][0]).save("own/test/0.png")
+    assert np.array_equal(load("folder", content).scored.images, content["x_val"])
+    with pytest.raises(InputError, match="has no test split"):
+        load("folder", content, "test")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_training_split_alone_is_refused(form):
+    content = {name: array for name, array in arrays().items() if "train" in name}
+    with pytest.raises(InputError, match=r"It holds x_train, y_train\.|no class folders in .*test"):
+        load(form, content)
+
+
+@pytest.mark.parametrize("form", FORMS)
 def test_a_carved_split_never_reads_the_users(form):
     without = load(form, arrays())
     damaged = arrays(val=3) | {"y_val": np.full(12, 9)}
@@ -72,7 +100,7 @@ def test_the_users_split_takes_the_limit_per_class_and_a_grey_folders_channels()
         (lambda a: {"y_val": a["y_val"].clip(1)}, "class 0 has no image|both train and val: 0"),
         (lambda a: {"x_val": a["x_val"][:, :6]}, r"x_val's have \(6, 8, 3\)|is 8 × 6 but"),
         (lambda a: {"x_val": a["x_val"] // 64}, "span 0 to 255"),
-        (lambda a: {"x_valid": a["x_val"], "y_valid": a["y_val"]}, "x_val, x_valid|val and valid"),
+        (lambda a: {"x_valid": a["x_val"], "y_valid": a["y_val"]}, "val and (x_)?valid"),
         (lambda a: {"x_val": a["x_test"][::-1], "y_val": a["y_test"][::-1]}, "copy of the test"),
         (lambda a: {"x_val": a["x_train"], "y_val": a["y_train"]}, "copy of the training"),
         (
@@ -88,7 +116,7 @@ def test_a_validation_split_that_does_not_fit_is_refused(form, change, message):
 
 
 def test_validation_images_without_labels_are_refused():
-    with pytest.raises(InputError, match="one x_val and one y_val, but the data has x_val"):
+    with pytest.raises(InputError, match="has x_val, but no y_val"):
         load("npz", arrays() | {"x_val": arrays()["x_test"]})
 
 

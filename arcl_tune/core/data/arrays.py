@@ -1,8 +1,9 @@
 """The arrays that every reader returns, and the rules for class names that the readers share."""
 
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +34,7 @@ class Dataset:
     """The splits of a dataset as they were read, before any subset is taken."""
 
     train: ImageSet
-    test: ImageSet
+    test: ImageSet | None  # a user's own data may have only a validation split
     class_names: list[str]
     validation: ImageSet | None = None  # the user's own
 
@@ -59,6 +60,18 @@ def in_class_order(names: set[str]) -> list[str]:
         if (other := by_value.setdefault(int(name.partition(".")[0]), name)) != name:
             raise InputError(f"the classes {other} and {name} are one number. Spell it one way.")
     return [by_value[value] for value in sorted(by_value)]
+
+
+def as_spelt_in(known: Collection[str], names: Iterable[str]) -> dict[str, str]:
+    """Each name's spelling among the known names, or else the name itself.
+
+    An accented letter is one character when typed (NFC), and often two in a Mac's file names (NFD).
+    """
+    composed = {unicodedata.normalize("NFC", name): name for name in known}
+    return {
+        name: name if name in known else composed.get(unicodedata.normalize("NFC", name), name)
+        for name in set(names)
+    }
 
 
 def repeated(names: Iterable[str]) -> list[str]:

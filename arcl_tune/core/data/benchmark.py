@@ -9,8 +9,16 @@ import numpy as np
 from arcl_tune.config.plugins import is_plugin
 from arcl_tune.config.protocol import DataSettings, Split
 from arcl_tune.config.tasks import uneven_tasks
-from arcl_tune.core.data import cub, folder, mini_imagenet, own_arrays, public, tiny_imagenet
-from arcl_tune.core.data.arrays import Dataset, ImageSet, first_few, numbered_classes, repeated
+from arcl_tune.core.data import (
+    arrays,
+    cub,
+    folder,
+    mini_imagenet,
+    own_arrays,
+    public,
+    tiny_imagenet,
+)
+from arcl_tune.core.data.arrays import Dataset, ImageSet
 from arcl_tune.errors import InputError
 
 _LAYOUTS = {
@@ -79,13 +87,19 @@ def load_benchmark(data: DataSettings, split: Split) -> Benchmark:
     if problem := uneven_tasks(classes, data.tasks):
         raise InputError(f"data.tasks: {problem}")
 
-    train, scored = dataset.train, dataset.validation or dataset.test
+    train = dataset.train
+    scored = (dataset.validation or train) if split == "val" else dataset.test
+    if scored is None:
+        raise InputError(
+            f"{source} has no test split, so it cannot give a test score. Its validation split "
+            "chooses settings, and cannot also test them. Add test images, as "
+            f"{'test/CLASS/*' if data.name == 'folder' else 'x_test and y_test'}."
+        )
     train_rows, scored_rows = _shuffled_rows(train, classes), _shuffled_rows(scored, classes)
     if dataset.validation:
         _refuse_a_copy(source, scored, {"test": dataset.test, "training": train})
     elif split == "val":
         held_out = [max(1, round(len(rows) * data.val_fraction)) for rows in train_rows]
-        scored = train
         scored_rows = [rows[:count] for rows, count in zip(train_rows, held_out, strict=True)]
         train_rows = [rows[count:] for rows, count in zip(train_rows, held_out, strict=True)]
 
@@ -126,25 +140,31 @@ def class_sequence(order: str, names: list[str], seed: int) -> list[int]:
         return np.random.RandomState([seed, _CLASS_ORDER_SALT]).permutation(len(names)).tolist()
     if order.isdecimal():  # without the salt, so that 1993 gives the customary order
         return np.random.RandomState(int(order)).permutation(len(names)).tolist()
-    given = order.split(",")
+    typed = order.split(",")
+    spellings = arrays.as_spelt_in(names, typed)
+    given = [spellings[name] for name in typed]
     # If some class names are numbers, a number in the list can only be a name.
     by_number = all(map(str.isdecimal, given)) and not any(map(str.isdecimal, names))
-    valid = numbered_classes(len(names)) if by_number else names
+    valid = arrays.numbered_classes(len(names)) if by_number else names
     unknown, missing = set(given) - set(valid), set(valid) - set(given)
-    faults = {"unknown": unknown, "listed twice": set(repeated(given)), "missing": missing}
+    faults = {"unknown": unknown, "listed twice": set(arrays.repeated(given)), "missing": missing}
     for fault, culprits in faults.items():
         if culprits:
             raise InputError(
                 f"data.class_order must list each class once, from {valid[0]} to {valid[-1]}. "
-                f"These classes are {fault}: {first_few(culprits)}."
+                f"These classes are {fault}: {arrays.first_few(culprits)}."
             )
     return [valid.index(name) for name in given]
 
 
-def _refuse_a_copy(source: object, validation: ImageSet, others: dict[str, ImageSet]) -> None:
+def _refuse_a_copy(
+    source: object, validation: ImageSet, others: dict[str, ImageSet | None]
+) -> None:
     """Refuse a validation split that was made by copying images from another split."""
     ours = _image_hashes(validation)
     for name, part in others.items():
+        if part is None:
+            continue
         # Real datasets have a few duplicates across their splits.
         if (shared := sum(map(set(_image_hashes(part)).__contains__, ours))) > len(ours) / 10:
             raise InputError(

@@ -1,4 +1,4 @@
-"""The reader for a user's own images: train/CLASS/*, test/CLASS/* and perhaps val/CLASS/*."""
+"""The reader for a user's own images: train/CLASS/*, with test/CLASS/*, val/CLASS/* or both."""
 
 from functools import partial
 from pathlib import Path
@@ -13,10 +13,13 @@ from arcl_tune.errors import InputError
 def read_folder(root: Path, image_size: int | None, with_validation: bool) -> Dataset:
     """The images have three channels, or one if every training image is grey."""
     class_names = arrays.in_class_order(_class_folders(root / "train"))
-    train, test = (_labelled_files(root, part, class_names) for part in ("train", "test"))
+    train = _labelled_files(root, "train", class_names)
     decode = partial(decode_splits, "folder", root, size=image_size, as_displayed=True)
     parts: dict[str, ImageSet] = {}
-    parts["train"], parts["test"] = decode(train, test)
+    if _subfolders(root / "test") or not _validation_folder(root):
+        parts["train"], parts["test"] = decode(train, _labelled_files(root, "test", class_names))
+    else:
+        parts["train"], _ = decode(train, [])
     if name := with_validation and _validation_folder(root):
         # Decoded apart, so that runs with and without it share the rest of the cache.
         # One training image goes with it, to set the size.
@@ -36,7 +39,7 @@ def read_folder(root: Path, image_size: int | None, with_validation: bool) -> Da
             )
     if is_grey:
         parts = {part: ImageSet(each.images[..., :1], each.labels) for part, each in parts.items()}
-    return Dataset(parts["train"], parts["test"], class_names, parts[name] if name else None)
+    return Dataset(parts["train"], parts.get("test"), class_names, parts[name] if name else None)
 
 
 def _validation_folder(root: Path) -> str | None:
@@ -47,22 +50,27 @@ def _validation_folder(root: Path) -> str | None:
 
 
 def _labelled_files(root: Path, part: str, class_names: list[str]) -> LabelledFiles:
-    if unmatched := ", ".join(sorted(_class_folders(root / part) ^ set(class_names))):
+    class_of = arrays.as_spelt_in(class_names, _class_folders(root / part))
+    if unmatched := ", ".join(sorted(set(class_of.values()) ^ set(class_names))):
         raise InputError(f"{root}: these classes are not in both train and {part}: {unmatched}.")
+    label_of = {name: label for label, name in enumerate(class_names)}
     files = []
-    for label, name in enumerate(class_names):
+    for label, name in sorted((label_of[of], name) for name, of in class_of.items()):
         if not (found := image_files(root / part / name)):
             raise InputError(f"{root / part / name} has no image files, such as .png or .jpg.")
         files += [(f"{part}/{name}/{file}", label) for file in found]
     return files
 
 
+def _subfolders(folder: Path) -> set[str]:
+    return {path.name for path in folder.glob("[!.]*") if path.is_dir()}
+
+
 def _class_folders(folder: Path) -> set[str]:
-    names = {path.name for path in folder.glob("[!.]*") if path.is_dir()}
-    if not names:
+    if not (names := _subfolders(folder)):
         raise InputError(
-            f"there are no class folders in {folder}. Arrange the images as train/CLASS/* and "
-            "test/CLASS/*, and any validation split as val/CLASS/*."
+            f"there are no class folders in {folder}. Arrange the images as train/CLASS/*, "
+            "with test/CLASS/*, val/CLASS/* or both."
         )
     if garbled := [name for name in names if name.encode(errors="ignore").decode() != name]:
         raise InputError(f"{folder}: the name {min(garbled)!a} is not UTF-8. Rename that folder.")

@@ -41,7 +41,8 @@ class Layout:
                 f"{self.title} in {folder} is missing or incomplete: {error}\n"
                 f"The expected layout is {self.expected}.{hint}"
             ) from None
-        totals = (len(dataset.class_names), len(dataset.train.labels), len(dataset.test.labels))
+        sizes = (len(part.labels) for part in (dataset.train, dataset.test) if part)
+        totals = (len(dataset.class_names), *sizes)
         if totals != self.totals:
             describe = "{} classes with {:,} training and {:,} test images".format
             real = f"The real {self.title} has {describe(*self.totals)}."

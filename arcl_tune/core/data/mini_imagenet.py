@@ -18,6 +18,7 @@ _Item = TypeVar("_Item")
 
 _TABLES = ("train.csv", "val.csv", "test.csv")
 _PICKLES = tuple(f"mini-imagenet-cache-{split}.pkl" for split in ("train", "val", "test"))
+_OTHER_VAL_PICKLE = "mini-imagenet-cache-validation.pkl"
 
 
 def _read(root: Path, image_size: int | None) -> Dataset:
@@ -47,9 +48,12 @@ def _split(part: str, by_class: dict[str, list[_Item]]) -> list[list[tuple[_Item
 
 
 def _read_pickles(root: Path, image_size: int) -> Dataset:
-    layout.require_files(root, _PICKLES)
-    stamps = file_stamps(root, _PICKLES)
-    unpickled = functools.cache(lambda: _pooled_pickles(root))
+    files = list(_PICKLES)
+    if not (root / files[1]).exists() and (root / _OTHER_VAL_PICKLE).exists():
+        files[1] = _OTHER_VAL_PICKLE
+    layout.require_files(root, files)
+    stamps = file_stamps(root, files)
+    unpickled = functools.cache(lambda: _pooled_pickles(root, files))
 
     def write_wnids(output: BinaryIO) -> None:
         np.save(output, [wnid for wnid, images in unpickled().items() for _ in images])
@@ -70,9 +74,9 @@ def _read_pickles(root: Path, image_size: int) -> Dataset:
     return Dataset(*splits, sorted(rows_by_class))
 
 
-def _pooled_pickles(root: Path) -> dict[str, list[np.ndarray]]:
+def _pooled_pickles(root: Path, files: list[str]) -> dict[str, list[np.ndarray]]:
     """Each class's images, from all three files."""
-    classes = [entry for file in _PICKLES for entry in _pickled_classes(root / file)]
+    classes = [entry for file in files for entry in _pickled_classes(root / file)]
     layout.refuse_any("these classes are in two .pkl files", repeated(wnid for wnid, _ in classes))
     layout.refuse_any("these classes have no images", (wnid for wnid, held in classes if not held))
     return dict(classes)
