@@ -1,10 +1,18 @@
 """The registry of backbones, and the settings that choose one."""
 
-from typing import Annotated, NamedTuple
+import re
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
 
 from arcl_tune.config import scalars
 from arcl_tune.config.plugins import to_reference
-from arcl_tune.config.section import Conflicts, Section, Text
+from arcl_tune.config.section import Conflicts, ReadIf, Section, Text
+
+TIMM = "timm:"
+_TIMM_NAME = re.compile(
+    r"timm:(?:(?:hf[-_]hub:|https://huggingface\.co/)?timm/)?(\w[\w-]*(?:\.[\w.-]+)?)"
+)
 
 
 class BackboneFacts(NamedTuple):
@@ -19,28 +27,75 @@ _FROM_TORCHVISION = {"gains_from_bfloat16": True, "has_torchvision_weights": Tru
 BACKBONES = {
     "small_cnn": BackboneFacts("small_cnn:SmallCnn"),
     "resnet18": BackboneFacts("resnet18:ResNet18", gains_from_bfloat16=True),
+    "preact_resnet18": BackboneFacts("preactivated:PreActResNet18", gains_from_bfloat16=True),
+    "wrn_28_10": BackboneFacts("preactivated:WideResNet", gains_from_bfloat16=True),
     "resnet50": BackboneFacts("imagenet:ResNet50", **_FROM_TORCHVISION),
     "efficientnet_b2": BackboneFacts("imagenet:EfficientNetB2", **_FROM_TORCHVISION),
 }
+_OF_TIMM = BackboneFacts("timm_model:TimmBackbone", gains_from_bfloat16=True)
+
+
+def is_timm(name: str) -> bool:
+    return name.startswith(TIMM)
+
+
+def backbone_facts(name: str) -> BackboneFacts | None:
+    """The facts of a built-in backbone or a timm model. A plug-in has none."""
+    return _OF_TIMM if is_timm(name) else BACKBONES.get(name)
+
+
+def to_backbone(text: str) -> str:
+    """Read timm:NAME, also as the Hugging Face hub spells NAME, or module:callable."""
+    if not is_timm(text):
+        return to_reference(text)
+    if not (match := _TIMM_NAME.fullmatch(text)):
+        raise ValueError(
+            f"{text!r} is not one of timm's own models; write timm:NAME, as in timm:resnet18, and "
+            "give any other weights as a file in backbone.weights"
+        )
+    return TIMM + match[1]
+
+
+def implied_weights(name: str) -> dict[str, str]:
+    """The default `backbone.weights` of a timm name with a pretrained tag, by its key."""
+    return {"backbone.weights": "timm"} if is_timm(name) and "." in name else {}
+
+
+_IF_TIMM = ReadIf("backbone.name", is_timm, "backbone.name: timm:NAME")
+_IF_PRETRAINED = ReadIf("backbone.weights", lambda weights: weights != "none", "backbone.weights")
 
 
 class BackboneSettings(Section):
-    """The network under the head, and its initial weights."""
+    """The network under the head, its initial weights, and the input that those expect."""
 
-    name: Annotated[str, Text(tuple(BACKBONES), to_reference)] = "small_cnn"
-    weights: Annotated[str, Text(("none", "torchvision"), scalars.to_existing_path)] = "none"
+    name: Annotated[str, Text(tuple(BACKBONES), to_backbone)] = "small_cnn"
+    weights: Annotated[str, Text(("none", "torchvision", "timm"), scalars.to_existing_path)] = (
+        Field(default_factory=lambda given: "timm" if implied_weights(given["name"]) else "none")
+    )
+    raw_pixels: Annotated[bool, _IF_PRETRAINED] = False
+    resize: Annotated[Literal["always", "if_needed"], _IF_TIMM] = Field(
+        default_factory=lambda given: "if_needed" if given["weights"] == "none" else "always"
+    )
 
     @property
     def gains_from_bfloat16(self) -> bool:
-        return self.name in BACKBONES and BACKBONES[self.name].gains_from_bfloat16
+        facts = backbone_facts(self.name)
+        return facts is not None and facts.gains_from_bfloat16
 
 
 def backbone_conflicts(backbone: BackboneSettings) -> Conflicts:
     """The reasons why this backbone cannot have these weights."""
+    keys = ("backbone.weights", "backbone.name")
     pretrained = [name for name, facts in BACKBONES.items() if facts.has_torchvision_weights]
     if backbone.weights == "torchvision" and backbone.name not in pretrained:
+        others = "timm, to none" if is_timm(backbone.name) else "none"
         yield (
-            ("backbone.weights", "backbone.name"),
+            keys,
             f"torchvision has weights for {' and '.join(pretrained)}, and none that "
-            f"fit {backbone.name}; set backbone.weights to none or to a file",
+            f"fit {backbone.name}; set backbone.weights to {others} or to a file",
+        )
+    if backbone.weights == "timm" and not is_timm(backbone.name):
+        yield (
+            keys,
+            f"timm's weights are for a backbone.name of the form timm:NAME, not {backbone.name}",
         )

@@ -1,15 +1,15 @@
 """The classifier that is trained, and the frozen copy of it that is attacked."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from arcl_tune.core.backbones.base import Backbone, eval_mode
+from arcl_tune.core.backbones.base import Backbone, Statistics, eval_mode
 
 
 class Network(nn.Module):
@@ -26,13 +26,14 @@ class Network(nn.Module):
         self,
         backbone: Backbone,
         head: nn.Module,
-        statistics: tuple[Sequence[float], Sequence[float]],
+        statistics: Statistics,
         dtype: torch.dtype = torch.float32,
     ) -> None:
         super().__init__()
         self.backbone = backbone
         self.head = head
         self.compute_dtype = dtype
+        statistics = backbone.statistics_from_file or backbone.statistics or statistics
         for name, values in zip(("mean", "std"), statistics, strict=True):
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1))
 
@@ -43,19 +44,20 @@ class Network(nn.Module):
         return self.head(self.features(images))
 
     def features(self, images: Tensor) -> Tensor:
-        return self._encode(self.normalise(images))[0].float()
+        normalised = self.normalise(images)
+        with self._precision(images):
+            return self.backbone(normalised)[0].float()
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:
         """LiDER's F_0, F_1, ... This pass leaves BatchNorm's running statistics alone."""
         normalised = self.normalise(images)
-        with self.running_statistics_held():
-            return [normalised, *self._encode(normalised)[1]]
+        with self.running_statistics_held(), self._precision(images):
+            return [normalised, *self.backbone.feature_maps(normalised)]
 
-    def _encode(self, normalised: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def _precision(self, images: Tensor) -> AbstractContextManager[Any]:
         if self.compute_dtype == torch.float32:
-            return self.backbone(normalised)
-        with torch.autocast(normalised.device.type, self.compute_dtype):
-            return self.backbone(normalised)
+            return nullcontext()
+        return torch.autocast(images.device.type, self.compute_dtype)
 
     @contextmanager
     def running_statistics_held(self) -> Iterator[None]:

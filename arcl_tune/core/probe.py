@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from arcl_tune.config.backbones import BACKBONES
 from arcl_tune.core.attacks.pgd import has_direction
-from arcl_tune.core.network import Network
+from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.errors import InputError
 
 Model = Callable[[Tensor], Tensor]
@@ -31,6 +32,23 @@ def check_backbone(name: str, network: Network, images: Tensor) -> None:
         fault = _fault_of(network, images)
     if fault:
         raise InputError(f"backbone {name} {fault}")
+
+
+def check_on_device(name: str, network: Network, images: Tensor) -> None:
+    """Refuse a user's backbone that does not run on its device, or in its precision."""
+    if name in BACKBONES:
+        return
+    dtype, devices = network.compute_dtype, [images.device] if images.is_cuda else []
+    try:
+        with torch.random.fork_rng(devices), torch.no_grad():
+            FrozenNetwork(network, dtype).features(images[:_FEW])
+    except RuntimeError as error:
+        precision = str(dtype).removeprefix("torch.")
+        raise InputError(
+            f"backbone {name} fails on {images.device.type} in {precision}: {error}\n"
+            "Keep each constant tensor in a buffer (register_buffer), or convert it with "
+            ".to(images), so that it follows the network's device and precision."
+        ) from error
 
 
 def check_classifier(name: str, scores: Model, images: Tensor) -> None:

@@ -59,7 +59,7 @@ def test_weights_may_move_but_not_change(tmp_path):
     ("weights", "cause"),
     [
         (".", "neither a file nor a finished run"),
-        ("imagenet", "does not exist; or give none or torchvision"),
+        ("imagenet", "does not exist; or give none or torchvision or timm"),
         ("torchvision", "none that fit small_cnn"),
     ],
 )

@@ -1,12 +1,16 @@
 """The interface of a backbone, and the parts that backbones share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+Statistics = tuple[Sequence[float], Sequence[float]]
+"""The mean and the standard deviation of each channel."""
 
 
 class ImageShape(NamedTuple):
@@ -37,15 +41,30 @@ class Backbone(nn.Module):
     """A network without its head. It maps normalised images to features and feature maps."""
 
     feature_count: int
+    statistics: Statistics | None = None  # what its input is normalised by, if not the data's own
+    statistics_from_file: Statistics | None = None  # the same, where its weights brought them
+    working_pixels = 0  # of one image, if the backbone resizes it
+    unused_layers: tuple[str, ...] = ()  # which weights files have, besides a head of a usual name
 
     def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The N × feature_count features, and the maps that LiDER compares, before activation."""
         raise NotImplementedError
 
+    def feature_maps(self, images: Tensor) -> list[Tensor]:
+        return self(images)[1]
+
     @property
     def layers(self) -> nn.Module:
         """The module that pretrained weights are loaded into."""
         return self
+
+    def pretrained_state(self) -> dict[str, Tensor]:
+        """A state dict that gives another run this backbone's weights and their normalisation."""
+        state = self.layers.state_dict()
+        if self.statistics_from_file:
+            mean, std = map(torch.tensor, self.statistics_from_file)
+            state |= {"input_normalisation.mean": mean, "input_normalisation.std": std}
+        return state
 
     def dropout_sites(self) -> list[nn.Module]:
         """The layers that stable SGD follows with dropout."""
