@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from arcl_tune.config.threats import USUAL_EPS
+
 _MI_ET_AL = {
     "backbone.name": "resnet18",
     "threat.eps": 8 / 255,
@@ -61,3 +63,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 DEFAULT_PRESET = "quick"
+
+
+def preset_values(preset: str, norm: str) -> dict[str, Any]:
+    """A preset's settings under a norm. Its own ε is for L∞, and would be a trivial one in L2."""
+    return PRESETS[preset] | ({"threat.eps": USUAL_EPS["l2"]} if norm == "l2" else {})

@@ -1,44 +1,71 @@
 """The threat model: what an attack may do to an image, and how PGD steps within that."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from arcl_tune.config.defenses import IF_ATTACKED, IF_STEPS_ARE_FREE, DefenseSettings
 from arcl_tune.config.section import Conflicts, Section
 
 EVALUATION_STEPS = 20
 
+NormName = Literal["linf", "l2"]
+NORM_LABELS: dict[NormName, str] = {"linf": "L∞", "l2": "L2"}
+USUAL_EPS: dict[NormName, float] = {"linf": 8 / 255, "l2": 128 / 255}
 
-def _in_pixel_units(size: float) -> float:
-    if size >= 1:
-        raise ValueError(f"pixels lie in [0, 1], so it must be below 1; did you mean {size:g}/255?")
-    return size
+PixelDistance = Annotated[float, Field(ge=0, le=1000)]
 
 
-PixelDistance = Annotated[float, Field(ge=0), AfterValidator(_in_pixel_units)]
+def unit_problem(norm: str, distance: float) -> str | None:
+    """Why a distance cannot be in units of pixels under this norm; None if it can."""
+    if norm != "linf" or distance < 1:
+        return None
+    return (
+        f"{distance:g} is out of range: pixels lie in [0, 1], so under L∞ it must be below 1; "
+        f"did you mean {distance:g}/255?"
+    )
+
+
+def evaluation_step(eps: float, steps: int = EVALUATION_STEPS) -> float:
+    """The default step of an evaluation: ε/4 for PGD-20, and as far in all for other counts."""
+    return eps / 4 * (EVALUATION_STEPS / steps)
 
 
 def _training_step(threat: dict[str, Any]) -> float:
-    """The default step: ε/4 from 5 steps up, and Wong et al.'s 1.25ε for a single step."""
+    """The default step of training, which grows when there are few steps.
+
+    L∞: ε/4 from 5 steps up, and Wong et al.'s 1.25ε for one. L2: the usual 15/128 of ε from 10 up.
+    """
+    if threat["norm"] == "l2":
+        return threat["eps"] * 15 / 128 * max(1, 10 / threat["train_steps"])
     step = threat["eps"] * max(0.25, 1.25 / threat["train_steps"])
     return min(step, math.nextafter(1, 0))  # a pixel distance, like any other
 
 
 class ThreatSettings(Section):
-    """The L∞ threat model, and the steps of PGD in training and in evaluation."""
+    """The threat model, and the steps of PGD in training and in evaluation."""
 
-    eps: PixelDistance = 8 / 255
+    norm: NormName = "linf"
+    eps: PixelDistance = Field(default_factory=lambda threat: USUAL_EPS[threat["norm"]])
     train_steps: Annotated[int, IF_ATTACKED, IF_STEPS_ARE_FREE] = Field(10, ge=1, le=1000)
     train_step_size: Annotated[PixelDistance, IF_ATTACKED, IF_STEPS_ARE_FREE] = Field(
         default_factory=_training_step
     )
-    eval_step_size: PixelDistance = Field(default_factory=lambda threat: threat["eps"] / 4)
+    eval_step_size: PixelDistance = Field(default_factory=lambda t: evaluation_step(t["eps"]))
 
 
 def threat_conflicts(threat: ThreatSettings, defense: DefenseSettings) -> Conflicts:
     """The reasons why training or evaluation cannot attack as these settings say."""
+    for name in ("eps", "train_step_size", "eval_step_size"):
+        if problem := unit_problem(threat.norm, getattr(threat, name)):
+            yield (f"threat.{name}",), problem
+    if threat.norm not in defense.norms:
+        yield (
+            ("threat.norm", "defense.name"),
+            f"defense {defense.name} has no {NORM_LABELS[threat.norm]} form; choose another "
+            f"defense, or set threat.norm to {' or '.join(defense.norms)}",
+        )
     # The attack starts anywhere in the ball, so it may have to cross all of it.
     least = 2 * threat.eps / EVALUATION_STEPS
     if threat.eval_step_size < least and not math.isclose(threat.eval_step_size, least):

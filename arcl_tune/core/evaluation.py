@@ -58,6 +58,11 @@ class Classifier:
         return replace(self, scores=lambda inputs: self.scores(inputs).clamp(min=least).log())
 
 
+def pgd_20(threat: ThreatSettings) -> Pgd:
+    """The attack that scores a run."""
+    return Pgd(threat.eps, threat.eval_step_size, EVALUATION_STEPS, threat.norm)
+
+
 def evaluate(
     model: Classifier,
     images: DeviceImages,
@@ -66,7 +71,7 @@ def evaluate(
     generator: torch.Generator,
 ) -> Verdicts:
     """Judge every image of these tasks, clean and under PGD-20, in both scenarios."""
-    pgd = Pgd(threat.eps, threat.eval_step_size, EVALUATION_STEPS)
+    pgd = pgd_20(threat)
     seen = range(tasks[-1].stop)
     batch_size = evaluation_batch_size(images)
     verdicts: Verdicts = defaultdict(lambda: np.zeros(len(images.host_labels), dtype=bool))
@@ -138,6 +143,6 @@ def _evaluate_pool(
     robust = torch.zeros_like(correct).index_fill_(0, left, True)
     stalled &= robust
     for part in stalled.nonzero()[:, 0].split(batch_size) if stalled.any() else ():
-        found = without_gradients(scores, pool.images[part], labels[part], pgd.eps)
+        found = without_gradients(scores, pool.images[part], labels[part], pgd.eps, pgd.norm)
         robust[part] = scores(found).argmax(dim=1) == labels[part]
     return {"clean": correct, "robust": robust, "stalled": stalled}

@@ -71,3 +71,24 @@ def test_a_useless_step_is_refused_anywhere_in_the_space(study, message):
 
 def test_a_radius_of_0_needs_no_step():
     assert settings(threat={"eps": 0})["threat.train_step_size"] == 0
+
+
+@pytest.mark.parametrize(("steps", "step_in_255ths"), [(1, 150), (5, 30), (10, 15), (20, 15)])
+def test_l2_has_the_usual_steps(steps, step_in_255ths):
+    values = settings(threat={"norm": "L2", "eps": "128/255", "train_steps": steps})
+    assert 255 * values["threat.train_step_size"] == approx(step_in_255ths)
+    assert 255 * values["threat.eval_step_size"] == approx(32)
+
+
+@pytest.mark.parametrize("key", ["eps", "train_step_size", "eval_step_size"])
+def test_only_under_l2_may_a_distance_exceed_1(key, tmp_path):
+    assert settings(threat={"norm": "l2", key: 8})[f"threat.{key}"] == 8
+    study = tmp_path / "sweep.yaml"
+    study.write_text(f"grid:\n  threat.norm: [l2, linf]\n  threat.{key}: [0.5, 8]\n")
+    with pytest.raises(InputError, match=r"(?s)sweep.yaml.{1,7}3.*did you mean 8/255\?"):
+        load_sweep(study, Options())
+
+
+def test_a_defense_without_an_l2_form_is_refused():
+    with pytest.raises(InputError, match="defense n_fgsm has no L2 form"):
+        settings(threat={"norm": "l2"}, defense={"name": "n_fgsm"})

@@ -150,11 +150,12 @@ def test_the_frozen_copy_follows_the_network_in_eval_mode():
     assert not torch.allclose(stale, expected, atol=1e-3)
 
 
-def test_the_attack_loop_never_reads_a_value_on_the_host(resnet):
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_the_attack_loop_never_reads_a_value_on_the_host(resnet, norm):
     """Tensors on the meta device have no values, so any read or mix with the CPU raises."""
     frozen = FrozenNetwork(copy.deepcopy(resnet).to("meta"), torch.bfloat16)
     images, labels = random_images().to("meta"), torch.arange(8, device="meta")
-    attacked = Pgd(0.1, 0.05, 2)(frozen, images, images, cross_entropy_ascent(labels))
+    attacked = Pgd(0.1, 0.05, 2, norm)(frozen, images, images, cross_entropy_ascent(labels))
     assert attacked.logits.shape == (2, 8, 10)
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from arcl_tune.config.threats import ThreatSettings
+from arcl_tune.core.attacks.pgd import Pgd
 from arcl_tune.core.attacks.stages import Target
 from arcl_tune.core.batches import DeviceImages
 from arcl_tune.core.data.arrays import ImageSet
@@ -59,7 +60,7 @@ def test_images_without_a_gradient_are_attacked_without_one_and_counted(scores):
 
 
 def test_the_pgd_of_an_evaluation_has_the_same_fallback():
-    target = Target(Classifier(rounding), range(2), ThreatSettings(eps=EPS), torch.zeros(2))
+    target = Target(Classifier(rounding), range(2), Pgd(EPS, EPS / 4, 20), torch.zeros(2))
     batch = IMAGES.batch(np.arange(200))
     broken = target.breaks(target.stages("pgd")["pgd"], batch.images, batch.labels, seed=0)
     assert is_nearly_exact(~broken.numpy())

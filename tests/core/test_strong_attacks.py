@@ -7,8 +7,8 @@ import pytest
 import torch
 from pytest import approx
 
-from arcl_tune.config.threats import ThreatSettings
 from arcl_tune.core.attacks.gradient_free import rays
+from arcl_tune.core.attacks.pgd import Pgd
 from arcl_tune.core.attacks.scoring import Sample, stratified_rows
 from arcl_tune.core.attacks.stages import OutOfBounds, Target
 from arcl_tune.core.evaluation import Classifier
@@ -41,7 +41,7 @@ class Linear:
 
     def target(self, model=None, v=0):
         offsets = torch.zeros(len(self.biases)) + v
-        return Target(Classifier(model or self), self.allowed, ThreatSettings(eps=EPS), offsets)
+        return Target(Classifier(model or self), self.allowed, Pgd(EPS, EPS / 4, 20), offsets)
 
     def survivors(self, attack, without=None, **options):
         target, alive = self.target(**options), self.exactly_robust(eps=0)

@@ -1,27 +1,45 @@
-"""L∞ attacks that need no gradient: RayS, and a short attack for images on which PGD stalls."""
+"""Attacks that need no gradient: RayS, and a short attack for images on which PGD stalls."""
 
 import itertools
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from arcl_tune.config.threats import NormName
+from arcl_tune.core.attacks.norms import NORMS
 from arcl_tune.core.attacks.pgd import LogitsOf, margin_ascent
 
 RAYS_QUERIES = 10_000  # per image
-FALLBACK_QUERIES = 500  # per image, for each of the two attacks in `without_gradients`
+FALLBACK_QUERIES = 500  # per image, for each search in `without_gradients`
 
 
 @torch.no_grad()
-def without_gradients(model: LogitsOf, images: Tensor, labels: Tensor, eps: float) -> Tensor:
+def without_gradients(
+    model: LogitsOf, images: Tensor, labels: Tensor, eps: float, norm: NormName = "linf"
+) -> Tensor:
     """A misclassified neighbour of each image, if one is found. No random number is drawn.
 
     A search on the scores comes first, since scores still change when a model rounds its input.
-    RayS follows on the images that are left, since it needs only labels.
+    RayS follows on the images that are left, since it needs only labels. Under L2 both search the
+    largest box within the ball, and the first then moves its budget to the pixels that matter.
     """
-    found = _flip_signs(model, images, labels, eps)
+    flat = images.flatten(1)
+    side = eps if norm == "linf" else eps / math.sqrt(flat.shape[1])
+    steps = _scale_blocks(model, images, labels, torch.full_like(flat, side), [-1])
+    if norm == "l2":
+        steps = _scale_blocks(
+            model,
+            images,
+            labels,
+            steps,
+            [2, 0.25],
+            lambda tried: eps * NORMS[norm].direction(tried),
+        )
+    found = _moved(flat, steps, images.shape)
     if (left := model(found).argmax(dim=1) == labels).any():
-        found[left] = rays(model, images[left], labels[left], eps, FALLBACK_QUERIES)
+        found[left] = rays(model, images[left], labels[left], side, FALLBACK_QUERIES)
     return found
 
 
@@ -29,7 +47,7 @@ def without_gradients(model: LogitsOf, images: Tensor, labels: Tensor, eps: floa
 def rays(
     model: LogitsOf, images: Tensor, labels: Tensor, eps: float, budget: int = RAYS_QUERIES
 ) -> Tensor:
-    """RayS (Chen and Gu), a deterministic attack that reads only predicted labels.
+    """RayS (Chen and Gu), a deterministic L∞ attack that reads only predicted labels.
 
     It returns the closest misclassified image found along a ray of signs, or the clean image if
     none lies within ε.
@@ -73,23 +91,31 @@ def rays(
     return _moved(flat, radii.where(radii <= eps, 0)[:, None] * signs, images.shape)
 
 
-def _flip_signs(model: LogitsOf, images: Tensor, labels: Tensor, eps: float) -> Tensor:
-    """From a corner of the ε-box, flip ever smaller blocks of pixels if that cuts the margin."""
+def _scale_blocks(
+    model: LogitsOf,
+    images: Tensor,
+    labels: Tensor,
+    steps: Tensor,
+    factors: list[float],
+    rescale: Callable[[Tensor], Tensor] = lambda steps: steps,
+) -> Tensor:
+    """Multiply ever smaller blocks of the steps by each factor, where that cuts the margin."""
     flat, size = images.flatten(1), images.shape[1:].numel()
-    steps, best = torch.full_like(flat, eps), flat.new_full([len(flat)], -torch.inf)
+    best = flat.new_full([len(flat)], -torch.inf)
     levels = itertools.cycle(range((size - 1).bit_length() + 1))
-    blocks = (block for level in levels for block in _blocks(size, level))
-    # The empty block comes first, to score the starting corner.
-    for block in (slice(0), *itertools.islice(blocks, FALLBACK_QUERIES - 1)):
+    moves = (move for level in levels for move in itertools.product(_blocks(size, level), factors))
+    # The empty block comes first, to score the start.
+    for block, factor in ((slice(0), 1), *itertools.islice(moves, FALLBACK_QUERIES - 1)):
         if not len(rows := (best <= 0).nonzero()[:, 0]):
             break
         tried = steps[rows]
-        tried[:, block] *= -1
+        tried[:, block] *= factor
+        tried = rescale(tried)
         scores = model(_moved(flat[rows], tried, images.shape))
         leads = margin_ascent(labels[rows])(scores).to(best.dtype)
         gains = leads > best[rows]
         steps[rows[gains]], best[rows[gains]] = tried[gains], leads[gains]
-    return _moved(flat, steps, images.shape)
+    return steps
 
 
 def _blocks(size: int, level: int) -> list[slice]:

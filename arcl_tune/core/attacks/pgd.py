@@ -1,4 +1,4 @@
-"""L∞ PGD and the objectives that it raises. Training and evaluation share one PGD step."""
+"""PGD and the objectives that it raises. Training and evaluation share one PGD step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from arcl_tune.config.threats import ThreatSettings
+from arcl_tune.config.threats import NormName, ThreatSettings
+from arcl_tune.core.attacks.norms import NORMS, Projection
 
 LogitsOf = Callable[[Tensor], Tensor]
 """A model: it maps images to logits."""
 Objective = Callable[[Tensor], Tensor]
 """Maps logits to one value per example, which the attack raises."""
-Box = tuple[Tensor, Tensor]
-"""The least and the greatest value of each pixel."""
 StepRule = Callable[[Tensor, Tensor], Tensor]
 """Maps the usual step and the logits before it to the step that is taken."""
 
@@ -30,16 +29,17 @@ class Attacked(NamedTuple):
 
 @dataclass(frozen=True)
 class Pgd:
-    """Projected gradient descent (Madry et al.) within an L∞ ball of radius `eps`."""
+    """Projected gradient descent (Madry et al.) within a `norm`'s ball of radius `eps`."""
 
     eps: float
     step_size: float
     steps: int
+    norm: NormName = "linf"
 
     @classmethod
     def for_training(cls, threat: ThreatSettings) -> "Pgd":
         """The attack that a run trains against."""
-        return cls(threat.eps, threat.train_step_size, threat.train_steps)
+        return cls(threat.eps, threat.train_step_size, threat.train_steps, threat.norm)
 
     def __call__(
         self,
@@ -55,10 +55,10 @@ class Pgd:
         The shapes are fixed and the host reads no value, so a CUDA graph can record the call.
         An image whose gradient gives no direction at some step is marked in `stalled`.
         """
-        box = self._box(images)
-        iterate, history = (images + noise).clamp_(*box), []
+        project = self._projection(images)
+        iterate, history = project(images + noise), []
         for _ in range(self.steps):
-            iterate, logits, gradient = self._step(model, iterate, box, objective, rule)
+            iterate, logits, gradient = self._step(model, iterate, project, objective, rule)
             history.append(logits)
             if stalled is not None:
                 stalled |= ~has_direction(gradient)
@@ -79,7 +79,7 @@ class Pgd:
         A misclassified image is dropped at once, and the others are regrouped into fewer batches.
         An image whose gradient gives no direction at some step is marked in `stalled`.
         """
-        iterates = (images + noise).clamp_(*self._box(images))
+        iterates = self._projection(images)(images + noise)
         left = torch.arange(len(images), device=images.device)
         for steps_taken in range(self.steps + 1):
             if not len(left):
@@ -87,9 +87,12 @@ class Pgd:
             verdicts = []
             for part in left.split(batch_size):
                 if steps_taken < self.steps:
-                    box, objective = self._box(images[part]), objective_for(labels[part])
-                    iterate = iterates[part]
-                    iterates[part], logits, gradient = self._step(model, iterate, box, objective)
+                    iterates[part], logits, gradient = self._step(
+                        model,
+                        iterates[part],
+                        self._projection(images[part]),
+                        objective_for(labels[part]),
+                    )
                     if stalled is not None:
                         stalled[part] |= ~has_direction(gradient)
                 else:
@@ -98,14 +101,14 @@ class Pgd:
             left = left[torch.cat(verdicts)]
         return left
 
-    def _box(self, images: Tensor) -> Box:
-        return (images - self.eps).clamp_(min=0), (images + self.eps).clamp_(max=1)
+    def _projection(self, images: Tensor) -> Projection:
+        return NORMS[self.norm].projection(images, self.eps)
 
     def _step(
         self,
         model: LogitsOf,
         iterate: Tensor,
-        box: Box,
+        project: Projection,
         objective: Objective,
         rule: StepRule | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -113,12 +116,13 @@ class Pgd:
         with torch.enable_grad():
             logits = model(iterate.requires_grad_())
             (gradient,) = torch.autograd.grad(objective(logits).sum(), iterate)
-        step, logits = gradient.sign().mul_(self.step_size), logits.detach()
-        following = (iterate.detach() + (rule(step, logits) if rule else step)).clamp_(*box)
+        step, logits = NORMS[self.norm].direction(gradient).mul_(self.step_size), logits.detach()
+        following = project(iterate.detach() + (rule(step, logits) if rule else step))
         return following, logits, gradient
 
     def uniform_noise(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        return torch.empty_like(images).uniform_(-self.eps, self.eps, generator=generator)
+        """A random start within the ball."""
+        return NORMS[self.norm].noise(images, self.eps, generator)
 
 
 def has_direction(gradients: Tensor) -> Tensor:
@@ -130,7 +134,7 @@ def has_direction(gradients: Tensor) -> Tensor:
 def cross_entropy_ascent(labels: Tensor) -> Objective:
     """The objective that raises cross-entropy: the log-odds against the true class.
 
-    Cross-entropy is the softplus of the log-odds, so both have the same gradient signs. On a
+    Cross-entropy is the softplus of the log-odds, so both have gradients of one direction. On a
     confident model, cross-entropy's own gradient rounds to zero and the model would look robust.
     """
     if labels.ndim == 2:  # a mixed image has no one true class

@@ -7,13 +7,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from arcl_tune.config.threats import EVALUATION_STEPS, ThreatSettings
+from arcl_tune.config.threats import NORM_LABELS
 from arcl_tune.core.attacks.autoattack import components, run_component
 from arcl_tune.core.attacks.gradient_free import rays, without_gradients
+from arcl_tune.core.attacks.norms import NORMS
 from arcl_tune.core.attacks.pgd import Objective, Pgd
 from arcl_tune.core.evaluation import Classifier
 
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # of a pixel
 
 Stage = Callable[[Tensor, Tensor, int], Tensor]
 """Maps images, their labels among the allowed classes and a seed to adversarial images."""
@@ -32,7 +33,7 @@ class Target:
 
     classifier: Classifier
     allowed: range
-    threat: ThreatSettings
+    pgd: Pgd  # its norm and ε bound every attack
     v: Tensor  # AFLC's last calibration, which only the adaptive attacks read
 
     def scores(self, images: Tensor) -> Tensor:
@@ -40,7 +41,7 @@ class Target:
 
     def stages(self, attack: str) -> dict[str, Stage]:
         """The attack's stages by name, in order. There are none if nothing can be broken."""
-        classes, eps = len(self.allowed), self.threat.eps
+        classes, norm, eps = len(self.allowed), self.pgd.norm, self.pgd.eps
         if classes == 1 or eps == 0:
             return {}
         offset = self.v[self.allowed.start : self.allowed.stop] * attack.startswith("adaptive")
@@ -51,7 +52,10 @@ class Target:
             def model(images: Tensor) -> Tensor:
                 return self.scores(images) - offset
 
-            return {n: partial(run_component, n, model, eps, classes) for n in components(classes)}
+            return {
+                name: partial(run_component, name, model, norm, eps, classes)
+                for name in components(classes)
+            }
         return {
             "pgd" if index == 0 else f"pgd-{index + 1}": partial(self._pgd, objective, offset)
             for index, objective in enumerate(self.classifier.objectives)
@@ -64,12 +68,15 @@ class Target:
         """
         labels = labels - self.allowed.start
         adversarial = stage(images, labels, seed).detach()
-        distance = (adversarial - images).abs().max()
+        lengths, eps = NORMS[self.pgd.norm].lengths, self.pgd.eps
+        distance = lengths((adversarial - images).double()).max()
+        rounding = lengths(torch.full_like(images[:1], _ROUNDING))
         low, high = adversarial.aminmax()
-        if not (distance <= self.threat.eps + _ROUNDING and low >= 0 and high <= 1):
+        if not (distance <= eps + rounding and low >= 0 and high <= 1):
             raise OutOfBounds(
-                f"the attack left the threat model. It moved a pixel by {distance:.6g}, where ε is "
-                f"{self.threat.eps:.6g}, and its pixels run from {low:.6g} to {high:.6g}."
+                f"the attack left the threat model. It moved an image by {distance:.6g} in "
+                f"{NORM_LABELS[self.pgd.norm]}, where ε is {eps:.6g}, and its pixels run from "
+                f"{low:.6g} to {high:.6g}."
             )
         with torch.no_grad():
             return self.scores(adversarial).argmax(dim=1) != labels
@@ -91,9 +98,11 @@ class Target:
             found.copy_(iterate.detach().where(wrong, found))
             return scores - offset
 
-        pgd = Pgd(self.threat.eps, self.threat.eval_step_size, EVALUATION_STEPS)
+        pgd = self.pgd
         noise = pgd.uniform_noise(images, torch.Generator(images.device).manual_seed(seed))
         model(pgd(model, images, noise, objective(labels), stalled=stalled).images)
         if (left := stalled & (found == images).flatten(1).all(dim=1)).any():
-            found[left] = without_gradients(self.scores, images[left], labels[left], pgd.eps)
+            found[left] = without_gradients(
+                self.scores, images[left], labels[left], pgd.eps, pgd.norm
+            )
         return found

@@ -25,7 +25,7 @@ class HeadGradientRecorder:
 
     def __init__(self, threat: ThreatSettings, run: Context) -> None:
         self.epochs: list[dict[str, float]] = []  # by SOURCE/INPUTS/ROWS
-        self._pgd = Pgd(threat.eps, threat.train_step_size, threat.train_steps)
+        self._pgd = Pgd.for_training(threat)
         self._run = run
         self._network = FrozenNetwork(run.network, torch.float32)
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from arcl_tune.config.threats import NormName
+from arcl_tune.core.attacks.norms import NORMS
 from arcl_tune.core.attacks.pgd import LogitsOf, cross_entropy_ascent, margin_ascent
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.diagnostics.samples import batch_size, random_signs
@@ -35,14 +37,19 @@ def gradient_cosines(first: LogitsOf, batch: Batch, second: LogitsOf, relabelled
 
 @torch.no_grad()
 def margin_surfaces(
-    model: LogitsOf, batch: Batch, offsets: Tensor, generator: torch.Generator
+    model: LogitsOf,
+    batch: Batch,
+    offsets: Tensor,
+    generator: torch.Generator,
+    norm: NormName = "linf",
 ) -> Tensor:
     """The margin on a plane through each image (Bonicelli et al.).
 
-    The shape is images × steps along the gradient's sign × steps along a random sign vector.
+    The shape is images × steps uphill × steps along a random sign vector. Both directions have
+    length 1 in the norm, so under L∞ the first is the gradient's sign.
     """
-    uphill = _ascent_directions(model, batch).sign()
-    across = random_signs(batch.images, generator)
+    uphill = NORMS[norm].direction(_ascent_directions(model, batch))
+    across = NORMS[norm].direction(random_signs(batch.images, generator))
     grid = torch.cartesian_prod(offsets, offsets).to(uphill)[:, :, None, None, None]
     size, found = batch_size(batch.images.shape[2:].numel()), []
     for image, label, first, second in zip(batch.images, batch.labels, uphill, across, strict=True):
@@ -54,7 +61,12 @@ def margin_surfaces(
 
 @torch.no_grad()
 def membership_scores(
-    model: LogitsOf, batch: Batch, task: range, radius: float, generator: torch.Generator
+    model: LogitsOf,
+    batch: Batch,
+    task: range,
+    radius: float,
+    generator: torch.Generator,
+    norm: NormName = "linf",
 ) -> Tensor:
     """Each image's score in the buffer guessing game (Bonicelli et al.).
 
@@ -63,7 +75,7 @@ def membership_scores(
     """
     column, shortfalls = batch.labels[:, None] - task.start, []
     for _ in range(PERTURBATIONS):
-        noise = radius * (2 * torch.rand(batch.images.shape, generator=generator) - 1)
+        noise = radius * NORMS[norm].noise(torch.empty(batch.images.shape), 1, generator)
         logits = model((batch.images + noise.to(batch.images)).clamp(0, 1))
         log_p = logits[:, task.start : task.stop].double().log_softmax(dim=1)
         rivals = log_p.scatter(1, column, -math.inf)

@@ -14,7 +14,7 @@ from arcl_tune.core.attacks.scoring import Sample, stratified_rows
 from arcl_tune.core.attacks.stages import Target
 from arcl_tune.core.batches import in_batches
 from arcl_tune.core.data.benchmark import Benchmark
-from arcl_tune.core.evaluation import FEWEST_PER_BATCH, Classifier
+from arcl_tune.core.evaluation import FEWEST_PER_BATCH, Classifier, pgd_20
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.errors import StudyError
 from arcl_tune.metrics import SCENARIOS
@@ -168,11 +168,11 @@ def _batches(
     trainer: Trainer, classifier: Classifier, sample: Sample
 ) -> Iterator[tuple[str, Target, np.ndarray]]:
     """The scenario, the model under attack and the rows of each batch."""
-    threat = trainer.settings.threat
+    pgd = pgd_20(trainer.settings.threat)
     groups = [("class_il", range(trainer.benchmark.classes), sample.rows)]
     for number, task in enumerate(trainer.tasks):
         groups.append(("task_il", task.current, sample.rows[sample.tasks == number]))
     size = max(FEWEST_PER_BATCH, _PIXELS_PER_BATCH // trainer.scored.pixels_per_image)
     for scenario, allowed, rows in groups:
         for part in in_batches(rows, size):
-            yield scenario, Target(classifier, allowed, threat, trainer.robust_loss.v), part
+            yield scenario, Target(classifier, allowed, pgd, trainer.robust_loss.v), part
