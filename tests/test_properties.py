@@ -12,7 +12,8 @@ from pytest import approx
 from arcl_tune import metrics
 from arcl_tune.api.init import SHIPPED_STUDY_FILES
 from arcl_tune.config.study_file import Options, load_any
-from arcl_tune.core.buffer import Buffer, reservoir_slots
+from arcl_tune.core.buffer import Buffer
+from arcl_tune.core.buffer_policy import reservoir_slots
 from arcl_tune.errors import InputError
 
 

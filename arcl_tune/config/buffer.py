@@ -18,6 +18,8 @@ class BufferSettings(MethodSettings):
     poison: Share = 0.0
     policy: str = LEARNERS_OWN
 
+    implementation = "buffer_policy:Reservoir"  # unless the learner fills the buffer itself
+
 
 class BufferPolicySettings(BufferSettings):
     """The base class of a buffer policy's settings.

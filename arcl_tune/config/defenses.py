@@ -21,6 +21,8 @@ class DefenseSettings(MethodSettings):
         attacks_in_eval_mode: Whether its attack sees BatchNorm's running statistics.
         steps: Its attack's number of steps, if `threat.train_steps` and its size do not apply.
         norms: The values of `threat.norm` for which it is defined.
+        can_be_captured: Whether `train.capture` may record its attack. That must then draw no
+            random number, and depend on nothing but its `Adversary` and its settings.
     """
 
     name: str
@@ -30,12 +32,14 @@ class DefenseSettings(MethodSettings):
     attacks_in_eval_mode: ClassVar[bool] = True
     steps: ClassVar[int | None] = None
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
+    can_be_captured: ClassVar[bool] = False
 
 
 class NoDefenseSettings(DefenseSettings):
     """Training on clean images."""
 
-    implementation = "defenses.base:Defense"
+    implementation = "defenses.none:NoDefense"
+    can_be_captured = True
     needs = ("clean training",)
     attacks = False
 
@@ -43,7 +47,8 @@ class NoDefenseSettings(DefenseSettings):
 class AtSettings(DefenseSettings):
     """Adversarial training."""
 
-    implementation = "defenses.at:AdversarialTraining"
+    implementation = "defenses.base:Defense"
+    can_be_captured = True
     needs = ()
 
 
@@ -53,6 +58,7 @@ class TradesSettings(DefenseSettings):
     beta: Weight = 6.0
 
     implementation = "defenses.trades:Trades"
+    can_be_captured = True
 
 
 class FatSettings(DefenseSettings):
@@ -61,6 +67,7 @@ class FatSettings(DefenseSettings):
     extra_steps: int = Field(0, ge=0, le=1000)
 
     implementation = "defenses.fat:Fat"
+    can_be_captured = True
     needs = ()
 
 
@@ -70,6 +77,7 @@ class LbgatSettings(DefenseSettings):
     w_guide: Weight = 0.1
 
     implementation = "defenses.lbgat:Lbgat"
+    can_be_captured = True
     needs = ("softmax", "replayed labels")  # or its guide would forget
 
 
@@ -90,6 +98,7 @@ class MartSettings(DefenseSettings):
     beta: Weight = 5.0
 
     implementation = "defenses.mart:Mart"
+    can_be_captured = True
 
 
 class NFgsmSettings(DefenseSettings):
@@ -99,6 +108,7 @@ class NFgsmSettings(DefenseSettings):
     step: float = Field(1.0, gt=0, le=1000)
 
     implementation = "defenses.n_fgsm:NFgsm"
+    can_be_captured = True
     needs = ()
     steps = 1
     norms = ("linf",)

@@ -169,13 +169,10 @@ class Settings(Section):
         return on if self.regulariser.name == "none" else on | {"regulariser": self.regulariser}
 
     @property
-    def regularisers(self) -> dict[str, Any]:
-        """The classes of those `components` that add a penalty to the loss. It imports them."""
-        built_in = {name: part for name, part in self.components.items() if part.implementation}
-        classes = {name: part.load_implementation() for name, part in built_in.items()}
-        if "regulariser" in self.components:
-            classes["regulariser"] = REGULARISER.implementation(self.regulariser.name)
-        return classes
+    def regularisers(self) -> list[str]:
+        """The sections of those `components` that add a penalty to the loss."""
+        on = self.components.items()
+        return [name for name, part in on if part.implementation or name == "regulariser"]
 
     @field_validator(*KINDS, mode="before")
     @classmethod

@@ -11,13 +11,20 @@ from arcl_tune.config.section import ReadIf, Section, Text, Weight
 
 Precision = Literal["float32", "bfloat16"]
 
+# torch's own. The rates of the presets and the learners are for SGD, and would wreck Adam.
+OPTIMIZER_DEFAULTS: dict[str, dict[str, float]] = {
+    "sgd": {},
+    "adam": {"train.lr": 1e-3},
+    "adamw": {"train.lr": 1e-3, "train.weight_decay": 1e-2},
+}
+
 _IF_SGD = ReadIf("train.optimizer", lambda name: name == "sgd", "train.optimizer: sgd")
 _IF_IN_STEPS = ReadIf("train.schedule", lambda name: name == "step", "train.schedule: step")
 _IF_RATE_DROPS = ReadIf("train.lr_drops", lambda drops: drops != "none", "train.lr_drops")
-_IF_IN_EVAL_MODE = ReadIf(
+_IF_CAPTURABLE = ReadIf(
     "defense.name",
-    lambda name: DEFENSE.model(name).attacks_in_eval_mode,
-    "a defense.name whose attack runs in eval mode, such as at",
+    lambda name: DEFENSE.model(name).can_be_captured,
+    "a defense.name whose attack can be captured, such as at",
 )
 _IF_SEQUENTIAL = ReadIf(
     "learner.name",
@@ -42,7 +49,7 @@ class TrainSettings(Section):
     momentum: Annotated[float, _IF_SGD] = Field(0.0, ge=0, lt=1)
     weight_decay: Weight = 0.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    capture: Annotated[bool, _IF_IN_EVAL_MODE, IF_ATTACKED] = False
+    capture: Annotated[bool, _IF_CAPTURABLE, IF_ATTACKED] = False
 
 
 class RecordSettings(Section):

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arcl_tune.config.buffer import BufferSettings
+from arcl_tune.config.buffer import LEARNERS_OWN, BufferSettings
 from arcl_tune.core.batches import Batch, DeviceImages, on_device_of
+from arcl_tune.core.buffer_policy import BufferPolicy, Offer, Selection
 from arcl_tune.core.rng import RngStreams
-from arcl_tune.core.task import Task
+from arcl_tune.core.task import Task, task_numbers
+from arcl_tune.errors import InputError
 
 
 class Buffer:
@@ -36,6 +38,11 @@ class Buffer:
     @property
     def rows(self) -> np.ndarray:
         self.was_read = True
+        return self.stored_rows
+
+    @property
+    def stored_rows(self) -> np.ndarray:
+        """The `rows`, for upkeep that does not count as reading the buffer."""
         return self._rows[: self._size]
 
     @property
@@ -43,7 +50,7 @@ class Buffer:
         return self._labels[: self._size]
 
     def holds_any(self, rows: np.ndarray) -> bool:
-        return bool(np.isin(self._rows[: self._size], rows).any())
+        return bool(np.isin(self.stored_rows, rows).any())
 
     def put(
         self, slots: np.ndarray, rows: np.ndarray, labels: np.ndarray, logits: Tensor | None = None
@@ -68,7 +75,7 @@ class Buffer:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "rows": torch.tensor(self._rows[: self._size]),
+            "rows": torch.tensor(self.stored_rows),
             "labels": torch.tensor(self.labels),
             "logits": None if self.logits is None else self.logits[: self._size].clone(),
         }
@@ -77,17 +84,6 @@ class Buffer:
         rows, labels, logits = state["rows"].numpy(), state["labels"].numpy(), state["logits"]
         self._size = 0
         self.put(np.arange(len(rows)), rows, labels, None if logits is None else logits.to(device))
-
-
-def reservoir_slots(
-    earlier_offers: int, count: int, capacity: int, generator: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which of `count` new offers enter a reservoir, and at which slots."""
-    earlier = earlier_offers + np.arange(count)
-    slots = np.where(earlier < capacity, earlier, generator.integers(earlier + 1))
-    winners = dict(zip(slots.tolist(), range(count), strict=True))  # the later of two offers
-    entering = np.array([index for slot, index in winners.items() if slot < capacity], np.int64)
-    return entering, slots[entering]
 
 
 @dataclass(frozen=True)
@@ -102,15 +98,25 @@ class Memory:
     """A learner's buffer, the batches drawn from it, and a tally of what was offered to it."""
 
     def __init__(
-        self, settings: BufferSettings, images: DeviceImages, first_task: Task, rng: RngStreams
+        self,
+        settings: BufferSettings,
+        policy: BufferPolicy,
+        images: DeviceImages,
+        tasks: list[Task],
+        rng: RngStreams,
     ) -> None:
         self.buffer = Buffer(settings.size)
         self.replayable = self.buffer if settings.replay_from == "live" else Buffer(settings.size)
         self.offers = 0  # of admitted examples, in the whole run
-        self.offered = np.zeros(first_task.classes, dtype=np.int64)  # per class, in this task
-        self.admitted = np.zeros(first_task.classes, dtype=np.int64)
-        self._poison = settings.poison
-        self._task_width = len(first_task.current)
+        self.offered = np.zeros(tasks[0].classes, dtype=np.int64)  # per class, in this task
+        self.admitted = np.zeros(tasks[0].classes, dtype=np.int64)
+        self.policy = policy
+        self.overrules_learner = settings.policy != LEARNERS_OWN  # the user has named a policy
+        self.unselected = 0  # exemplars that were stored without the policy
+        self._settings = settings
+        # For each class: the first class of its task, and the number of classes there.
+        spans = np.array([(task.past, len(task.current)) for task in tasks])
+        self._task_spans = spans[task_numbers(tasks)]
         self._images = images
         self._rng = rng
 
@@ -165,29 +171,59 @@ class Memory:
 
     def offer(
         self, rows: np.ndarray, admitted: Tensor | None, logits: Tensor | None = None
-    ) -> None:
-        """Offer the rows that RAER admitted to the buffer, by reservoir sampling."""
-        earlier = self.offers
+    ) -> np.ndarray:
+        """Offer the rows that RAER admitted to the policy. Returns the slots of those it takes."""
+        buffer, earlier, held = self.buffer, self.offers, len(self.buffer)
         passed = self.screen(rows, admitted)
-        entering, slots = reservoir_slots(
-            earlier, len(passed), self.buffer.capacity, self._rng.host("buffer")
-        )
-        chosen = passed[entering]
-        self.put(
+        if not len(passed):
+            return passed
+        pool = np.concatenate([buffer.stored_rows, rows[passed]])
+        labels = np.concatenate([buffer.labels, self._images.host_labels[rows[passed]]])
+        entering, leaving = self._select(Offer(pool, labels, held, buffer.capacity, earlier))
+        if len(leaving) > len(entering):
+            buffer.keep(np.setdiff1d(np.arange(held), leaving))
+            leaving = leaving[:0]
+        slots = np.concatenate([len(buffer) + np.arange(len(entering) - len(leaving)), leaving])
+        chosen = passed[entering - held]
+        self._store(
             slots, rows[chosen], None if logits is None else logits[on_device_of(logits, chosen)]
         )
+        return slots
+
+    def _select(self, offer: Offer) -> Selection:
+        """The policy's selection, checked."""
+        selection, name = self.policy.select(offer), self._settings.policy
+        if not isinstance(selection, Selection):
+            raise InputError(f"buffer.policy {name}: `select` must return offer.keep(positions)")
+        for chosen, allowed in zip(
+            selection, (range(offer.held, len(offer)), range(offer.held)), strict=True
+        ):
+            if len({position for position in chosen.tolist() if position in allowed}) < len(chosen):
+                raise InputError(
+                    f"buffer.policy {name} must choose distinct positions from 0 to "
+                    f"{len(offer) - 1} in its offer"
+                )
+        if (size := offer.held + len(selection.entering) - len(selection.leaving)) > offer.capacity:
+            raise InputError(
+                f"buffer.policy {name} kept {size} examples, but buffer.size is {offer.capacity}"
+            )
+        return selection
 
     def append(self, rows: np.ndarray, logits: Tensor | None = None) -> None:
         self.put(len(self.buffer) + np.arange(len(rows)), rows, logits)
 
     def put(self, slots: np.ndarray, rows: np.ndarray, logits: Tensor | None = None) -> None:
-        """Store rows in these slots, with a wrong label for the share `buffer.poison`."""
-        labels, width = self._images.host_labels[rows], self._task_width
-        if self._poison:
-            generator = self._rng.host("poison")
-            poisoned = generator.random(len(rows)) < self._poison
-            shift = poisoned * generator.integers(1, width, len(rows))
-            labels = labels // width * width + (labels + shift) % width
+        """Store rows in these slots, as a learner with a policy of its own does."""
+        self.unselected += len(rows)
+        self._store(slots, rows, logits)
+
+    def _store(self, slots: np.ndarray, rows: np.ndarray, logits: Tensor | None) -> None:
+        """Store rows, with a wrong label of the same task for the share `buffer.poison`."""
+        labels = self._images.host_labels[rows]
+        if self._settings.poison:
+            generator, (first, width) = self._rng.host("poison"), self._task_spans[labels].T
+            poisoned = generator.random(len(rows)) < self._settings.poison
+            labels = first + (labels - first + poisoned * generator.integers(1, width)) % width
         self.buffer.put(slots, rows, labels, logits)
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,12 +1,13 @@
-"""Checks of a learner during training, so that a plug-in's slip cannot become a result."""
+"""Checks of the methods during training, so that a plug-in's slip cannot become a result."""
 
 from typing import NoReturn
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
-from arcl_tune.config.settings import Settings
+from arcl_tune.config.settings import KINDS, Settings
 from arcl_tune.core.context import Context
+from arcl_tune.core.methods import Methods
 from arcl_tune.errors import InputError
 
 _TAKE_THE_LOSS = "train on the `losses` of run.supervise(batch)"
@@ -16,11 +17,11 @@ _PASS_THE_VERDICT = (
 )
 
 
-class LearnerContract:
-    """Refuses a learner if a setting that is switched on never reaches its weights or buffer."""
+class Contract:
+    """Refuses a method if a setting that is switched on never reaches the weights or the buffer."""
 
-    def __init__(self, settings: Settings, learner: nn.Module, run: Context) -> None:
-        self._settings, self._learner, self._run = settings, learner, run
+    def __init__(self, settings: Settings, methods: Methods, run: Context) -> None:
+        self._settings, self._methods, self._run = settings, methods, run
         self._shapes = self._state_shapes()
         self._trains_network = False
         self.uses_its_losses = False  # once established, it holds for the rest of the run
@@ -39,16 +40,28 @@ class LearnerContract:
         if not self._trains_network:
             self._trains_network = any(w.grad is not None for w in self._run.network.parameters())
 
+    def check_penalty(self, section: str, penalty: Tensor | float) -> None:
+        """Check that a regulariser's penalty is a scalar, and that it can move a weight."""
+        if isinstance(penalty, Tensor) and penalty.numel() != 1:
+            self._refuse(f"returned {penalty.numel()} penalties; return their mean", section)
+        if not getattr(penalty, "requires_grad", False) and penalty != 0:
+            self._refuse("returned a penalty without a gradient, which changes nothing", section)
+
     def check(self) -> None:
         """Check the loss, RAER and the state, after each epoch and at the end of a task."""
         if not self.uses_its_losses:
             self._check_loss()
+            self._check_defense()
             self.uses_its_losses = True
         self._check_raer()
+        if self._run.memory.overrules_learner and self._run.memory.unselected:
+            self._refuse("ignores buffer.policy; store examples through run.memory.offer")
         if changed := self._shapes ^ self._state_shapes():
+            section, name, _ = min(changed)
             self._refuse(
-                f"added or reshaped {min(changed)[0]} while training, so it could be neither "
-                "optimised nor resumed; create all state in __init__"
+                f"added or reshaped {name} while training, so it could be neither "
+                "optimised nor resumed; create all state in __init__",
+                section,
             )
 
     def check_buffer(self) -> bool:
@@ -60,7 +73,11 @@ class LearnerContract:
         is_unread = self._had_exemplars and not (
             memory.buffer.was_read or memory.replayable.was_read
         )
-        on_the_exemplars = {"raer": settings.raer.enabled, "buffer.poison": settings.buffer.poison}
+        on_the_exemplars = {
+            "raer": settings.raer.enabled,
+            "buffer.poison": settings.buffer.poison,
+            "buffer.policy": memory.overrules_learner,
+        }
         on_the_contents = on_the_exemplars | {
             name: component.reads_buffer for name, component in settings.components.items()
         }
@@ -90,12 +107,23 @@ class LearnerContract:
                 )
             if settings.aflc.enabled:
                 self._refuse(f"ignores aflc; {_TAKE_THE_LOSS}")
-        on_the_network = {"defense.name": is_defended} | {
-            name: bool(each.implementation) for name, each in settings.components.items()
-        }
+        on_the_network = {"defense.name": is_defended} | dict.fromkeys(settings.regularisers, True)
         for name, is_on in on_the_network.items():
             if is_on and not self._trains_network:
                 self._refuse(f"does not train run.network, which {name} works on")
+
+    def _check_defense(self) -> None:
+        used = self._run.supervise.used
+        if "losses" not in used:
+            return
+        if self._settings.defense.attacks and "adversarial" not in used:
+            self._refuse("takes no loss on outputs.adversarial, so its attack is idle", "defense")
+        if "offset given" in used and "offset" not in used:
+            self._refuse(
+                "ignores AFLC or the learner's mask; take every softmax of outputs.clean or "
+                "outputs.adversarial",
+                "defense",
+            )
 
     def _check_raer(self) -> None:
         run = self._run
@@ -112,9 +140,18 @@ class LearnerContract:
                 f"ignores raer, and stored an example that RAER never admitted; {_PASS_THE_VERDICT}"
             )
 
-    def _refuse(self, fault: str) -> NoReturn:
-        raise InputError(f"learner {self._settings.learner.name} {fault}")
+    def _refuse(self, fault: str, section: str = "learner") -> NoReturn:
+        if kind := KINDS.get(section):
+            name = getattr(getattr(self._settings, section), kind.field)
+            section = f"{kind.key.removesuffix('.name')} {name}"
+        raise InputError(f"{section} {fault}")
 
-    def _state_shapes(self) -> set[tuple[str, tuple[int, ...]]]:
-        state = self._learner.state_dict()
-        return {(name, tuple(t.shape)) for name, t in state.items() if isinstance(t, Tensor)}
+    def _state_shapes(self) -> set[tuple[str, str, tuple[int, ...]]]:
+        """The section, the name and the shape of every tensor that a plug-in may hold."""
+        return {
+            (section, name, tuple(tensor.shape))
+            for section, method in self._methods.by_section.items()
+            if section in KINDS
+            for name, tensor in method.state_dict().items()
+            if isinstance(tensor, Tensor)
+        }

@@ -18,7 +18,7 @@ from arcl_tune.core.attacks.pgd import Pgd
 from arcl_tune.core.data.arrays import ImageSet
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import evaluation_batch_size
-from arcl_tune.core.learners.base import learner_class
+from arcl_tune.core.methods import method_class
 from arcl_tune.core.task import Task, task_sequence
 from arcl_tune.core.trainer import TaskResult, Trainer
 
@@ -40,7 +40,7 @@ class StepProfile:
 
     def run_seconds(self, settings: Settings, benchmark: Benchmark) -> float:
         """The predicted time of a whole run on this benchmark."""
-        learner, train = learner_class(settings.learner.name), settings.train
+        learner, train = method_class(settings, "learner"), settings.train
         tasks = task_sequence(benchmark.classes, settings.data.tasks)
         per_class, scored = (
             len(part.labels) / benchmark.classes for part in (benchmark.train, benchmark.scored)
@@ -65,14 +65,15 @@ def steps_in(examples: int, train: TrainSettings) -> float:
 
 def miniature(benchmark: Benchmark, settings: Settings, device: torch.device) -> Benchmark:
     """A benchmark cut down to a few batches for each task."""
-    width = benchmark.classes // settings.data.tasks
+    tasks = task_sequence(benchmark.classes, settings.data.tasks)
+    width = min(len(task.current) for task in tasks)
     examples = _BATCHES_PER_TASK[device.type] * settings.train.batch_size
 
     def first_of_each_class(part: ImageSet, count: int) -> ImageSet:
         by_class = (np.flatnonzero(part.labels == c)[:count] for c in range(benchmark.classes))
         return part.take(np.concatenate(list(by_class)))
 
-    per_task = min(_MOST_SCORED, len(benchmark.scored.labels) // settings.data.tasks)
+    per_task = min(_MOST_SCORED, len(benchmark.scored.labels) // len(tasks))
     return replace(
         benchmark,
         train=first_of_each_class(benchmark.train, math.ceil(examples / width)),
@@ -103,7 +104,7 @@ class StepProfiler(Trainer):
             self._seconds(self._train_batches, _WARM_UP_SECONDS)
         epoch = self._seconds(self._train_batches, _TIMED_SECONDS)
         step = epoch / steps_in(len(self.learner.examples()[0]), self.settings.train)
-        for method in (self.learner, *self.regularisers.values()):
+        for method in self.methods:
             upkeep += self._seconds(method.end_task)
         self._contract.check()
         self.results.append(TaskResult({}, 0, [], [], []))

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -12,9 +14,10 @@ from arcl_tune.core import aflc, raer
 from arcl_tune.core.attacks.pgd import Attacked, Pgd
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.cuda_graphs import CapturedFunction
-from arcl_tune.core.defenses.base import Adversary, Defense
+from arcl_tune.core.defenses.base import Adversary, Defense, Outputs
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.core.rng import RngStreams
+from arcl_tune.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -45,17 +48,10 @@ class RobustLoss:
     """The defense's attack and loss, with AFLC's calibration and RAER's verdicts."""
 
     def __init__(
-        self,
-        settings: Settings,
-        network: Network,
-        guide: Network | None,
-        classes: int,
-        rng: RngStreams,
+        self, settings: Settings, defense: Defense, network: Network, classes: int, rng: RngStreams
     ) -> None:
         self._pgd = Pgd.for_training(settings.threat)
-        self.defense: Defense = settings.defense.load_implementation()(
-            settings.defense, network, guide
-        )
+        self.defense = defense
         self._attacks = settings.defense.attacks
         self._aflc, self._raer = settings.aflc, settings.raer
         self._network = network
@@ -66,7 +62,7 @@ class RobustLoss:
             CapturedFunction(self._attack, weights) if settings.train.capture else self._attack
         )
         self.v = network.mean.new_zeros(classes)  # AFLC's calibration, fixed within a task
-        self.used: set[str] = set()  # of losses, adversarial, screening and admitted
+        self.used: set[str] = set()  # the parts that training has reached, for the contract
         self._verdicts: list[tuple[np.ndarray, Tensor]] = []  # RAER's, with their rows
 
     @property
@@ -88,17 +84,20 @@ class RobustLoss:
         """
         mask = None if among is None or self._aflc.enabled else aflc.MASK * ~among
         perturbed = self.perturb(batch, candidates, mask=mask)
-        logits = self._logits(batch, perturbed)
-        offset = self.v if mask is None else mask
-        losses = self.defense.losses(logits, batch, perturbed._images, offset)
+        outputs = self._outputs(batch, perturbed, self.v if mask is None else mask)
+        if mask is not None or self._aflc.enabled:
+            self.used.add("offset given")
+        losses = self.defense.losses(outputs)
+        if not isinstance(losses, Tensor) or losses.shape != (len(batch),):
+            self._refuse(f"`losses` must return one loss for each of the {len(batch)} examples")
         self._note_if_trained_on(losses, "losses")
-        return Supervised(losses, logits, perturbed.admitted)
+        return Supervised(losses, outputs.raw, perturbed.admitted)
 
     def logits(self, batch: Batch) -> Tensor:
         """The logits that a loss on this batch would report, for storing and matching."""
         if not self.defense.classifies_adversarial:
             return self._network(batch.images)
-        return self._logits(batch, self.perturb(batch))
+        return self._adversarial_logits(self.perturb(batch))
 
     def perturb(
         self,
@@ -148,12 +147,22 @@ class RobustLoss:
         rows, admitted = zip(*verdicts, strict=True)
         return np.concatenate(rows)[torch.cat(admitted).cpu().numpy()]
 
-    def _logits(self, batch: Batch, perturbed: Perturbed) -> Tensor:
-        if not self.defense.classifies_adversarial:
-            return self._network(batch.images)
+    def _outputs(self, batch: Batch, perturbed: Perturbed, offset: Tensor) -> Outputs:
+        clean = cache(lambda: self._network(batch.images))
+        adversarial = cache(lambda: self._adversarial_logits(perturbed))
+        if "offset" not in self.used:
+            offset = offset.detach().requires_grad_()
+            self._note_if_trained_on(offset, "offset")
+        raw = adversarial() if self.defense.classifies_adversarial else clean()
+        return Outputs(batch, offset, raw, clean, adversarial, lambda: perturbed.images)
+
+    def _adversarial_logits(self, perturbed: Perturbed) -> Tensor:
         logits = self._network(perturbed._images)
         self._note_if_trained_on(logits, "adversarial")
         return logits
+
+    def _refuse(self, fault: str) -> NoReturn:
+        raise InputError(f"defense {self.defense.settings.name}: {fault}")
 
     def _note_if_trained_on(self, tensor: Tensor, name: str) -> None:
         """Add `name` to `used` once a backward pass goes through the tensor."""
@@ -177,7 +186,16 @@ class RobustLoss:
             logits = self._frozen(inputs) if in_eval_mode else self._on_batch_statistics(inputs)
             return logits[:, :classes] - in_attack if classes or self._aflc.in_attack else logits
 
-        return self.defense.attack(Adversary(self._pgd, model, images, labels, noise), offset)
+        attacked = self.defense.attack(Adversary(self._pgd, model, images, labels, noise, offset))
+        if not isinstance(attacked, Attacked) or attacked.images.shape != images.shape:
+            self._refuse("`attack` must return Attacked(images, logits), as adversary.ascend does")
+        if self._raer.enabled and attacked.logits.shape[:2] != (self._pgd.steps, len(images)):
+            self._refuse(
+                f"RAER counts mistakes at each of {self._pgd.steps} attack steps, so `attack` must "
+                "return logits as steps × examples × classes; a defense whose attack has its own "
+                "number of steps declares `steps` in its settings"
+            )
+        return Attacked(attacked.images.detach(), attacked.logits.detach())
 
     def _on_batch_statistics(self, images: Tensor) -> Tensor:
         with self._network.running_statistics_held():

@@ -1,6 +1,11 @@
 """Tasks, and their sequence."""
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from arcl_tune.config.tasks import task_sizes
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,12 @@ class Task:
         return self.classes - self.seen
 
 
-def task_sequence(classes: int, count: int) -> list[Task]:
-    width = classes // count
-    return [Task(range(first, first + width), classes) for first in range(0, classes, width)]
+def task_sequence(classes: int, tasks: int | str) -> list[Task]:
+    """The tasks that a value of `data.tasks` stands for."""
+    edges = accumulate(task_sizes(tasks, classes), initial=0)
+    return [Task(range(first, stop), classes) for first, stop in pairwise(edges)]
+
+
+def task_numbers(tasks: list[Task]) -> np.ndarray:
+    """For each class, the position of its task."""
+    return np.repeat(np.arange(len(tasks)), [len(task.current) for task in tasks])

@@ -7,26 +7,24 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from arcl_tune.config.settings import Settings
-from arcl_tune.core import aflc, hardware, probe
+from arcl_tune.core import aflc, collapse, hardware, probe
 from arcl_tune.core.backbones import build_backbone
 from arcl_tune.core.backbones.base import ImageShape, eval_mode
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches
-from arcl_tune.core.buffer import Memory
 from arcl_tune.core.context import Context
-from arcl_tune.core.contract import LearnerContract
+from arcl_tune.core.contract import Contract
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.diagnostics.head_gradients import HeadGradientRecorder
 from arcl_tune.core.evaluation import Classifier, Diverged, Verdicts, accuracies, evaluate, stalls
-from arcl_tune.core.learners.base import learner_class
-from arcl_tune.core.lr_schedule import scheduled_rate
+from arcl_tune.core.methods import Methods, method_class
 from arcl_tune.core.network import FrozenNetwork, Network
-from arcl_tune.core.regularisers.base import Regulariser
+from arcl_tune.core.optimiser import build_optimiser, scheduled_rate
 from arcl_tune.core.rng import RngStreams
-from arcl_tune.core.robust_loss import RobustLoss
-from arcl_tune.core.task import Task, task_sequence
+from arcl_tune.core.scalars import Series
+from arcl_tune.core.task import Task, task_numbers, task_sequence
 
 _CHECKED_IMAGES = 8  # images on which a learner's classifier is checked
 
@@ -42,6 +40,8 @@ class TaskResult:
     buffer: list[int]  # and the exemplars held at the task's end
     stalled: dict[str, dict[str, int]] = field(default_factory=dict)  # see `stalls`
     ignored_buffer: bool = False  # the learner has one, and never filled or never read it
+    scalars: Series = field(default_factory=dict)  # what the methods logged
+    under_training_attack: float | None = None  # see `collapse`
 
 
 class Trainer:
@@ -63,10 +63,8 @@ class Trainer:
         self._rng = rng = RngStreams(seed, device)
         self._train = DeviceImages(benchmark.train, device, settings.data.augment)
         self.scored = DeviceImages(benchmark.scored, device, "none")
-        classes = benchmark.classes
-        self.tasks = task_sequence(classes, benchmark.tasks)
-        learner = learner_class(settings.learner.name)
-        self._schedule = learner.schedule(self.tasks)
+        self.tasks = task_sequence(benchmark.classes, benchmark.tasks)
+        self._schedule = method_class(settings, "learner").schedule(self.tasks)
 
         self._networks = self._build_networks()
         on_host = DeviceImages(benchmark.train, torch.device("cpu"), "none")
@@ -75,28 +73,23 @@ class Trainer:
         )
         for network in self._networks.values():
             network.to(device)
-        self.network, guide = self._networks["network"], self._networks.get("guide")
-        self.robust_loss = RobustLoss(settings, self.network, guide, classes, rng)
-        self.memory = Memory(settings.buffer, self._train, self.tasks[0], rng)
+        self.network = self._networks["network"]
         self._run = Context(
             task=self._schedule[0],
+            tasks=self.tasks,
+            task_numbers=torch.from_numpy(task_numbers(self.tasks)).to(device),
             network=self.network,
+            guide=self._networks.get("guide"),
             frozen=FrozenNetwork(self.network, torch.float32).refresh,
-            supervise=self.robust_loss,
-            memory=self.memory,
             images=self._train,
             streams=rng,
             batch_size=settings.train.batch_size,
             restart_network=self._restart_network,
         )
-        with rng.as_torch_default("learner weights"):
-            self.learner = learner(settings.learner, self._run).to(device)
-        self._contract = LearnerContract(settings, self.learner, self._run)
-        self.regularisers: dict[str, Regulariser] = {
-            name: component.load_implementation()(component, self._run)
-            for name, component in settings.components.items()
-            if component.implementation
-        }
+        self.methods = Methods(settings, self._run)
+        self.learner, self.regularisers = self.methods.learner, self.methods.regularisers
+        self.robust_loss, self.memory = self._run.supervise, self._run.memory
+        self._contract = Contract(settings, self.methods, self._run)
         self.recorders: dict[str, HeadGradientRecorder] = {}
         if settings.record.head_gradients:
             self.recorders["head_gradients"] = HeadGradientRecorder(settings.threat, self._run)
@@ -113,7 +106,9 @@ class Trainer:
     def train_epoch(self) -> TaskResult | None:
         """Train one epoch. After a task's last, evaluate and return the result."""
         task = self._run.task = self._schedule[len(self.results)]
+        self._run.epoch = self.epoch
         self._rng.move_to(len(self.results), self.epoch)
+        self._run.scalars.begin_epoch(self.epoch)
         with hardware.true_float32(), self._rng.as_torch_default("dropout"):
             if self.epoch == 0:
                 self._begin_task(task)
@@ -123,6 +118,7 @@ class Trainer:
             self._contract.check()
             self.epoch += 1
             if self.epoch < self.settings.train.epochs:
+                self._run.scalars.end_epoch(self._run.epoch)
                 return None
             self.results.append(self._end_task(loss))
         self.epoch = 0
@@ -134,12 +130,15 @@ class Trainer:
         if step.admitted is not None:
             self.robust_loss.used.add("admitted")
         loss = step.loss
-        for regulariser in self.regularisers.values():
+        for section, regulariser in self.regularisers.items():
             if (penalty := regulariser.penalty(stream)) is not None:
+                self._contract.check_penalty(section, penalty)
                 loss = loss + penalty
         loss.backward()
         self._contract.note_gradients()
         self._optimiser.step()
+        for method in self.methods:
+            method.end_step()
         self._optimiser.zero_grad()
         self.learner.remember(stream, step)
         return loss.detach()
@@ -150,7 +149,8 @@ class Trainer:
         self._optimiser = self._build_optimiser()
         self.memory.begin_task()
         self._contract.begin_task()
-        self.learner.begin_task()
+        for method in reversed([*self.methods]):  # the learner last, since it may use the others
+            method.begin_task()
         if self.settings.aflc.enabled:
             stream = self.memory.per_class(self._run.task_rows)
             capacity = self.memory.buffer.capacity
@@ -175,8 +175,9 @@ class Trainer:
         return float(loss)
 
     def _end_task(self, loss: float) -> TaskResult:
-        for method in (self.learner, *self.regularisers.values()):
+        for method in self.methods:
             method.end_task()
+        self._run.scalars.end_epoch(self._run.epoch)
         self._contract.check()
         verdicts = self.evaluate()
         return TaskResult(
@@ -187,7 +188,15 @@ class Trainer:
             buffer=self.memory.held.tolist(),
             stalled=stalls(verdicts),
             ignored_buffer=self._contract.check_buffer(),
+            scalars=self._run.scalars.state_dict(),
+            under_training_attack=self._under_training_attack(),
         )
+
+    def _under_training_attack(self) -> float | None:
+        if not collapse.is_prone_to_collapse(self.settings):
+            return None
+        with self.eval_classifier() as classifier:
+            return collapse.under_training_attack(self._run, classifier, self.scored)
 
     def evaluate(self) -> Verdicts:
         """Score the tasks seen so far, clean and under PGD-20.
@@ -226,7 +235,7 @@ class Trainer:
 
     def _build_networks(self) -> dict[str, Network]:
         """The network and any guide, on the CPU and with the same initial weights."""
-        needs_guide = self.settings.defense.load_implementation().needs_guide
+        needs_guide = method_class(self.settings, "defense").needs_guide
         names = ["network", "guide"] if needs_guide else ["network"]
         statistics = self.benchmark.channel_statistics()
         return {name: self._build_network(statistics) for name in names}
@@ -234,7 +243,7 @@ class Trainer:
     def _build_network(self, statistics: tuple[list[float], list[float]]) -> Network:
         settings, shape = self.settings, ImageShape(*self.benchmark.train.images.shape[1:])
         dropout = settings.ssgd.dropout if settings.ssgd.enabled else 0
-        build_head = learner_class(settings.learner.name).build_head
+        build_head = method_class(settings, "learner").build_head
         with RngStreams(self._seed, self._device).as_torch_default("weights"):
             backbone = build_backbone(settings.backbone, shape, dropout)
             head = build_head(backbone.feature_count, self.benchmark.classes)
@@ -247,21 +256,16 @@ class Trainer:
         self._begin_network()
 
     def _begin_network(self) -> None:
-        for regulariser in self.regularisers.values():
-            regulariser.begin_network()
+        for method in self.methods:
+            method.begin_network()
 
     def _build_optimiser(self) -> torch.optim.Optimizer:
-        train = self.settings.train
-        decayed = nn.ModuleList([*self._networks.values(), self.learner])
-        groups: list[dict[str, Any]] = [
-            {"params": list(decayed.parameters()), "weight_decay": train.weight_decay},
-            {"params": list(nn.ModuleDict(self.regularisers).parameters())},
-        ]
-        return torch.optim.SGD(groups, lr=train.lr, momentum=train.momentum)
+        decayed = [*self._networks.values(), self.learner, self.methods.defense]
+        return build_optimiser(self.settings.train, decayed, self.regularisers.values())
 
     def _stateful_parts(self) -> dict[str, Any]:
-        parts = {"optimiser": self._optimiser, "memory": self.memory, "learner": self.learner}
-        return {**self._networks, **parts, **self.regularisers, **self.recorders}
+        parts = {"optimiser": self._optimiser, "memory": self.memory, "scalars": self._run.scalars}
+        return {**self._networks, **parts, **self.methods.by_section, **self.recorders}
 
     def state_dict(self) -> dict[str, Any]:
         """A checkpoint of tensors and plain values, which loads with `weights_only=True`."""
@@ -274,8 +278,9 @@ class Trainer:
 
     def final_state(self) -> dict[str, Any]:
         """What a finished run keeps: the checkpoint, without what only training needs."""
-        dropped = {name for name, each in self.regularisers.items() if not each.is_in_final_state}
-        dropped |= {"optimiser", "guide"}
+        methods = self.methods.by_section.items()
+        dropped = {name for name, method in methods if not method.is_in_final_state}
+        dropped |= {"optimiser", "guide", "scalars"}
         return {name: part for name, part in self.state_dict().items() if name not in dropped}
 
     def load_final_state(self, state: dict[str, Any]) -> None:
@@ -285,7 +290,7 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._stateful_parts().items():
-            part.load_state_dict(state[name])
+            part.load_state_dict(state.get(name, {}))  # format 1 has no entry for the stateless
         self.robust_loss.v.copy_(state["calibration"])
         self.results = [TaskResult(**result) for result in state["results"]]
         self.epoch = state["epoch"]

@@ -1,5 +1,7 @@
 """The replay buffer, what RAER admits to it, and the batches that are drawn from it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -10,9 +12,10 @@ from arcl_tune.core import raer
 from arcl_tune.core.augment import crop_and_flip
 from arcl_tune.core.batches import DeviceImages
 from arcl_tune.core.buffer import Memory
+from arcl_tune.core.buffer_policy import Reservoir
 from arcl_tune.core.data.arrays import ImageSet
 from arcl_tune.core.rng import RngStreams
-from arcl_tune.core.task import Task
+from arcl_tune.core.task import task_sequence
 from tests.core.helpers import CPU
 
 IMAGES = DeviceImages(
@@ -20,8 +23,10 @@ IMAGES = DeviceImages(
 )
 
 
-def memory(seed=0, **settings):
-    return Memory(BufferSettings(**settings), IMAGES, Task(range(3), 6), RngStreams(seed, CPU))
+def memory(seed=0, policy=Reservoir, tasks=2, **settings):
+    settings, streams = BufferSettings(**settings), RngStreams(seed, CPU)
+    policy = policy(settings, SimpleNamespace(streams=streams))
+    return Memory(settings, policy, IMAGES, task_sequence(6, tasks), streams)
 
 
 def test_every_offer_is_equally_likely_to_stay_and_keeps_its_own_logits():

@@ -26,11 +26,11 @@ def test_fat_stops_each_example_where_it_is_first_misclassified(extra_steps, off
 
     images = torch.tensor([0.55, 0.95, 0.3]).view(3, 1, 1, 1).repeat(1, 1, 200, 200)
     pgd = Pgd(0.25, 0.02, 10)
-    fat = Fat(FatSettings(name="fat", extra_steps=extra_steps), None, None)
+    fat = Fat(FatSettings(name="fat", extra_steps=extra_steps), None)
     noise = fat.noise(pgd, images, torch.Generator().manual_seed(0))
     noise[:3] = 0
-    adversary = Adversary(pgd, model, images, torch.ones(3, dtype=torch.long), noise)
-    attacked = fat.attack(adversary, torch.tensor([0, offset]))
+    labels = torch.ones(3, dtype=torch.long)
+    attacked = fat.attack(Adversary(pgd, model, images, labels, noise, torch.tensor([0, offset])))
     expected = [first_ends_at, 0.75, 0.3 - 0.02 * extra_steps]
     assert attacked.images.mean(dim=(1, 2, 3)).tolist() == approx(expected, abs=1e-3)
     assert (attacked.logits.argmax(dim=2) == 0).sum(dim=0).tolist() == [7, 0, 10]  # RAER's k

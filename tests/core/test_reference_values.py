@@ -120,7 +120,7 @@ def test_score_loss(smoothing, tolerance, expected):
     """From P2333/SCORE."""
     settings = ScoreSettings(name="score", beta=4, label_smoothing=smoothing, tolerance=tolerance)
     clean, adversarial = wave((3, 4), 0.9, 0.05), wave((3, 4), 1.1, 0.03)
-    loss = score_losses(clean, adversarial, torch.tensor([0, 2, 3]), settings).mean()
+    loss = score_losses(clean, adversarial, torch.eye(4).double()[[0, 2, 3]], settings).mean()
     assert loss.item() == approx(expected, abs=1e-5)
 
 

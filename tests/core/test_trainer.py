@@ -10,7 +10,7 @@ from arcl_tune.config.keys import to_settings
 from arcl_tune.config.resolve import resolve
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.evaluation import Diverged
-from arcl_tune.core.lr_schedule import scheduled_rate
+from arcl_tune.core.optimiser import scheduled_rate
 from arcl_tune.core.regularisers.lider import layer_estimates
 from tests.core.helpers import (
     TINY,

@@ -3,15 +3,12 @@
 import torch
 from torch import Tensor
 
-from arcl_tune.config.defenses import (
-    FatSettings,
-)
+from arcl_tune.config.defenses import FatSettings
 from arcl_tune.core.attacks.pgd import Attacked, Pgd, cross_entropy_ascent
-from arcl_tune.core.defenses.at import AdversarialTraining
-from arcl_tune.core.defenses.base import Adversary, small_noise
+from arcl_tune.core.defenses.base import Adversary, Defense, small_noise
 
 
-class Fat(AdversarialTraining):
+class Fat(Defense):
     """Adversarial training whose attack on an example stops once that is misclassified."""
 
     settings: FatSettings
@@ -21,14 +18,14 @@ class Fat(AdversarialTraining):
         start = pgd.uniform_noise(images, generator)
         return torch.cat([start, *(small_noise(images, generator) for _ in range(pgd.steps))])
 
-    def attack(self, adversary: Adversary, offset: Tensor) -> Attacked:
+    def attack(self, adversary: Adversary) -> Attacked:
         given = adversary.labels
         labels = given if given.ndim == 1 else given.argmax(dim=1)
         mistakes, noises = torch.zeros_like(labels), iter(adversary.noise.split(len(labels)))
 
         def friendly(step: Tensor, logits: Tensor) -> Tensor:
             # On raw logits, a new class under AFLC looks wrong at once and is never attacked.
-            mistakes.add_((logits - offset).argmax(dim=1) != labels)
+            mistakes.add_((logits - adversary.offset).argmax(dim=1) != labels)
             moving = mistakes <= self.settings.extra_steps
             return (step + next(noises)) * moving[:, None, None, None]
 

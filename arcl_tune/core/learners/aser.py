@@ -32,6 +32,9 @@ class Aser(ExperienceReplay):
 
     def remember(self, stream: Batch, step: Step) -> None:
         run, memory, buffer = self.run, self.run.memory, self.run.memory.buffer
+        if memory.overrules_learner:
+            super().remember(stream, step)
+            return
         rows = stream.rows[memory.screen(stream.rows, step.admitted)]
         appended, rows = np.split(rows, [buffer.room])
         memory.append(appended)

@@ -2,18 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
-from arcl_tune.config import plugins
-from arcl_tune.config.learners import LEARNERS, LearnerSettings
+from arcl_tune.config.learners import LearnerSettings
 from arcl_tune.core.batches import Batch
-from arcl_tune.core.context import Method
 from arcl_tune.core.evaluation import Classifier
+from arcl_tune.core.method import Method
 from arcl_tune.core.task import Task
-from arcl_tune.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,7 @@ class Learner(Method, ABC):
     """
 
     settings: LearnerSettings
+    is_in_final_state = True
 
     @staticmethod
     def schedule(tasks: list[Task]) -> list[Task]:
@@ -63,9 +61,6 @@ class Learner(Method, ABC):
     def build_head(features: int, classes: int) -> nn.Module:
         """Return a module from the backbone's N × `features` outputs to N × `classes` logits."""
         return nn.Linear(features, classes)
-
-    def begin_task(self) -> None:
-        """Prepare for a task. The trainer calls this before the task's first epoch."""
 
     def examples(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows of the training set that an epoch passes over, and their labels."""
@@ -111,11 +106,3 @@ class Learner(Method, ABC):
     def classifier(self) -> Classifier:
         """Return the model that is scored and attacked after a task. All is in eval mode then."""
         return Classifier(self.run.frozen())
-
-
-def learner_class(name: str) -> type[Learner]:
-    """The built-in learner or the plug-in of this name."""
-    found: Any = LEARNERS[name].load_implementation() if name in LEARNERS else plugins.load(name)
-    if not (isinstance(found, type) and issubclass(found, Learner)):
-        raise InputError(f"{name} must be a subclass of arcl_tune.plugin.Learner")
-    return found

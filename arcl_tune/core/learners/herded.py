@@ -36,15 +36,17 @@ class HerdedLearner(BalancedLearner):
         Distillation holds past logits high, so against those, nearly every new example looks hard.
         """
         task = self.run.task
-        tasks = torch.arange(task.seen, device=batch.labels.device) // len(task.current)
+        tasks = self.run.task_numbers[: task.seen]
         mask = MASK * (tasks != tasks[batch.labels, None])
         return self.run.supervise.perturb(batch, len(batch), classes=task.seen, mask=mask)
 
     def end_task(self) -> None:
         self.previous.load_state_dict(self.run.network.state_dict())
-        self.shrink_past_classes()
+        self.renew_buffer()
+
+    def add_exemplars(self, candidates: list[np.ndarray]) -> None:
         frozen = self.run.frozen()
-        for rows in self.candidates():
+        for rows in candidates:
             if count := min(self.share, len(rows)):
                 self.run.memory.append(rows[herding(self.features(frozen, rows), count)])
 

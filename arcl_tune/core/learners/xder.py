@@ -34,7 +34,10 @@ class Xder(XderBase):
         views = contrastive_views(pool.images.repeat(2, 1, 1, 1), run.streams.device("views"))
         with run.network.running_statistics_held():
             future = run.network(views)[:, task.seen :]
-        heads = future.unflatten(1, (-1, len(task.current))).transpose(0, 1)
+        sizes = [len(later.current) for later in run.tasks if later.past >= task.seen]
+        # Zeros bring the heads to one width, and change no similarity.
+        padded = [functional.pad(h, (0, max(sizes) - h.shape[1])) for h in future.split(sizes, 1)]
+        heads = torch.stack(padded, dim=1).transpose(0, 1)
         return contrastive_loss(heads, pool.labels.repeat(2), self.settings.temperature)
 
 

@@ -43,7 +43,7 @@ class XderBase(BalancedLearner):
             logits = torch.cat([logits, outputs])
             labels = torch.cat([labels, on_device_of(labels, run.memory.buffer.labels[slots])])
         if task.future:
-            excess = future_excess(task, logits, labels, settings.margin)
+            excess = future_excess(task, run.task_numbers, logits, labels, settings.margin)
             loss = loss + settings.w_constraints * excess
         if task.past and settings.past_constraint:
             loss = loss + settings.w_constraints * past_excess(task, new.logits, settings.margin)
@@ -52,25 +52,31 @@ class XderBase(BalancedLearner):
     @torch.no_grad()
     def end_task(self) -> None:
         run, task, buffer = self.run, self.run.task, self.run.memory.buffer
-        generator = run.streams.host("buffer")
-        self.shrink_past_classes()
+        newer = self.renew_buffer()
+        older = run.streams.host("buffer").permutation(np.setdiff1d(np.arange(len(buffer)), newer))
         self.replays.zero_()
-        older, width = len(buffer), len(task.current)
-        counts = buffer.room // width + (generator.permutation(width) < buffer.room % width)
-        by_class = zip(self.candidates(), counts, strict=True)
-        chosen = np.concatenate([generator.permutation(rows)[:count] for rows, count in by_class])
         # Shuffled and even, because these passes normalise by the batch.
         with run.network.running_statistics_held():
-            for rows in _even_batches(generator.permutation(chosen), run.batch_size):
+            for slots in _even_batches(newer, run.batch_size):
+                rows, labels = buffer.rows[slots], buffer.labels[slots]
                 batch = run.images.batch(rows, run.streams.device("upkeep augmentation"))
                 logits = run.supervise.logits(batch)
                 if task.past:
                     own = logits.gather(1, batch.labels[:, None])
                     past = logits[:, : task.past]
                     past.copy_(squash(past, own, self.settings.attenuation))
-                run.memory.append(rows, logits)
-            for slots in _even_batches(generator.permutation(older), run.batch_size):
+                buffer.put(slots, rows, labels, logits)
+            for slots in _even_batches(older, run.batch_size):
                 self._refresh(slots, run.supervise.logits(run.memory.replay(slots, "upkeep")))
+
+    def add_exemplars(self, candidates: list[np.ndarray]) -> None:
+        """Share the free slots evenly among the current classes, and fill them at random."""
+        run, shuffled = self.run, self.run.streams.host("buffer").permutation
+        each, spare = divmod(run.memory.buffer.room, len(candidates))
+        by_class = zip(candidates, each + (shuffled(len(candidates)) < spare), strict=True)
+        chosen = np.concatenate([shuffled(rows)[:count] for rows, count in by_class])
+        for rows in _even_batches(shuffled(chosen), run.batch_size):
+            run.memory.append(rows)
 
     def _sometimes_refresh(self, slots: np.ndarray, outputs: Tensor) -> None:
         """Refresh an exemplar's logits with probability 1 / u at its u-th replay."""
@@ -102,10 +108,10 @@ def squash(block: Tensor, own: Tensor, attenuation: float) -> Tensor:
     return torch.where((largest > own) & (largest != 0), block * attenuation * own / largest, block)
 
 
-def future_excess(task: Task, logits: Tensor, labels: Tensor, margin: float) -> Tensor:
-    width = len(task.current)
-    heads = logits.unflatten(1, (-1, width)).amax(dim=2)
-    own = heads.gather(1, labels[:, None] // width)[:, 0]
+def future_excess(
+    task: Task, task_numbers: Tensor, logits: Tensor, labels: Tensor, margin: float
+) -> Tensor:
+    own = logits.masked_fill(task_numbers != task_numbers[labels, None], -torch.inf).amax(dim=1)
     return _mean_of_positive(logits[:, task.seen :].amax(dim=1) + margin - own)
 
 

@@ -1,22 +1,25 @@
 """The contract between a regulariser and the training loop."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
 
 from torch import Tensor
 
 from arcl_tune.core.batches import Batch
-from arcl_tune.core.context import Method
+from arcl_tune.core.method import Method
 
 
 class Regulariser(Method, ABC):
-    """The base class of regularisers, which add a penalty to each step's loss."""
+    """The base class of regularisers, which add a penalty to each step's loss.
 
-    is_in_final_state: ClassVar[bool] = False  # its state may be many times the network's size
+    Name a subclass as `module:Class` in `regulariser.name`. Its parameters are trained with the
+    network's, without weight decay.
 
-    def begin_network(self) -> None:
-        """Prepare for a network that has its initial weights. A resumed run does not call this."""
+    Example:
+        >>> class SmallHead(Regulariser):
+        ...     def penalty(self, stream):
+        ...         return 0.01 * sum(w.square().sum() for w in self.run.network.head.parameters())
+    """
 
     @abstractmethod
     def penalty(self, stream: Batch) -> Tensor | None:
-        """Return what to add to this step's loss, or None for nothing."""
+        """Return the scalar to add to the loss of the step on this batch, or None for nothing."""
