@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from arcl_tune.config.space import Choices, Dimension, Range
+from arcl_tune.config.space import Choices, Dimension, Range, ascending
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.store.snapshot import Trial
 
@@ -47,7 +47,7 @@ class Knob:
 
     def levels(self, trials: Sequence[Trial]) -> list[Any]:
         """Its different values in these trials, sorted."""
-        return sorted({value for value in self.values(trials) if value is not None})
+        return ascending({value for value in self.values(trials) if value is not None})
 
     def scaled(self, values: Any) -> np.ndarray:
         numbers = np.asarray(values, dtype=float)
@@ -82,5 +82,5 @@ class Knob:
 
 
 def knobs_of(spec: StudySpec) -> list[Knob]:
-    grid = {key: Choices(choices=sorted(values)) for key, values in spec.grid.items()}
+    grid = {key: Choices(choices=ascending(values)) for key, values in spec.grid.items()}
     return [Knob(key, dimension) for key, dimension in {**spec.space, **grid}.items()]

@@ -1,7 +1,7 @@
 """The dimensions of a search space."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any, ClassVar
 
@@ -15,7 +15,7 @@ MAX_VALUES = 100_000_000
 
 
 class Choices(Section):
-    """A searched setting's listed values, in ascending order, with any text after the numbers."""
+    """A searched setting's listed values, in ascending order."""
 
     choices: list[Any]
 
@@ -106,7 +106,12 @@ def read_dimension(node: Node, key: Key) -> Dimension:
 def _read_choices(node: Node, key: Key) -> Choices:
     values = [key.read(item) for item in node.items()]
     refuse_repeats(node, values)
-    return Choices(choices=sorted(values, key=lambda value: (isinstance(value, str), value)))
+    return Choices(choices=ascending(values))
+
+
+def ascending(values: Iterable[Any]) -> list[Any]:
+    """A setting's values in order, with any text after the numbers."""
+    return sorted(values, key=lambda value: (isinstance(value, str), value))
 
 
 def refuse_repeats(node: Node, values: Sequence[Any]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from arcl_tune.metrics import SCENARIOS, summarise
+from arcl_tune.metrics import SCENARIOS
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import RunRecord, TaskRecord, now
 from tests.study.helpers import trained
@@ -16,7 +16,7 @@ IMAGES = [40, 25, 10]
 CORRECT = {"clean": [[37], [21, 22], [13, 11, 7]], "robust": [[19], [11, 9], [3, 4, 3]]}
 
 
-def scored(changed=None, by=0):
+def scored(changed=None, by=0, sizes=3):
     """`changed` is the row and the task in which `by` more images are clean and robust."""
     tasks = [
         TaskRecord(
@@ -33,15 +33,17 @@ def scored(changed=None, by=0):
         )
         for row in range(3)
     ]
-    run = RunRecord(seed=0, split="val", settings={}, tasks=tasks, task_images=IMAGES)
-    run.metrics = summarise(run.matrices, "val")
+    settings = {"data.tasks": sizes}
+    run = RunRecord(seed=0, split="val", settings=settings, tasks=tasks, task_images=IMAGES)
+    run.metrics = run.training_metrics()
     return run
 
 
 @pytest.mark.parametrize("metric", [name for name in scored().metrics if "class_il" in name])
-def test_the_resolution_is_the_largest_change_that_one_image_makes(metric):
-    run, cells = scored(), itertools.product(range(3), repeat=2)
-    others = [scored(cell, by).metrics[metric] for cell in cells for by in (1, -1)]
+@pytest.mark.parametrize("sizes", [3, "9,2,1", "1,9,1"])
+def test_the_resolution_is_the_largest_change_that_one_image_makes(metric, sizes):
+    run, cells = scored(sizes=sizes), itertools.product(range(3), repeat=2)
+    others = [scored(cell, by, sizes).metrics[metric] for cell in cells for by in (1, -1)]
     assert run.resolution(metric) == approx(np.abs(np.subtract(others, run.metrics[metric])).max())
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from arcl_tune.config.keys import to_settings
+from arcl_tune.config.tasks import task_count
 from arcl_tune.core import hardware
 from arcl_tune.study.plan.backlog import backlogs
 from arcl_tune.study.plan.forecast import Forecast
@@ -100,7 +101,7 @@ def make_plan(folder: StudyFolder, study: StudyRecord, inputs: Inputs, slots: in
     seconds, kept_bytes = [], []
     for (values, data), timing in zip(typical, timings, strict=True):
         seconds.append(timing.costs.run_seconds(to_settings(values), data))
-        copies = values["data.tasks"] if values.get("record.task_weights") else 1
+        copies = task_count(values["data.tasks"]) if values.get("record.task_weights") else 1
         kept_bytes.append(copies * timing.costs.final_bytes + _RECORDS_BYTES_PER_RUN)
     left = round(sum(shares), 6)
     run_seconds = float(np.average(seconds, weights=shares if left else None))

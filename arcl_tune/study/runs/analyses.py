@@ -120,7 +120,7 @@ class Analyses:
                 lambda x: classifier.scores(x)[:, :seen], batch, offsets, fixed_generator()
             )
         return records.Surface(
-            after_task=seen // model.benchmark.classes_per_task,
+            after_task=sum(task.seen <= seen for task in model.tasks),
             correct=100 * float((margins > 0).double().mean()),
             margins=margins.quantile(0.5, dim=0).tolist(),
         )

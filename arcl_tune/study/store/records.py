@@ -10,8 +10,9 @@ from arcl_tune.config.keys import Values, format_point
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.spec import Cell, StudySpec
 from arcl_tune.config.stored import as_trained, restated
+from arcl_tune.config.tasks import task_sizes
 from arcl_tune.config.training import Precision
-from arcl_tune.metrics import metric_of, summarise
+from arcl_tune.metrics import TaskClasses, metric_names, metric_of, summarise
 from arcl_tune.study.store import resolution
 from arcl_tune.study.store.attack_records import AttackRecord
 from arcl_tune.study.store.identity import digests_of, fingerprint
@@ -164,6 +165,17 @@ class RunRecord(Record):
             self.metrics = {n: value for n, value in self.metrics.items() if n not in stored}
         return self
 
+    @model_validator(mode="after")
+    def _add_newer_metrics(self) -> "RunRecord":
+        """Give a finished run the metrics that came after it was stored."""
+        lacks_some = not all(name in self.metrics for name in metric_names(self.split))
+        if self.status == "finished" and len(self.tasks) > 1 and lacks_some:
+            try:
+                self.metrics = self.training_metrics() | self.metrics
+            except LookupError:
+                raise ValueError("its tasks lack some of their accuracies") from None
+        return self
+
     @property
     def is_settled(self) -> bool:
         """Whether the run has its final result, so that no launch trains it again."""
@@ -184,9 +196,15 @@ class RunRecord(Record):
         names = self.tasks[0].accuracies if self.tasks else ()
         return {f"{self.split}/{name}": [t.accuracies[name] for t in self.tasks] for name in names}
 
+    @property
+    def task_classes(self) -> TaskClasses:
+        """Each task's number of classes, or None if `data.tasks` is a number of equal tasks."""
+        tasks = self.settings.get("data.tasks")
+        return task_sizes(tasks, len(self.class_order)) if isinstance(tasks, str) else None
+
     def training_metrics(self) -> dict[str, float]:
         """The metrics that the accuracy matrices define."""
-        return summarise(self.matrices, self.split)
+        return summarise(self.matrices, self.split, self.task_classes)
 
     def basis_of(self, metric: str) -> frozenset[tuple[str, int]]:
         """The attacks that a metric rests on, with their numbers of images; none for training's."""
@@ -207,7 +225,11 @@ class RunRecord(Record):
         if metric not in self.metrics or not images:
             return None
         scenario, _, name = metric.rpartition("/")
-        step = resolution.mean_accuracy_step(images[:-1] if metric_of(name).is_change else images)
+        entry = metric_of(name)
+        classes = self.task_classes if entry.weighs_classes else None
+        if entry.is_incremental:
+            return resolution.incremental_step(images, classes)
+        step = resolution.mean_accuracy_step(images[:-1] if entry.is_change else images, classes)
         if name == "balanced_faa":
             clean, robust = (self.metrics[f"{scenario}/{kind}_faa"] for kind in ("clean", "robust"))
             return resolution.geometric_mean_step(clean, robust, step)
@@ -215,7 +237,7 @@ class RunRecord(Record):
         if attack is None or attack.is_on_every_image:
             return step
         in_proportion = [count * attack.images / sum(images) for count in images]
-        return resolution.mean_accuracy_step(attack.task_images or in_proportion)
+        return resolution.mean_accuracy_step(attack.task_images or in_proportion, classes)
 
     def end(self, status: Status, error: str | None = None) -> None:
         self.status, self.error, self.finished_at = status, error, now()

@@ -4,12 +4,21 @@ from collections.abc import Sequence
 from fractions import Fraction
 from math import lcm, sqrt
 
+from arcl_tune.metrics import TaskClasses
+
 _MOST_IMAGES = 10**6  # in one task
 
 
-def mean_accuracy_step(images: Sequence[float]) -> float:
-    """The most points by which one image moves a mean over tasks of these sizes."""
-    return 100 / (len(images) * min(images))
+def mean_accuracy_step(images: Sequence[float], classes: TaskClasses = None) -> float:
+    """The most points by which one image moves a mean over the first tasks, with these images."""
+    weights = classes[: len(images)] if classes else [1] * len(images)
+    return 100 / (sum(weights) * min(n / weight for n, weight in zip(images, weights, strict=True)))
+
+
+def incremental_step(images: Sequence[float], classes: TaskClasses) -> float:
+    """The most points by which one image, in one evaluation, moves AIA."""
+    after_each_task = (images[: task + 1] for task in range(len(images)))
+    return max(mean_accuracy_step(so_far, classes) for so_far in after_each_task) / len(images)
 
 
 def geometric_mean_step(clean: float, robust: float, step: float) -> float:

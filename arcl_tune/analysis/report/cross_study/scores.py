@@ -11,10 +11,11 @@ from arcl_tune.analysis.report import worst_cases
 from arcl_tune.analysis.report.blocks import Table, TableRows, TableValue
 from arcl_tune.analysis.report.cross_study.answer import without_a_row
 from arcl_tune.analysis.report.sections import choices
+from arcl_tune.analysis.report.sections.tasks import AIA_AND_BWT
 from arcl_tune.analysis.study_stats import MAIN_METRICS
 from arcl_tune.analysis.words import SCENARIO_NAMES, SPLIT_NAMES, metric_name
 from arcl_tune.config.keys import format_point
-from arcl_tune.metrics import ATTACKS
+from arcl_tune.metrics import ATTACKS, SHOWN_APART
 
 MOST_ROWS = 24  # that can be taken in at a glance
 PROTOCOL_COLUMNS = ("protocol", "split")
@@ -31,6 +32,8 @@ def blocks(answer: CrossStudyAnswer, entries: list[Entry]) -> Iterator[Table]:
             yield replace(table, name="leading_rows", caption=f"{caption} {table.caption}")
     if ordered:
         yield from (_results(answer, ordered, scenario) for scenario in SCENARIO_NAMES)
+    if in_sequence := [entry for entry in ordered if len(entry.trial.runs[0].tasks) > 1]:
+        yield from (_incremental(answer, in_sequence, scenario) for scenario in SCENARIO_NAMES)
     yield from _winners(answer)
     yield from _attacks(answer, ordered)
 
@@ -55,7 +58,19 @@ def _results(answer: CrossStudyAnswer, entries: list[Entry], scenario: str) -> T
         for name in (f"{attack}_faa" for attack in ATTACKS)
         if any(has_all_images(e.trial, _metric(e, scenario, name)) for e in entries)
     ]
-    names = ["balanced_faa", *MAIN_METRICS[:2], *attacks, *MAIN_METRICS[2:]]
+    usual = ["balanced_faa", *MAIN_METRICS[:2], *attacks, *MAIN_METRICS[2:]]
+    objectives = (protocol.objective.rpartition("/")[2] for protocol in answer.protocols)
+    return _scores("results", answer, entries, scenario, list(dict.fromkeys([*usual, *objectives])))
+
+
+def _incremental(answer: CrossStudyAnswer, entries: list[Entry], scenario: str) -> Table:
+    table = _scores("incremental", answer, entries, scenario, list(SHOWN_APART))
+    return replace(table, caption=f"{table.caption} {AIA_AND_BWT}")
+
+
+def _scores(
+    stem: str, answer: CrossStudyAnswer, entries: list[Entry], scenario: str, names: list[str]
+) -> Table:
     rows: TableRows = [
         [
             *_names(answer, entry),
@@ -74,7 +89,7 @@ def _results(answer: CrossStudyAnswer, entries: list[Entry], scenario: str) -> T
         caption += " Scores of different protocols measure different things; do not compare them."
     caption = " ".join([caption, *(text for s in answer.studies for text in without_a_row(s))])
     columns = [*_NAME_COLUMNS, "seeds", *labels, "note"]
-    return Table(f"results_{scenario}", caption, columns, rows)
+    return Table(f"{stem}_{scenario}", caption, columns, rows)
 
 
 def _note(row: RowClaim) -> str:

@@ -1,7 +1,7 @@
 """Tables of scores: a sweep's cells, the published figures, and attacks on some of the images."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from arcl_tune.analysis.attack_sets import in_worst_faa, others_in_worst_case
@@ -13,7 +13,8 @@ from arcl_tune.analysis.report.blocks import Table, TableRows, settings_table
 from arcl_tune.analysis.report.sections import choices
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.words import SCENARIO_NAMES, cell_name, metric_name
-from arcl_tune.metrics import ATTACKS, METRICS, SCENARIOS
+from arcl_tune.metrics import ATTACKS, SCENARIOS, table_columns
+from arcl_tune.study.store.snapshot import Trial
 
 
 def blocks(stats: StudyStats) -> Iterator[Table]:
@@ -22,27 +23,35 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
         yield from _published(stats)
 
 
-def _results(stats: StudyStats) -> Iterator[Table]:
-    spec, names = stats.spec, list(METRICS)
+def score_rows(stats: StudyStats, trials: Sequence[Trial], metrics: Sequence[str]) -> TableRows:
+    """Each cell's name, with what a reader must know of it, and its scores."""
     chosen = {each.name: each for each in choices_of(stats.snapshot)}
+    rows: TableRows = []
+    for trial in trials:
+        notes: list[str] = [] if trial.status == "finished" else [trial.status]
+        notes += choices.notes(chosen.get(trial.record.variant or ""))
+        state = f" ({', '.join(notes)})" if notes else ""
+        scores = (on_all_images(trial, metric) for metric in metrics)
+        rows.append([cell_name(stats.spec, trial) + state, *scores])
+    return rows
+
+
+def _results(stats: StudyStats) -> Iterator[Table]:
+    spec = stats.spec
+    bounded = (metric for trial in spec.confirmed.values() for metric in trial.constraints)
+    names = table_columns([*spec.objectives, *bounded])
     after_robust = names.index("robust_faa") + 1
     names[after_robust:after_robust] = stats.strong_scores
     for scenario, title in SCENARIO_NAMES.items():
         metrics = [f"{spec.split}/{scenario}/{name}" for name in names]
-        rows: TableRows = []
-        for trial in stats.trials:
-            notes: list[str] = [] if trial.status == "finished" else [trial.status]
-            notes += choices.notes(chosen.get(trial.record.variant or ""))
-            state = f" ({', '.join(notes)})" if notes else ""
-            scores = (on_all_images(trial, metric) for metric in metrics)
-            rows.append([cell_name(spec, trial) + state, *scores])
+        rows = score_rows(stats, stats.trials, metrics)
         columns = ["cell", *(metric_name(m, scenario) for m in metrics)]
         caption = (
             f"The {title} scores of each cell, in percent, as mean ± standard deviation over "
             "seeds. Robust scores are measured under PGD-20. Learning is the accuracy on each task "
             "right after training on it."
         )
-        caption = " ".join([caption, *choices.other_settings(list(chosen.values()))])
+        caption = " ".join([caption, *choices.other_settings(choices_of(stats.snapshot))])
         table = Table(f"results_{scenario}", caption, columns, rows)
         yield worst_cases.apart(table, list(map(in_worst_faa, stats.trials)))
 

@@ -1,4 +1,4 @@
-"""The figures of accuracy task by task."""
+"""Accuracy task by task: the figures, and the tables of AIA and BWT."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,10 +8,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from arcl_tune.analysis.ranking import distinct
-from arcl_tune.analysis.report.blocks import Plot
+from arcl_tune.analysis.report.blocks import Plot, Table, TableRows
+from arcl_tune.analysis.report.sections.cells import score_rows
 from arcl_tune.analysis.report.style import PALETTE, WIDTH, legend_below, shortened
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import SCENARIO_NAMES, cell_name
+from arcl_tune.analysis.words import SCENARIO_NAMES, cell_name, metric_name
+from arcl_tune.metrics import SHOWN_APART, mean_accuracy
+from arcl_tune.study.store.records import RunRecord
 from arcl_tune.study.store.snapshot import Trial
 
 _MATRICES = {
@@ -20,9 +23,14 @@ _MATRICES = {
     for kind in ("clean", "robust")
 }
 _MOST_NUMBERED_TASKS = 6
+AIA_AND_BWT = (
+    "Average incremental accuracy (AIA) is the accuracy on the tasks trained so far, averaged over "
+    "the ends of all tasks. Backward transfer (BWT) is the mean change in an earlier task's "
+    "accuracy since it was trained. Higher is better for both."
+)
 
 
-def blocks(stats: StudyStats) -> Iterator[Plot]:
+def blocks(stats: StudyStats) -> Iterator[Plot | Table]:
     if not (ranked := stats.ranked):
         return
     finished = [trial for trial in stats.trials if trial.status == "finished"]
@@ -42,11 +50,35 @@ def blocks(stats: StudyStats) -> Iterator[Plot]:
         matrices = distinct([finished[0], ranked[0]])
         which = "each cell" if all_fit else "the first cell and the best cells"
     caption = f"The mean accuracy on the tasks trained so far, for {which}."
+    if any(trial.runs[0].task_classes for trial in shown):
+        caption += " Each task is weighted by its number of classes."
     caption += " Bands show one standard deviation over seeds."
     yield Plot("task_by_task", caption, (WIDTH, 3.5), partial(_draw_curves, stats, shown))
     caption = "The mean accuracy over seeds on each task (column) after training each task (row)."
     size = (WIDTH, 2.7 * len(matrices))
     yield Plot("matrices", caption, size, partial(_draw_matrices, stats, matrices))
+    if stats.is_search:
+        yield from _incremental(stats, shown, which)
+    else:
+        yield from _incremental(stats, finished, "each cell")
+
+
+def _incremental(stats: StudyStats, trials: list[Trial], which: str) -> Iterator[Table]:
+    """A table for each scenario, of the trials that learn several tasks one after another."""
+    if not (trials := [trial for trial in trials if len(trial.runs[0].tasks) > 1]):
+        return
+    for scenario, title in SCENARIO_NAMES.items():
+        metrics = [f"{stats.spec.split}/{scenario}/{name}" for name in SHOWN_APART]
+        rows: TableRows = score_rows(stats, trials, metrics)
+        columns = ["cell", *(metric_name(metric, scenario) for metric in metrics)]
+        if stats.is_search:
+            rows = [[t.record.number, *row] for t, row in zip(trials, rows, strict=True)]
+            columns[:1] = ["trial", "settings"]
+        caption = (
+            f"The {title} AIA and BWT of {which}, in percent, as mean ± standard deviation over "
+            f"seeds. {AIA_AND_BWT}"
+        )
+        yield Table(f"incremental_{scenario}", caption, columns, rows, fits_page=True)
 
 
 def _name(stats: StudyStats, trial: Trial) -> str:
@@ -68,16 +100,19 @@ def _matrices(trial: Trial, name: str) -> np.ndarray:
     return matrices
 
 
+def _curve(run: RunRecord, name: str) -> list[float]:
+    return [mean_accuracy(task.accuracies[name], run.task_classes) for task in run.tasks]
+
+
 def _draw_curves(stats: StudyStats, trials: list[Trial], figure: Figure) -> None:
     row, lines = figure.subplots(1, len(_MATRICES), sharey=True), {}
     for axes, (name, title) in zip(row, _MATRICES.items(), strict=True):
         for trial, colour in zip(trials, PALETTE, strict=False):
-            matrices = _matrices(trial, name)
-            after = np.flatnonzero(~np.isnan(matrices[0, :, 0]))
-            curves = np.nanmean(matrices[:, after], axis=2)
+            after = [len(task.accuracies[name]) for task in trial.runs[0].tasks]
+            curves = np.array([_curve(run, name) for run in trial.runs])
             mean, sd = curves.mean(axis=0), curves.std(axis=0, ddof=len(curves) > 1)
-            (lines[_name(stats, trial)],) = axes.plot(after + 1, mean, ".-", color=colour)
-            axes.fill_between(after + 1, mean - sd, mean + sd, color=colour, alpha=0.12, lw=0)
+            (lines[_name(stats, trial)],) = axes.plot(after, mean, ".-", color=colour)
+            axes.fill_between(after, mean - sd, mean + sd, color=colour, alpha=0.12, lw=0)
         axes.set(title=title, xlabel="tasks trained", ylim=(0, 102))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     row[0].set_ylabel("accuracy, %")

@@ -30,7 +30,7 @@ from arcl_tune.analysis.report.style import (
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.words import cell_name, metric_name
 from arcl_tune.config.keys import format_value
-from arcl_tune.metrics import METRICS
+from arcl_tune.metrics import METRICS, table_columns
 from arcl_tune.study.store.snapshot import Trial
 
 _MOST_LABELS = 12
@@ -75,7 +75,7 @@ def front(stats: StudyStats) -> Iterator[Plot]:
 def table(stats: StudyStats, answer: Answer) -> Table:
     """A search's trials in rank order."""
     # A combination of clean and robust scores gets a column only if it is an objective.
-    others = [n for n, m in METRICS.items() if len(m.matrices) == 1]
+    others = [name for name in table_columns() if len(METRICS[name].matrices) == 1]
     further = (f"{stats.scenario}/{name}" for name in others + stats.strong_scores)
     metrics = list(dict.fromkeys([*stats.metrics, *further]))
     behind = {each.trial for each in answer.against_best if each.verdict == "worse"}
