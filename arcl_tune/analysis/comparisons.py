@@ -13,6 +13,7 @@ from arcl_tune.analysis.scores import resolution_of
 from arcl_tune.analysis.words import cell_name
 from arcl_tune.config.keys import format_point
 from arcl_tune.config.spec import StudySpec
+from arcl_tune.config.stored import as_trained
 from arcl_tune.study.store.snapshot import Trial
 
 
@@ -123,7 +124,8 @@ def factorial(spec: StudySpec, cells: Sequence[Trial]) -> tuple[list[Trial], Fac
 def _level(cell: Trial, factor: str, keys: list[str]) -> str:
     if factor == "variant":
         return str(cell.record.variant)
-    values = {key: cell.record.settings[key] for key in keys if key in cell.record.settings}
+    read = as_trained(cell.record.settings, cell.runs[0].split)
+    values = {key: read[key] for key in keys if key in read}
     component = factor.partition(".")[0]
     if (is_on := values.pop(f"{component}.enabled", None)) is None:
         return format_point(values) or f"no {factor}"

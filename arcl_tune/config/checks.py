@@ -1,9 +1,11 @@
 """Checks of a whole study: every trial it could propose must run, and every key must matter."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from pydantic import ValidationError
 
+from arcl_tune.config.defenses import DEFENSE, IF_ATTACKED
 from arcl_tune.config.keys import Values, to_settings
 from arcl_tune.config.nodes import Node
 from arcl_tune.config.resolve import layer
@@ -14,7 +16,8 @@ from arcl_tune.metrics import metric_of
 Nodes = Mapping[str, Node]
 Variants = Mapping[str, Nodes]
 
-_OF_THE_EVALUATION_ATTACK = ("threat.eps", "threat.eval_step_size")
+_OF_BOTH_ATTACKS = ("threat.eps", "threat.norm")
+_OF_THE_EVALUATION_ATTACK = (*_OF_BOTH_ATTACKS, "threat.eval_step_size")
 
 
 def check_nothing_is_overridden(
@@ -45,13 +48,17 @@ def check_every_key_is_read(spec: StudySpec, given: Nodes, variants: Variants) -
         takers = [
             runs for name, runs in branches.items() if key not in variants.get(name or "", ())
         ]
-        _require_a_reader(key, node, [values for runs in takers for values in runs])
+        _require_a_reader(key, node, spec.fixed.get(key), [run for runs in takers for run in runs])
     for variant, nodes in variants.items():
         for key, node in nodes.items():
-            _require_a_reader(key, node, branches[variant])
+            _require_a_reader(key, node, spec.variants[variant][key], branches[variant])
 
 
-def _require_a_reader(key: str, node: Node, runs: list[Values]) -> None:
+def _require_a_reader(key: str, node: Node, value: Any, runs: list[Values]) -> None:
+    """`value` is None if the setting is searched or in the grid."""
+    if key == "threat.train_steps" and value:
+        if any(DEFENSE.model(values[DEFENSE.key]).steps == value for values in runs):
+            return  # it states what the defense does anyway
     if all(missing_switch(key, values) for values in runs):
         need = missing_switch(key, runs[0])
         raise node.error(f"no run would read this setting; set {need}, or remove it")
@@ -88,7 +95,7 @@ def check_trials_are_comparable(spec: StudySpec, searched: Nodes) -> None:
     """Refuse a searched setting that changes nothing, or changes what the objective measures."""
     metrics = [*spec.objectives, *spec.constraints]
     scores_robustness = any("robust" in metric_of(name).matrices for name in metrics)
-    trains_with_attack = any("threat.train_steps" in values for values in spec.branch_settings())
+    trains_with_attack = any(map(IF_ATTACKED.holds, spec.branch_settings()))
     for key, node in searched.items():
         if key.startswith("record.") or key == "train.capture":
             raise node.error("this setting changes no result, so it belongs under fixed")
@@ -97,7 +104,7 @@ def check_trials_are_comparable(spec: StudySpec, searched: Nodes) -> None:
                 "the buffer's size is a cost, and stopping would prune every size but the largest"
             )
         if key in _OF_THE_EVALUATION_ATTACK and not scores_robustness:
-            if key != "threat.eps" or not trains_with_attack:
+            if key not in _OF_BOTH_ATTACKS or not trains_with_attack:
                 raise node.error(
                     "this setting affects neither training nor the objective in this study"
                 )

@@ -14,7 +14,8 @@ Values = dict[str, Any]
 
 
 @cache
-def _keys_of(section: str, model: type[Section]) -> dict[str, Key]:
+def keys_of(section: str, model: type[Section]) -> dict[str, Key]:
+    """The settings of one section or method, by their dotted keys."""
     fields = {f"{section}.{name}": info for name, info in model.model_fields.items()}
     return {key: Key.of(info, key) for key, info in fields.items()}
 
@@ -25,9 +26,9 @@ def collect_keys(methods: Iterable[tuple[str, str]] = ()) -> dict[str, Key]:
     for section, info in Settings.model_fields.items():
         models: Any = KINDS[section].built_in.values() if section in KINDS else [info.annotation]
         for model in models:
-            keys |= _keys_of(section, model)
+            keys |= keys_of(section, model)
     for section, name in methods:
-        keys |= _keys_of(section, KINDS[section].model(name))
+        keys |= keys_of(section, KINDS[section].model(name))
     return keys | {
         kind.key: Key(str, Text(tuple(kind.built_in), plugins.to_reference))
         for kind in KINDS.values()

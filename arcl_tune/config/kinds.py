@@ -49,7 +49,7 @@ class Kind(Generic[Model]):
 @cache
 def _declared_by(method: type, kind: Kind[Model]) -> type[Model]:
     with plugins.calling(f"reading the annotations of {method!r}"):
-        model = get_type_hints(method).get("settings")
+        model = get_type_hints(method).get("settings", kind.base)
     if not (isinstance(model, type) and issubclass(model, kind.base)):
         base = kind.base.__name__
         raise InputError(

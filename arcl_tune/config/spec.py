@@ -95,6 +95,8 @@ class StudySpec(Section):
     variants: dict[str, Values] = {}  # noqa: RUF012 (pydantic copies defaults)
     grid: dict[str, list[Any]] = {}  # noqa: RUF012
     searched_by: dict[str, list[str]] = {}  # noqa: RUF012 (each variant's keys of the space)
+    # By variant: the dimensions that its methods read otherwise, such as in whole numbers.
+    own_spaces: dict[str, dict[str, Dimension]] = {}  # noqa: RUF012
     start: list[Values]
     objectives: list[str]
     constraints: dict[str, Bounds] = {}  # noqa: RUF012
@@ -131,11 +133,15 @@ class StudySpec(Section):
         return {name: self._search_of(name) for name in self.variants}
 
     def _search_of(self, variant: str) -> "StudySpec":
-        space = {key: self.space[key] for key in self.searched_by[variant]}
+        retyped = self.own_spaces.get(variant, {})
+        space = {key: retyped.get(key, self.space[key]) for key in self.searched_by[variant]}
         points = [{key: v for key, v in point.items() if key in space} for point in self.start]
+        for point, (key, dimension) in itertools.product(points, retyped.items()):
+            if key in point and math.isfinite(dimension.size):
+                point[key] = dimension.value_at(dimension.index_of(point[key]))
         start = [point for n, point in enumerate(points) if point and point not in points[:n]]
         own = {"fixed": self.fixed | self.variants[variant], "space": space, "start": start}
-        return self.model_copy(update=own | {"variants": {}, "searched_by": {}})
+        return self.model_copy(update=own | {"variants": {}, "searched_by": {}, "own_spaces": {}})
 
     def untried_starts(self, tried: Sequence[Values]) -> list[Values]:
         """The starting points that no trial has taken. A trial stands for one of them at most."""

@@ -12,7 +12,8 @@ from typing import Any, get_args
 from arcl_tune.config import checks, scalars
 from arcl_tune.config.defenses import DEFENSE
 from arcl_tune.config.key import Key, read_fields
-from arcl_tune.config.keys import KEYS, collect_keys
+from arcl_tune.config.keys import KEYS
+from arcl_tune.config.method_keys import StudyKeys
 from arcl_tune.config.nodes import Node, from_python
 from arcl_tune.config.presets import DEFAULT_PRESET, PRESETS
 from arcl_tune.config.protocol import Split
@@ -24,8 +25,7 @@ from arcl_tune.config.search_fields import (
     read_start,
     read_stopping,
 )
-from arcl_tune.config.settings import KINDS
-from arcl_tune.config.space import read_dimension, refuse_repeats
+from arcl_tune.config.space import refuse_repeats
 from arcl_tune.config.spec import MAX_TRIALS, Kind, Resources, Seed, StudySpec
 from arcl_tune.config.sweep_fields import MAX_CELLS, for_preset, read_grid, variant_nodes
 from arcl_tune.config.yaml_reader import read_yaml
@@ -42,6 +42,19 @@ MAX_SEEDS = 1_000
 DEFAULT_SEEDS = (0, 1, 2)
 DEFAULT_NUMBERS = {"trials": 12, "checkpoint_minutes": 3}
 
+# What Ray Tune and Optuna call the same things.
+_ELSEWHERE = {
+    "trials": "num_samples n_samples samples n_trials num_trials max_trials budget",
+    "space": "param_space search_space config params parameters hyperparameters distributions",
+    "objective": "metric metrics mode direction directions",
+    "sampler": "search_alg search_algorithm searcher algorithm",
+    "stopping": "scheduler pruner stop early_stopping",
+    "start": "points_to_evaluate enqueue_trial",
+    "grid": "grid_search",
+    "resources": "resources_per_trial max_concurrent_trials n_jobs cpus gpus num_cpus num_gpus",
+    "name": "study_name experiment_name",
+    "the option --root": "root storage storage_path local_dir",
+}
 _LIST_THE_SEEDS = "list the seeds themselves, such as [0, 1, 2]"
 _to_split = partial(scalars.to_choice, choices=get_args(Split))
 _VAL = Node("val", "the default")
@@ -131,6 +144,8 @@ def _read_source(source: StudySource, options: Options) -> tuple[Node, dict[str,
             raise node.error(
                 "settings belong under fixed or space (or variants or grid); indent this line"
             )
+        if ours := next((k for k, theirs in _ELSEWHERE.items() if key in theirs.split()), None):
+            raise node.error(f"unknown key; did you mean {ours}?")
     fields = {"name": Node(default_name, root.origin, "name")} | root.fields(TOP_LEVEL_KEYS)
     for key in ("preset", "trials", "seeds", "name", "split"):
         if (value := getattr(options, key)) is not None:
@@ -160,15 +175,15 @@ def _build(
     variant_parts = variant_nodes(field("variants"))
     if len(variant_parts) > MAX_CELLS:
         raise field("variants").error(f"a study takes at most {MAX_CELLS:,} variants")
-    parts = [field("fixed"), overrides, field("space"), field("grid"), *variant_parts.values()]
-    keys = _keys_of(parts, preset)
+    shared = [field("fixed"), overrides, field("space"), field("grid")]
+    reader = StudyKeys(shared, variant_parts, preset)
+    keys, variants = reader.known, reader.variants
     fixed = field("fixed").dotted(keys) | overrides.dotted(keys)
     searched = field("space").dotted(keys)
     gridded = {key: for_preset(node, preset) for key, node in field("grid").dotted(keys).items()}
-    variants = {variant: node.dotted(keys) for variant, node in variant_parts.items()}
     asked_for = overrides.dotted(keys) if derived else fixed
     checks.check_nothing_is_overridden(asked_for, searched, gridded, variants)
-    space = {key: read_dimension(node, keys[key]) for key, node in searched.items()}
+    space, own_spaces = reader.space(searched)
     seeds = read_seeds(field("seeds", DEFAULT_SEEDS))
     resources = field("resources").fields(Resources.model_fields)
     numbers = {key: field(key, default) for key, default in DEFAULT_NUMBERS.items()}
@@ -177,13 +192,11 @@ def _build(
         name=name,
         preset=preset,
         split=split,
-        fixed={key: keys[key].read(node) for key, node in fixed.items()},
+        fixed=reader.fixed_values(fixed),
         space=space,
-        variants={
-            variant: {key: keys[key].read(node) for key, node in nodes.items()}
-            for variant, nodes in variants.items()
-        },
-        grid=read_grid(gridded, keys, max(1, len(variants))),
+        own_spaces=own_spaces,
+        variants=reader.variant_values(),
+        grid=read_grid(gridded, reader.for_grid(gridded), max(1, len(variants))),
         start=[],
         objectives=[],
         sampler=read_sampler(field("sampler"), dimensions=len(space)),
@@ -207,7 +220,7 @@ def _build(
         stated = overrides.dotted(keys) if is_for_val else fixed
         checks.check_validation_is_unset(stated, gridded, *own)
     checks.check_combinations(spec, fixed | searched | gridded, variants, root)
-    start = read_start(fields["start"], spec, keys) if "start" in fields else []
+    start = read_start(field("start"), spec, reader.for_start(field("start")))
     objectives = read_objectives(field("objective", _default_objective(spec)), split)
     trials = len(spec.cells()) if kind == "sweep" else spec.trials
     goal = {"objectives": objectives, "constraints": read_constraints(field("constraints"), split)}
@@ -219,22 +232,6 @@ def _build(
     checks.check_metrics_are_defined(spec, objectives, field("objective"))
     checks.check_metrics_are_defined(spec, spec.constraints, field("constraints"))
     return spec
-
-
-def _keys_of(parts: Sequence[Node], preset: str) -> dict[str, Key]:
-    """Every key that the study may use, with those of the plug-ins that it names."""
-
-    def to_method(section: str, text: str) -> tuple[str, str]:
-        name = KEYS[KINDS[section].key].parse(text)
-        KINDS[section].model(name)
-        return section, name
-
-    methods = []
-    for section, kind in KINDS.items():
-        found = (for_preset(node, preset) for part in parts for node in part.find(kind.key))
-        by_text = {item.scalar(str): item for node in found for item in node.items()}
-        methods += [node.scalar(partial(to_method, section)) for node in by_text.values()]
-    return collect_keys(methods)
 
 
 def _to_name(text: str) -> str:

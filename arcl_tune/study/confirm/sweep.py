@@ -37,8 +37,8 @@ def confirming_study(
 ) -> StudySpec:
     """The sweep of these trials. A baseline is made from the first, and an earlier one stays."""
     tuned, trials = snapshot.study.spec, trials_of(snapshot, confirmed)
-    learners = sorted({values["learner.name"] for values in tuned.branch_settings()})
-    overrides = read_settings(options.overrides, "--set", learners)
+    chosen = [trial.record.settings for trial in trials.values()]
+    overrides = read_settings(options.overrides, "--set", chosen, tuned)
     variants = VariantBuilder(tuned, options.preset or tuned.preset, overrides)
     rows = {name: variants.of_trial(trial) for name, trial in trials.items()}
     name, leader = next(iter(trials.items()))
@@ -51,15 +51,15 @@ def confirming_study(
                 f"--baseline: the variants of {tuned.name} are compared with each other; add the "
                 "baseline to its file as a variant, and run the search again to tune it too"
             )
-        learner = (leader.record.settings | overrides)["learner.name"]
-        change = read_settings(baseline, "--baseline", [learner])
+        start = variants.fixed if from_defaults else leader.record.settings
+        change = read_settings(baseline, "--baseline", [start | overrides], tuned)
         rows = {BASELINE: variants.of_baseline(leader, change, from_defaults or not change)} | rows
     elif former:
         rows = {BASELINE: _earlier_baseline(variants, leader, former)} | rows
     first_fresh = max(tuned.seeds) + 1
     content = {
         "preset": variants.preset,
-        "fixed": variants.fixed,
+        "fixed": variants.fixed_for(rows.values()),
         "variants": rows,
         "seeds": earlier.seeds if earlier else list(range(first_fresh, first_fresh + FRESH_SEEDS)),
         "split": "test",

@@ -1,32 +1,40 @@
 """The settings of a confirmation's variants: the chosen trials, and the baseline."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from arcl_tune.config.keys import (
-    KEYS,
     Values,
-    collect_keys,
     format_point,
     is_plugins_own,
     plugin_methods,
 )
+from arcl_tune.config.method_keys import (
+    keys_with,
+    methods_named,
+    methods_of,
+    read_values,
+    shared_key,
+)
 from arcl_tune.config.nodes import from_python
 from arcl_tune.config.resolve import layer
 from arcl_tune.config.rules import missing_switch
+from arcl_tune.config.settings import KINDS
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.stored import changed_defaults
 from arcl_tune.errors import InputError
 from arcl_tune.study.store.snapshot import BASELINE, Trial
 
 
-def read_settings(given: Mapping[str, Any] | None, option: str, learners: Iterable[str]) -> Values:
-    """Parse an option's settings, which may belong to these learners or to one that it names."""
+def read_settings(
+    given: Mapping[str, Any] | None, option: str, runs: Sequence[Values], tuned: StudySpec
+) -> Values:
+    """Parse an option's settings by the methods of these runs, or by those that it names."""
     node = from_python(given, option)
-    named = [item.scalar(KEYS["learner.name"].parse) for item in node.find("learner.name")]
-    keys = collect_keys(("learner", name) for name in (*learners, *named))
-    return {key: keys[key].read(item) for key, item in node.dotted(keys).items()}
+    named = methods_named(node, tuned.preset)
+    known = keys_with([*map(methods_of, tuned.branch_settings()), *map(methods_of, runs), named])
+    return read_values(node.dotted(known), [methods_of(run) | named for run in runs], known)
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,13 @@ class VariantBuilder:
     @property
     def fixed(self) -> Values:
         return self._carried(self.tuned.fixed)
+
+    def fixed_for(self, rows: Iterable[Values]) -> Values:
+        """The fixed values, but for the own settings of methods that none of these rows has."""
+        read = {key for row in rows for key in self.resolve(row)}
+        unread = (key for key in self.fixed if key not in read)
+        left_out = [key for key in unread if any(kind.owns(key) for kind in KINDS.values())]
+        return {key: value for key, value in self.fixed.items() if key not in left_out}
 
     def of_trial(self, trial: Trial) -> Values:
         own, number = self._params(trial), trial.record.number
@@ -57,6 +72,7 @@ class VariantBuilder:
                     f"trial {number} was chosen with {format_point({key: own[key]})}, which this "
                     f"confirmation would not read; it needs {need}"
                 )
+        self._refuse_unfit(own, f"trial {number}")
         return self.as_trained(own, trial)
 
     def of_baseline(self, winner: Trial, change: Values, from_defaults: bool) -> Values:
@@ -68,6 +84,7 @@ class VariantBuilder:
                     f"--baseline: {key}: no run would read this setting; set {need}, or remove it"
                 )
         read = {key: value for key, value in own.items() if not self._missing_switch(key, own)}
+        self._refuse_unfit(read, "--baseline")
         return self.as_trained(read, winner)
 
     def of_earlier_baseline(self, earlier: StudySpec, leader: Trial) -> Values:
@@ -105,6 +122,15 @@ class VariantBuilder:
         if self.preset == self.tuned.preset:
             return values
         return {k: v for k, v in values.items() if k in kept or not k.startswith("data.")}
+
+    def _refuse_unfit(self, own: Values, origin: str) -> None:
+        """Refuse a value that was chosen for one method and does not suit the one that gets it."""
+        given = self.fixed | self.overrides | own
+        for key, node in from_python(given, origin).fields().items():
+            try:
+                shared_key(key, node, [methods_of(given)])
+            except InputError as error:
+                raise InputError(f"{error}; the value comes from {self.tuned.name}") from None
 
     def _missing_switch(self, key: str, own: Values) -> str | None:
         return missing_switch(key, layer(self.preset, self.fixed | self.overrides | own))
