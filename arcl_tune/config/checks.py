@@ -56,9 +56,9 @@ def check_every_key_is_read(spec: StudySpec, given: Nodes, variants: Variants) -
 
 def _require_a_reader(key: str, node: Node, value: Any, runs: list[Values]) -> None:
     """`value` is None if the setting is searched or in the grid."""
-    if key == "threat.train_steps" and value:
-        if any(DEFENSE.model(values[DEFENSE.key]).steps == value for values in runs):
-            return  # it states what the defense does anyway
+    own_steps = (DEFENSE.model(values[DEFENSE.key]).steps for values in runs)
+    if key == "threat.train_steps" and value and value in own_steps:
+        return  # it states what the defense does anyway
     if all(missing_switch(key, values) for values in runs):
         need = missing_switch(key, runs[0])
         raise node.error(f"no run would read this setting; set {need}, or remove it")

@@ -6,7 +6,7 @@ from typing import Any
 
 from arcl_tune.config import plugins
 from arcl_tune.config.key import Key
-from arcl_tune.config.section import Section, Text
+from arcl_tune.config.section import Text
 from arcl_tune.config.settings import KINDS, Settings
 
 Values = dict[str, Any]
@@ -14,7 +14,7 @@ Values = dict[str, Any]
 
 
 @cache
-def keys_of(section: str, model: type[Section]) -> dict[str, Key]:
+def keys_of(section: str, model: Any) -> dict[str, Key]:
     """The settings of one section or method, by their dotted keys."""
     fields = {f"{section}.{name}": info for name, info in model.model_fields.items()}
     return {key: Key.of(info, key) for key, info in fields.items()}

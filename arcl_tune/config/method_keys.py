@@ -114,7 +114,7 @@ class StudyKeys:
         return {key: self._key(key, node, read_dimension) for key, node in nodes.items()}
 
     def space(self, nodes: Nodes) -> tuple[dict[str, Dimension], dict[str, dict[str, Dimension]]]:
-        """The space, and the dimensions that a variant reads otherwise, such as in whole numbers."""
+        """The space, and by variant, the dimensions that its methods read otherwise."""
         space, own_spaces = {}, dict[str, dict[str, Dimension]]()
         for key, node in nodes.items():
             read = {
