@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Generic, TypeVar, get_type_hints
+from types import UnionType
+from typing import Any, Generic, TypeVar, get_args, get_type_hints
 
 from arcl_tune.config import plugins
 from arcl_tune.config.key import Key
@@ -48,16 +49,28 @@ class Kind(Generic[Model]):
 
 @cache
 def _declared_by(method: type, kind: Kind[Model]) -> type[Model]:
-    with plugins.calling(f"reading the annotations of {method!r}"):
-        model = get_type_hints(method).get("settings", kind.base)
+    model = _annotated(method, kind)
     if not (isinstance(model, type) and issubclass(model, kind.base)):
         base = kind.base.__name__
         raise InputError(
             f"{method!r} must be a subclass of arcl_tune.plugin.{base.removesuffix('Settings')}, "
             f"and its `settings` must be annotated with a subclass of {base}"
         )
+    ours = (c for c in getattr(method, "__mro__", ()) if c.__module__.startswith("arcl_tune."))
+    if (parent := next(ours, None)) and not issubclass(model, needed := _annotated(parent, kind)):
+        raise InputError(
+            f"{method!r} subclasses {parent.__name__}, so its settings must subclass "
+            f"{needed.__name__}"
+        )
     _check_fields(model, kind)
     return model
+
+
+def _annotated(method: type, kind: Kind[Any]) -> Any:
+    """The annotation of `settings`. Of several classes, the first is the method's own."""
+    with plugins.calling(f"reading the annotations of {method!r}"):
+        hint = get_type_hints(method).get("settings", kind.base)
+    return get_args(hint)[0] if isinstance(hint, UnionType) else hint
 
 
 def fields_added(model: type[MethodSettings], base: type[MethodSettings]) -> list[str]:

@@ -29,6 +29,7 @@ SWITCHES = dict.fromkeys(
         *("data.name", "backbone.name", "backbone.weights"),
         *(kind.key for kind in KINDS.values()),
         *(f"{component}.enabled" for component in COMPONENTS),
+        "threat.norm",
         *(switch for key in KEYS for switch in _after_its_switches(key) if switch != key),
     ]
 ).keys()

@@ -53,7 +53,7 @@ def _likeness(joint: StoredRun, subject: StoredRun) -> tuple[bool, ...]:
     """What two runs have in common, the most important first."""
     theirs, ours = (as_trained(each.run.settings, each.run.split) for each in (joint, subject))
     keys = ("backbone.name", "defense.name", "threat.norm", "threat.eps")
-    return is_defended(theirs) == is_defended(ours), *(theirs.get(k) == ours.get(k) for k in keys)
+    return is_defended(theirs) == is_defended(ours), *(theirs[k] == ours[k] for k in keys)
 
 
 def _differences(joint: StoredRun, subject: StoredRun) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from arcl_tune.config import imports, plugins
+from arcl_tune.config.backbones import is_timm
 from arcl_tune.config.keys import Values, plugin_methods, to_settings
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.spec import StudySpec
@@ -58,8 +59,9 @@ def load_inputs(spec: StudySpec) -> Inputs:
         for keys, reason in class_conflicts(settings, benchmark.classes):
             raise InputError(f"{keys[0]}: {reason}")
         is_large = any(part.may_outgrow_memory for part in settings.components.values())
-        if (own := plugins_of(values).values()) or WEIGHTS in sources or is_large:
-            parts = [*sources.values(), *own, settings.backbone.name, settings.data.tasks]
+        own = plugins_of(values).values()
+        if own or WEIGHTS in sources or is_large or is_timm(settings.backbone.name):
+            parts = [*sources.values(), *own, settings.backbone, settings.data.tasks]
             if plugin_methods(values):  # it may suit one built-in method and not another
                 parts += (settings.learner.name, settings.defense.name)
             assemblies.setdefault((*parts, *settings.components), (values, benchmark))
@@ -110,7 +112,7 @@ def _assemble(values: Values, benchmark: Benchmark, inputs: Inputs) -> None:
     with plugins.calling(action), imports.watching():
         trainer = Trainer(settings, benchmark, 0, torch.device("cpu"))
     if source := sources_of(values).get(WEIGHTS):
-        state, content = trainer.network.backbone.layers.state_dict(), hashlib.sha256()
+        state, content = trainer.network.backbone.pretrained_state(), hashlib.sha256()
         for tensor in state.values():
             content.update(tensor.numpy().tobytes())
         inputs.digests[source] = digest = content.hexdigest()[:16]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from arcl_tune.config import imports, plugins
-from arcl_tune.config.backbones import BACKBONES
+from arcl_tune.config.backbones import backbone_facts
 from arcl_tune.config.import_graph import MISSING, ImportGraph
 from arcl_tune.config.settings import COMPONENTS, KINDS
 from arcl_tune.config.sources import CORE_AT_START, PACKAGE, parse
@@ -43,7 +43,7 @@ class Roots(NamedTuple):
             *(part for name, part in COMPONENTS.items() if values.get(f"{name}.enabled")),
         ]
         names = ["trainer", *(m.implementation for m in methods if m and m.implementation)]
-        if backbone := BACKBONES.get(values["backbone.name"]):
+        if backbone := backbone_facts(values["backbone.name"]):
             names.append(f"backbones.{backbone.implementation}")
         modules = [f"{_CORE}.{plugins.module_of(name)}" for name in names]
         modules += [_RECORDER] if values.get("record.head_gradients") else []

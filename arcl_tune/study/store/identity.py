@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from arcl_tune.config.backbones import is_timm
 from arcl_tune.config.keys import Values, plugin_methods, to_settings, to_values
 from arcl_tune.config.plugins import is_plugin
 from arcl_tune.config.stored import is_added, with_stand_ins
@@ -27,8 +28,9 @@ def sources_of(values: Mapping[str, Any]) -> dict[str, str]:
 
 def plugins_of(values: Mapping[str, Any]) -> dict[str, str]:
     """A run's plug-in backbone and methods. A dataset's is identified by its images instead."""
-    backbone = {key: values[key] for key in ["backbone.name"] if is_plugin(values[key])}
-    return backbone | plugin_methods(values)
+    backbone = values["backbone.name"]
+    is_own = is_plugin(backbone) and not is_timm(backbone)
+    return ({"backbone.name": backbone} if is_own else {}) | plugin_methods(values)
 
 
 def digests_of(values: Mapping[str, Any], by_source: Mapping[str, str]) -> dict[str, str]:
