@@ -2,12 +2,14 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from arcl_tune.config.backbones import BACKBONES
+from arcl_tune.config.backbones import BACKBONES, backbone_facts
 from arcl_tune.core.attacks.pgd import has_direction
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.errors import InputError
@@ -19,6 +21,7 @@ _FEW = 4
 _REPEATS_AFTER_A_DRAW = 50  # stochastic depth, for one, leaves most passes alone
 _TOLERANCE = 1e-3  # of the outputs' spread over the images
 _TOLERANCE_ON_ANY_DEVICE = 2e-2  # a GPU's sums have no fixed order, and may be in bfloat16
+_NUDGE = 1e-3  # of a layer's output
 _LEAST_SPREAD = 1e-2  # of the outputs' size
 
 
@@ -27,9 +30,11 @@ def check_backbone(name: str, network: Network, images: Tensor) -> None:
 
     Neither the network nor torch's random state changes.
     """
-    with torch.random.fork_rng(devices=[]), torch.no_grad(), network.evaluating():
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(0)
-        fault = _fault_of(network, images)
+        fault = None if backbone_facts(name) else _fault_of_a_plugin(network, images[:_FEW])
+        with network.evaluating():
+            fault = fault or _fault_of(network, images)
     if fault:
         raise InputError(f"backbone {name} {fault}")
 
@@ -67,6 +72,72 @@ def check_classifier(name: str, scores: Model, images: Tensor) -> None:
         )
 
 
+def _fault_of_a_plugin(network: Network, images: Tensor) -> str | None:
+    """What a user's backbone may do wrong besides: in a copy, on one image, or in part."""
+    if not _copy_agrees(network, images):
+        return (
+            "works differently as a copy (copy.deepcopy), and attacks run on one. A forward hook "
+            "that is a lambda or an inner function still reaches the original; make it a method "
+            "of the module, or have forward compute the features itself"
+        )
+    with network.evaluating():
+        twin = _as_if_trained(network, images)
+    try:
+        twin.features(images[:1])
+    except (RuntimeError, ValueError, IndexError) as error:
+        return (
+            f"fails in eval mode on a batch of one image, which PGD may be left with ({error}); "
+            "any BatchNorm needs track_running_stats=True"
+        )
+    if layer := _layer_without_gradient(twin, images):
+        return (
+            f"passes no gradient through {layer}, which runs under no_grad, so PGD cannot attack "
+            "that part. To freeze a layer, call requires_grad_(False) on it"
+        )
+    return None
+
+
+def _copy_agrees(network: Network, images: Tensor) -> bool:
+    """Whether a copy in eval mode gives the network's features while the network trains."""
+    try:
+        frozen = FrozenNetwork(network, torch.float32)
+        with network.running_statistics_held():
+            copied = frozen.features(images).clone()
+    except Exception:  # a copy that lacks what a hook stores can raise nearly anything
+        copied = None
+    with network.evaluating():
+        own = network.features(images).clone()
+        if copied is None or copied.shape != own.shape:
+            return False
+        return not _differ(own, copied) or _is_random(network.features, images)
+
+
+def _layer_without_gradient(twin: Network, images: Tensor) -> str | None:
+    """The last layer that reads the images under no_grad, if the features follow such layers.
+
+    A pass that only chooses something, as the query of a prompt pool does, changes no gradient.
+    """
+    cut: list[str] = []
+
+    def nudge(name: str, layer: nn.Module, inputs: object, output: object) -> Tensor | None:
+        if torch.is_grad_enabled() or not isinstance(output, Tensor):
+            return None
+        if output.shape[:1] != images.shape[:1] or (output == output[:1]).all():
+            return None
+        cut.append(name.removeprefix("module."))
+        return output * (1 + _NUDGE * torch.randn_like(output))
+
+    features = twin.features(images).clone()
+    with ExitStack() as hooks, torch.enable_grad():
+        for name, layer in twin.backbone.named_modules():
+            has_weights = any(True for _ in layer.parameters(recurse=False))
+            if has_weights and not isinstance(layer, torch.jit.ScriptModule):
+                hooks.enter_context(layer.register_forward_hook(partial(nudge, name)))
+        nudged = twin.features(images)
+    moved = sum(not torch.allclose(*pair) for pair in zip(features, nudged, strict=True))
+    return cut[-1] if cut and 2 * moved > len(images) else None
+
+
 def _fault_of(network: Network, images: Tensor) -> str | None:
     few, twin = images[:_FEW], _as_if_trained(network, images[:_FEW])
     if _is_random(twin.features, few):
@@ -89,8 +160,7 @@ def _fault_of(network: Network, images: Tensor) -> str | None:
             if (gradient := _input_gradient(model.features, part)) is None:
                 return (
                     "passes no gradient to its input, so PGD cannot attack it; its forward must "
-                    "not use no_grad or detach, or take its features from a hook. To freeze a "
-                    "layer, call requires_grad_(False) on it"
+                    "not use no_grad or detach. To freeze a layer, call requires_grad_(False) on it"
                 )
             if has_direction(gradient).any():
                 return None

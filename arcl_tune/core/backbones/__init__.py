@@ -8,21 +8,33 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from arcl_tune.config.backbones import BACKBONES, BackboneSettings
+from arcl_tune.config.backbones import BackboneSettings, backbone_facts, is_timm
 from arcl_tune.core.backbones import pretrained
 from arcl_tune.core.backbones.base import Backbone, ImageShape
 from arcl_tune.core.backbones.plugin import PluginBackbone
+from arcl_tune.errors import InputError
 
 
 def build_backbone(settings: BackboneSettings, shape: ImageShape, dropout: float = 0) -> Backbone:
     """Build the backbone, load any pretrained weights, and add stable SGD's dropout."""
-    if settings.name in BACKBONES:
-        build = pkgutil.resolve_name(f"{__name__}.{BACKBONES[settings.name].implementation}")
-        backbone = build(shape).to(memory_format=torch.channels_last)
+    if not (facts := backbone_facts(settings.name)):
+        backbone: Backbone = PluginBackbone(settings.name, shape)
     else:
-        backbone = PluginBackbone(settings.name, shape)
+        build = pkgutil.resolve_name(f"{__name__}.{facts.implementation}")
+        if is_timm(settings.name):
+            backbone = build(settings, shape)
+        else:
+            backbone = build(shape).to(memory_format=torch.channels_last)
+    channels = len(backbone.statistics[0]) if backbone.statistics else shape.channels
     if settings.weights != "none":
-        pretrained.load_into(backbone.layers, settings)
+        pretrained.load_into(backbone, backbone.read_weights(settings), settings, channels)
+    if settings.raw_pixels or backbone.takes_raw_pixels:
+        if backbone.statistics_from_file:
+            raise InputError(
+                f"backbone.weights: {settings.weights} holds a normalisation of the input, but "
+                "raw_pixels is set; unset it, or save the file without the normalisation"
+            )
+        backbone.statistics = [0.0] * channels, [1.0] * channels
     if dropout:
         for layer in backbone.dropout_sites():
             layer.register_forward_hook(partial(_drop_out, dropout))

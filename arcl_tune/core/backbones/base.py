@@ -1,13 +1,18 @@
 """The interface of a backbone, and the parts that backbones share."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from itertools import pairwise
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from arcl_tune.config.backbones import BackboneSettings
+from arcl_tune.core.backbones import weights_files
 
 Statistics = tuple[Sequence[float], Sequence[float]]
 """The mean and the standard deviation of each channel."""
@@ -43,6 +48,7 @@ class Backbone(nn.Module):
     feature_count: int
     statistics: Statistics | None = None  # what its input is normalised by, if not the data's own
     statistics_from_file: Statistics | None = None  # the same, where its weights brought them
+    takes_raw_pixels = False
     working_pixels = 0  # of one image, if the backbone resizes it
     unused_layers: tuple[str, ...] = ()  # which weights files have, besides a head of a usual name
 
@@ -57,6 +63,12 @@ class Backbone(nn.Module):
     def layers(self) -> nn.Module:
         """The module that pretrained weights are loaded into."""
         return self
+
+    def read_weights(self, settings: BackboneSettings) -> Mapping[Any, Any]:
+        """The checkpoint that `backbone.weights` names."""
+        if settings.weights == "torchvision":
+            return weights_files.torchvision_weights(settings.name)
+        return weights_files.read_weights(Path(settings.weights))
 
     def pretrained_state(self) -> dict[str, Tensor]:
         """A state dict that gives another run this backbone's weights and their normalisation."""
@@ -75,6 +87,25 @@ class Backbone(nn.Module):
         for (first, conv), (second, norm) in pairwise(self.named_modules()):
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 yield first, second
+
+
+class WrappedBackbone(Backbone):
+    """A backbone around a module that someone else wrote."""
+
+    module: nn.Module
+
+    @property
+    def layers(self) -> nn.Module:
+        return self.module
+
+    def foldable_pairs(self) -> list[tuple[str, str]]:
+        """No pairs, because the order of the module's layers does not show how they are wired."""
+        return []
+
+    def taking_a_batch_of(self, images: int) -> AbstractContextManager[None]:
+        """Have BatchNorm use its running statistics on one image, which may have no variance."""
+        layers = self.modules() if images == 1 else ()
+        return eval_mode(*(layer for layer in layers if isinstance(layer, _BatchNorm)))
 
 
 class BatchNorm(nn.BatchNorm2d):

@@ -1,44 +1,44 @@
-"""Loading a backbone's pretrained weights from torchvision, from a file or from an earlier run."""
+"""Loading a checkpoint into a backbone, whatever the names under which it was saved."""
 
-import contextlib
-import json
 import re
-import sys
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from arcl_tune.config.backbones import BackboneSettings
+from arcl_tune.core.backbones import normalisation
+from arcl_tune.core.backbones.base import Backbone
 from arcl_tune.core.data.arrays import first_few
 from arcl_tune.errors import InputError
 
 StateDict = dict[str, Tensor]
 
-_KEYS_OF_A_RUN = {"network", "memory", "learner", "results"}
 _HEADS = ("fc", "head", "heads", "linear", "classifier")
-_NORMALISATION = re.compile(
-    r"normali[sz]|(^|\.)((image|img|input|pixel|data|norm)_)?(mean|std|mu|sigma)$", re.IGNORECASE
-)
+_WRAPPERS = re.compile(r"\b(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
+_DEEPEST = 4  # dicts within dicts
 _ADVICE_ON_EXTRAS = (
-    " Only a head is dropped. If the network does not need these tensors, save the file without "
-    "them. A backbone's input is always normalised by the training set's own statistics."
+    " Only a head is dropped, and a normalisation must be one mean and one std of pixels in "
+    "[0, 1], as tensors or lists. If the network does not need these, save the file without them."
 )
 
 
-def load_into(layers: nn.Module, settings: BackboneSettings) -> None:
-    """Load `backbone.weights`. Every tensor must be there and fit, and only a head may be extra.
+def load_into(
+    backbone: Backbone, content: Mapping[Any, Any], settings: BackboneSettings, channels: int
+) -> None:
+    """Load a checkpoint. Every tensor must be there and fit, and only a head may be extra.
 
-    Extra tensors are a fault too, because a ResNet-101 has every tensor of a ResNet-50.
+    Extra tensors are a fault too, because a ResNet-101 has every tensor of a ResNet-50. An input
+    normalisation among them becomes the backbone's.
     """
-    own = _tensors_of(layers.state_dict())
-    given, extra = _match(_read(settings), own, settings.weights)
+    matcher = _Matcher(backbone, settings.weights)
+    own, (given, extra, prefixes) = matcher.own, matcher.match(content)
+    backbone.statistics_from_file = normalisation.take_from(extra, prefixes, channels)
     shared = [name for name in own if name in given]
     faults = {
         "lack": [name for name in own if name not in given],
-        "also have": extra,
+        "also have": list(extra),
         "have another shape in": [
             f"{name} ({list(given[name].shape)}, not {list(own[name].shape)})"
             for name in shared
@@ -48,103 +48,112 @@ def load_into(layers: nn.Module, settings: BackboneSettings) -> None:
     }
     for fault, names in faults.items():
         if names:
+            advice = _ADVICE_ON_EXTRAS if fault == "also have" else ""
             raise InputError(
                 f"backbone.weights: the weights in {settings.weights} do not fit {settings.name}. "
-                f"They {fault} {first_few(names, 3)}.{_ADVICE_ON_EXTRAS if names is extra else ''}"
+                f"They {fault} {first_few(names, 3)}.{advice}"
             )
-    layers.load_state_dict({name: given[name] for name in own}, strict=False)
+    backbone.layers.load_state_dict({name: given[name] for name in own}, strict=False)
 
 
-def _read(settings: BackboneSettings) -> Mapping[Any, Any]:
-    if settings.weights == "torchvision":
-        return _download(settings.name)
-    path = Path(settings.weights)
-    if path.is_dir():
-        path = _final_weights(path)
-    state: Any
-    try:
-        if path.suffix.lower() == ".safetensors":
-            from safetensors.torch import load_file
+class _Matcher:
+    """Finds a backbone's tensors in a checkpoint."""
 
-            state = load_file(path)
-        else:
-            with path.open("rb") as file:
-                state = torch.load(file, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        raise InputError(
-            f"backbone.weights: {path} is not a complete .safetensors file or a state dict of "
-            f"tensors ({type(error).__name__}). Save one with torch.save(model.state_dict(), path)."
-        ) from None
-    if not isinstance(state, Mapping):
-        raise InputError(f"backbone.weights: {path} holds a {type(state).__name__}, not a dict.")
-    if state.keys() >= _KEYS_OF_A_RUN:  # drop its normalisation: this run's comes from its own data
-        return {n: tensor for n, tensor in state["network"].items() if n.startswith("backbone.")}
-    return state
+    def __init__(self, backbone: Backbone, source: str) -> None:
+        self._source, self._unused = source, (*_HEADS, *backbone.unused_layers)
+        self.own: StateDict = {}  # each tensor once, under the first of its names
+        self._own_names: dict[str, str] = {}  # that name, by each name that a file may use
+        first_names: dict[int, str] = {}
+        for name, tensor in _tensors_of(backbone.layers.state_dict(keep_vars=True)).items():
+            first = first_names.setdefault(id(tensor), name)
+            self.own[first], self._own_names[_WRAPPERS.sub("", name)] = tensor, first
 
+    def match(self, content: Mapping[Any, Any]) -> tuple[StateDict, StateDict, list[str]]:
+        """The file's tensors under the backbone's names, any extras, and the network's prefixes."""
+        state, own = self._flattened(content), self.own
+        networks = self._by_prefix(state) or {"": self._renamed(state, "")}
+        fitting = [prefix for prefix, found in networks.items() if self._fits(found)]
+        prefixes = fitting or [max(networks, key=lambda p: len(own.keys() & networks[p].keys()))]
+        given, *others = (networks[prefix] for prefix in prefixes)
+        if not all(torch.equal(other[name], given[name]) for other in others for name in own):
+            places = " and ".join(f"{prefix}*" if prefix else "no prefix" for prefix in fitting)
+            raise InputError(
+                f"backbone.weights: {self._source} holds several networks that fit, under "
+                f"{places}. Save the one that you want in a file of its own."
+            )
+        placed = {
+            n: t for n, t in state.items() if any(self._places(n, p, state) for p in prefixes)
+        }
+        extra = {
+            name: tensor
+            for name, tensor in state.items()
+            if name not in placed
+            and (normalisation.NAME.search(name) or not _repeats(tensor, placed.values()))
+        }
+        return given, extra, prefixes
 
-def _final_weights(folder: Path) -> Path:
-    """The weights file in a run's folder, or in a study that has one finished run."""
-    records = [*folder.glob("run.json"), *sorted(folder.glob("runs/*/run.json"))]
-    runs = [p.parent for p in records if json.loads(p.read_bytes())["status"] == "finished"]
-    subject = f"backbone.weights: {folder}"
-    if len(runs) > 1:
-        raise InputError(f"{subject} has {len(runs)} finished runs. Name one, such as {runs[0]}.")
-    if not runs:
-        raise InputError(f"{subject} is neither a file nor a finished run or study.")
-    return runs[0] / "final.pt"
+    def _flattened(self, content: Mapping[Any, Any]) -> StateDict:
+        """A checkpoint's networks, each under its keys, and any normalisation saved with them.
 
+        The checkpoint's optimiser, scores and random state are left out.
+        """
+        dicts, parts, beside = {"": content}, list[StateDict](), StateDict()
+        for depth in range(_DEEPEST):
+            for prefix, each in dicts.items():
+                parts.append(_tensors_of(each, prefix))
+                beside |= normalisation.candidates(each, prefix)
+            if (alike := [part for part in parts if self._by_prefix(part)]) and depth:
+                break
+            dicts = {
+                f"{prefix}{key}.": value
+                for prefix, each in dicts.items()
+                for key, value in each.items()
+                if isinstance(value, Mapping)
+            }
+        fitting = [part for part in alike if any(map(self._fits, self._by_prefix(part).values()))]
+        chosen = (*(fitting or alike or [max(parts, key=len)]), beside)
+        pairs = ((_WRAPPERS.sub("", name), t) for part in chosen for name, t in part.items())
+        return self._one_of_each(pairs)
 
-def _download(name: str) -> StateDict:
-    from torchvision.models import get_model_weights
+    def _by_prefix(self, state: StateDict) -> dict[str, StateDict]:
+        """The tensors under each prefix, such as `module.`, that has the backbone's first tensor.
 
-    weights = get_model_weights(name).IMAGENET1K_V1
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            return weights.get_state_dict(check_hash=True, weights_only=True)
-    except (OSError, RuntimeError) as error:
-        raise InputError(
-            f"torchvision's weights for {name} could not be downloaded: {error}\n"
-            f"If there is no network, fetch {weights.url} and set backbone.weights to that file."
-        ) from None
+        The shortest prefix comes first.
+        """
+        first = next(iter(self.own), "")
+        endings = [name for name, own_name in self._own_names.items() if own_name == first]
+        state = {_WRAPPERS.sub("", name): tensor for name, tensor in state.items()}
+        prefixes = [n.removesuffix(e) for n in state for e in endings if f".{n}".endswith(f".{e}")]
+        return {prefix: self._renamed(state, prefix) for prefix in sorted(prefixes, key=len)}
 
+    def _renamed(self, state: StateDict, prefix: str) -> StateDict:
+        """The tensors whose names start with `prefix`, under the names that the backbone uses."""
+        names = (name for name in state if name.startswith(prefix))
+        return self._one_of_each((self._own_name(n.removeprefix(prefix)), state[n]) for n in names)
 
-def _match(content: Mapping[Any, Any], own: StateDict, source: str) -> tuple[StateDict, list[str]]:
-    """The file's tensors under the backbone's names, and the names of any extras but a head's."""
-    state = _flattened(content, own)
-    networks = _by_prefix(state, own) or {"": _renamed(state, "", own)}
-    fitting = [prefix for prefix, found in networks.items() if _fits(found, own)]
-    prefixes = fitting or [max(networks, key=lambda each: len(own.keys() & networks[each].keys()))]
-    given, *others = (networks[prefix] for prefix in prefixes)
-    if not all(torch.equal(other[name], given[name]) for other in others for name in own):
-        places = " and ".join(f"{prefix}*" if prefix else "no prefix" for prefix in fitting)
-        raise InputError(
-            f"backbone.weights: {source} holds several networks that fit, under {places}. "
-            "Save the one that you want in a file of its own."
-        )
+    def _own_name(self, name: str) -> str:
+        torchvisions = name.replace(".shortcut.", ".downsample.")
+        return self._own_names.get(name) or self._own_names.get(torchvisions, name)
 
-    def has_a_place(name: str, prefix: str) -> bool:
+    def _one_of_each(self, pairs: Iterable[tuple[str, Tensor]]) -> StateDict:
+        state: StateDict = {}
+        for name, tensor in pairs:
+            if (kept := state.setdefault(name, tensor)) is not tensor and not kept.equal(tensor):
+                raise InputError(
+                    f"backbone.weights: {self._source} holds two different tensors for {name}. "
+                    "Save the network that you want in a file of its own."
+                )
+        return state
+
+    def _fits(self, found: StateDict) -> bool:
+        return all(name in found and found[name].shape == t.shape for name, t in self.own.items())
+
+    def _places(self, name: str, prefix: str, state: StateDict) -> bool:
+        """Whether a tensor is the network's under `prefix`, or its head's."""
         if not name.startswith(prefix):
             return _is_head_beside(prefix, name, state)
-        short = _own_name(name.removeprefix(prefix), own)
-        return short in own or short.partition(".")[0] in _HEADS
-
-    return given, [name for name in state if not any(has_a_place(name, each) for each in prefixes)]
-
-
-def _flattened(content: Mapping[Any, Any], own: StateDict) -> StateDict:
-    """A checkpoint's networks, each under its key, and any normalisation that is saved with them.
-
-    The checkpoint's optimiser, scores and random state are left out.
-    """
-    parts = [_tensors_of(content)]
-    parts += [_tensors_of(v, f"{key}.") for key, v in content.items() if isinstance(v, Mapping)]
-    alike = [part for part in parts if _by_prefix(part, own)] or [max(parts, key=len)]
-    fitting = [p for p in alike if any(_fits(each, own) for each in _by_prefix(p, own).values())]
-    beside = {n: t for part in parts for n, t in part.items() if _NORMALISATION.search(n)}
-    for name, value in content.items():
-        if isinstance(value, list | tuple) and _NORMALISATION.search(str(name)):
-            beside[str(name)] = torch.empty(0)  # only its name is needed, to refuse the file
-    return {name: tensor for part in (*(fitting or alike), beside) for name, tensor in part.items()}
+        short = self._own_name(name.removeprefix(prefix))
+        return short in self.own or any(f"{short}.".startswith(f"{n}.") for n in self._unused)
 
 
 def _tensors_of(state: Mapping[Any, Any], prefix: str = "") -> StateDict:
@@ -153,28 +162,15 @@ def _tensors_of(state: Mapping[Any, Any], prefix: str = "") -> StateDict:
     return {name: v for name, v in tensors.items() if not name.endswith("num_batches_tracked")}
 
 
-def _by_prefix(state: StateDict, own: StateDict) -> dict[str, StateDict]:
-    """The tensors under each prefix, such as `module.`, that has the backbone's first tensor.
+def _repeats(tensor: Tensor, others: Iterable[Tensor]) -> bool:
+    """Whether a tensor is one of the others under a second name.
 
-    The shortest prefix comes first.
+    It shares that one's memory, or is a copy of it. Equal constants may be equal by chance.
     """
-    first = next(iter(own), "")
-    prefixes = [name.removesuffix(first) for name in state if f".{name}".endswith(f".{first}")]
-    return {prefix: _renamed(state, prefix, own) for prefix in sorted(prefixes, key=len)}
-
-
-def _renamed(state: StateDict, prefix: str, own: StateDict) -> StateDict:
-    """The tensors whose names start with `prefix`, under the names that the backbone uses."""
-    names = (name for name in state if name.startswith(prefix))
-    return {_own_name(name.removeprefix(prefix), own): state[name] for name in names}
-
-
-def _own_name(name: str, own: StateDict) -> str:
-    return name if name in own else name.replace(".shortcut.", ".downsample.")
-
-
-def _fits(found: StateDict, own: StateDict) -> bool:
-    return all(name in found and found[name].shape == own[name].shape for name in own)
+    return any(
+        tensor.is_set_to(other) or (tensor.equal(other) and len(tensor.unique()) > 1)
+        for other in others
+    )
 
 
 def _is_head_beside(prefix: str, name: str, state: StateDict) -> bool:
