@@ -52,7 +52,8 @@ class Network(nn.Module):
         """LiDER's F_0, F_1, ... This pass leaves BatchNorm's running statistics alone."""
         normalised = self.normalise(images)
         with self.running_statistics_held(), self._precision(images):
-            return [normalised, *self.backbone.feature_maps(normalised)]
+            maps = self.backbone.feature_maps(normalised)
+        return [normalised[:, : images.shape[1]], *maps]  # a grey image stays grey
 
     def _precision(self, images: Tensor) -> AbstractContextManager[Any]:
         if self.compute_dtype == torch.float32:

@@ -166,7 +166,7 @@ def test_a_safetensors_file(small):
         (lambda s: s | {"mean": MEAN}, "also have mean"),
         (lambda s: s | {"mean": MEAN * 255, "std": STD * 255}, "also have mean, std"),
         (lambda s: s | {"mean": MEAN, "std": 0 * STD}, "also have mean, std"),
-        (lambda s: s | NORMALISATION | {"mu": STD, "sigma": STD}, "also have mean, std, mu"),
+        (lambda s: s | NORMALISATION | {"mu": STD, "sigma": STD}, "also have mean, mu, sigma"),
         (lambda s: {"net": s, "mean": MEAN.numpy(), "std": STD.numpy()}, "also have mean, std"),
         (lambda s: {"net": s, "accuracy": NORMALISATION}, "also have accuracy.mean"),
         (lambda s: prefixed("0.", s) | prefixed("1.", NORMALISATION), "also have 1.mean"),
