@@ -83,6 +83,12 @@ class Cell(NamedTuple):
     params: Values
 
 
+def _as_a_value_of(dimension: Dimension, value: Any) -> Any:
+    """A value that lies in a dimension, in the dimension's own type."""
+    is_continuous = math.isinf(dimension.size)
+    return float(value) if is_continuous else dimension.value_at(dimension.index_of(value))
+
+
 class StudySpec(Section):
     """A study file after checking, as study.json stores it."""
 
@@ -135,10 +141,10 @@ class StudySpec(Section):
     def _search_of(self, variant: str) -> "StudySpec":
         retyped = self.own_spaces.get(variant, {})
         space = {key: retyped.get(key, self.space[key]) for key in self.searched_by[variant]}
-        points = [{key: v for key, v in point.items() if key in space} for point in self.start]
-        for point, (key, dimension) in itertools.product(points, retyped.items()):
-            if key in point and math.isfinite(dimension.size):
-                point[key] = dimension.value_at(dimension.index_of(point[key]))
+        points = [
+            {key: _as_a_value_of(space[key], v) for key, v in point.items() if key in space}
+            for point in self.start
+        ]
         start = [point for n, point in enumerate(points) if point and point not in points[:n]]
         own = {"fixed": self.fixed | self.variants[variant], "space": space, "start": start}
         return self.model_copy(update=own | {"variants": {}, "searched_by": {}, "own_spaces": {}})

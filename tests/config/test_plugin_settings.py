@@ -146,7 +146,7 @@ def test_each_variant_searches_a_range_in_its_own_type():
     spec = load(BOTH | {"space": RANGE, "start": [{"learner.margin": 2}]})
     ours, xder = spec.model_validate_json(spec.model_dump_json()).searches().values()
     assert ours.point_count == 5 and repr(ours.start) == "[{'learner.margin': 2}]"
-    assert 0.5 in xder.space["learner.margin"] and xder.start == [{"learner.margin": 2}]
+    assert 0.5 in xder.space["learner.margin"] and repr(xder.start[0]["learner.margin"]) == "2.0"
 
 
 @pytest.mark.parametrize(
