@@ -23,12 +23,14 @@ from arcl_tune.analysis.differences import differences, unsearched
 from arcl_tune.analysis.estimates import spread_of
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.methods import methods_of
+from arcl_tune.analysis.robustness import robustness_curves
 from arcl_tune.analysis.search_changes import search_changes
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.tuning import tunings_of
 from arcl_tune.analysis.widening import untried_ends, widening_of
 from arcl_tune.analysis.words import cell_name, with_values
 from arcl_tune.config.confirmed import on_test_split
+from arcl_tune.config.threats import threat_of
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.snapshot import BASELINE, Trial
 
@@ -40,6 +42,7 @@ def answer_of(stats: StudyStats) -> Answer:
     answer = _claims(stats)
     answer.dropped, answer.widening = stats.snapshot.study.dropped, widening_of(stats)
     answer.untried_ends = list(untried_ends(stats))
+    answer.robustness = robustness_curves(stats.snapshot)
     if stats.spec.confirms:
         records = (cell.record for cell in stats.snapshot.dropped)
         answer.dropped_cells = [f"{each.variant}{with_values(each.params)}" for each in records]
@@ -231,7 +234,7 @@ def _limits(stats: StudyStats) -> Iterator[Limit]:
     if stats.spec.preset == "quick" and {r.settings["data.name"] for r in records} == {"digits"}:
         yield "quick preset"
     problems = {
-        (r.settings["threat.eps"], r.settings["data.tasks"], r.digests.get(DATA)) for r in records
+        (threat_of(r.settings), r.settings["data.tasks"], r.digests.get(DATA)) for r in records
     }
     if len(problems) > 1:
         yield "different problems"

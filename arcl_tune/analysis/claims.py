@@ -10,6 +10,7 @@ from arcl_tune.analysis.estimates import Interval, Spread, Verdict
 from arcl_tune.analysis.health import Health
 from arcl_tune.analysis.knobs import Edge
 from arcl_tune.analysis.methods import Methods
+from arcl_tune.analysis.robustness import RobustnessCurve
 from arcl_tune.config.confirmed import Tuning
 from arcl_tune.config.keys import Values
 from arcl_tune.config.protocol import Split
@@ -168,6 +169,7 @@ class Answer(Conclusion):
     dropped: dict[int, str] = {}  # by trial: why the study file no longer covers it
     widening: Widening | None = None
     untried_ends: list[UntriedEnd] = []
+    robustness: list[RobustnessCurve] = []  # after `evaluate` under other threats
     # For a search with variants:
     variants: dict[str, "Answer"] = {}
     tuning: dict[str, Tuning] = {}

@@ -15,6 +15,7 @@ from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.tuning import tunings_of
 from arcl_tune.config.confirmed import Tuning
 from arcl_tune.config.spec import Bounds
+from arcl_tune.config.threats import NormName, threat_of
 from arcl_tune.study.store.records import Status
 from arcl_tune.study.store.snapshot import Trial
 
@@ -44,6 +45,7 @@ class Methods(BaseModel):
     metrics: list[str]
     seeds: int
     preset: str
+    norms: list[NormName]
     eps: list[float]  # of the attacks; several only if the methods differ in it
     constraints: dict[str, Bounds]  # the search's, on the validation split
     confidence: float  # of the intervals, for all pairs at once
@@ -76,6 +78,7 @@ def methods_of(stats: StudyStats) -> Methods | None:
         metrics=metrics,
         seeds=len(spec.seeds),
         preset=spec.preset,
+        norms=sorted({threat_of(cell.record.settings)[0] for cell in snapshot.trials}),
         eps=sorted({cell.record.settings["threat.eps"] for cell in snapshot.trials}),
         constraints={
             m: Bounds(**b) for r in spec.confirmed.values() for m, b in r.constraints.items()

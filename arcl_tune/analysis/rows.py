@@ -3,11 +3,12 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 from arcl_tune.analysis.choices import feasibility
+from arcl_tune.analysis.robustness import robustness_of
 from arcl_tune.study.store.records import RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
@@ -54,7 +55,8 @@ def to_row(trial: TrialRecord, run: RunRecord) -> Row:
         "scalars": [task.scalars for task in run.tasks],
         "stalled": [task.model_dump()["stalled"] for task in run.tasks],
         "buffer": buffer_tallies(run),
-        **run.model_dump(mode="json", include={"attacks", "attack_errors"}),
+        "robustness": robustness_of(run),
+        **run.model_dump(mode="json", include={"attacks", "other_threats", "attack_errors"}),
         "settings": run.settings,
         "environments": run.environments,
     }
@@ -86,9 +88,18 @@ def flatten(rows: Sequence[Row]) -> tuple[list[str], list[Row]]:
             for score in ("pgd_faa", "worst_faa")
             for scenario, value in attack[score].items()
         }
+        | dict(_robustness_columns(row))
         for row in rows
     ]
     return list(dict.fromkeys(basics + named + [name for row in flat for name in row])), flat
+
+
+def _robustness_columns(row: Row) -> Iterator[tuple[str, float]]:
+    for each in row["robustness"]:
+        steps = f"_{each['steps']}" if "steps" in each else ""
+        prefix = f"robustness/{each['attack']}{steps}/{each['norm']}/{each['eps']}"
+        yield f"{prefix}/images", each["images"]
+        yield f"{prefix}/{each['scenario']}/faa", each["faa"]
 
 
 def to_json(rows: Row | Sequence[Row]) -> str:

@@ -20,7 +20,13 @@ def metric_name(metric: str, beside: str = "") -> str:
     return label if beside.endswith(scenario) else f"{SCENARIO_NAMES[scenario]} {label}"
 
 
-def attack_name(attack: str) -> str:
+def attack_name(attack: str, steps: int | None = None) -> str:
+    """An attack's name for readers, from its key in a run, or from its name and its steps."""
+    name, _, count = attack.rpartition("_")
+    if count.isdigit():
+        attack, steps = name, int(count)
+    if steps:
+        return f"PGD-{steps}" if attack == "pgd" else f"{attack} PGD-{steps}"
     return " ".join(_ATTACK_NAMES.get(word, word) for word in attack.split("_"))
 
 

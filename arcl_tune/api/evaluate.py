@@ -1,17 +1,18 @@
 """The `evaluate` command: attack the final models of finished runs."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from arcl_tune.analysis.results import Results
 from arcl_tune.analysis.selection import leading_trials
 from arcl_tune.analysis.words import listed
-from arcl_tune.api.arguments import PathLike, read_data_path, to_choice, to_count
+from arcl_tune.api.arguments import PathLike, read_data_path, to_count
+from arcl_tune.api.attack_options import read_plan, refuse_unfit_threats
 from arcl_tune.api.launch import observed
 from arcl_tune.api.status import status
 from arcl_tune.errors import InputError
-from arcl_tune.metrics import ATTACKS
 from arcl_tune.progress.work import AttackWork
 from arcl_tune.study.ray.address import cluster_address
 from arcl_tune.study.ray.launch import Launch
@@ -21,7 +22,6 @@ from arcl_tune.study.store.code import ATTACK_ROOTS, CodeOnDisk
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.locks import claimed
-from arcl_tune.study.store.outcomes import AttackPlan
 from arcl_tune.study.store.records import Code
 from arcl_tune.study.store.snapshot import Runs, Snapshot
 from arcl_tune.text import counted
@@ -31,8 +31,11 @@ logger = logging.getLogger(__name__)
 
 def evaluate(
     study: PathLike,
-    attack: str,
+    attack: str | None = None,
     *,
+    eps: float | str | Sequence[float | str] | None = None,
+    norm: str | None = None,
+    steps: int | None = None,
     top: int | None = None,
     images: int | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -42,13 +45,19 @@ def evaluate(
 ) -> Results:
     """Attack the final models of a study's finished runs, without training them again.
 
-    Each run is attacked class-IL and task-IL, at its own ε and on the study's own split. The
-    scores join its metrics as `SPLIT/SCENARIO/ATTACK_faa`. Pruned trials are left out. The same
-    call resumes an interrupted attack.
+    Each run is attacked class-IL and task-IL, on the study's own split. Every score joins its
+    row's `robustness`. Under the run's own norm and ε it also counts towards the worst case, and
+    with the usual steps it joins the metrics as `SPLIT/SCENARIO/ATTACK_faa`. Pruned trials are
+    left out. The same call resumes an interrupted attack.
 
     Args:
         study: The study's folder.
-        attack: "autoattack", "rays", "pgd", "adaptive" or "adaptive_autoattack".
+        attack: "autoattack", "rays", "pgd", "adaptive" or "adaptive_autoattack". With `eps`,
+            `norm` or `steps`, the default is "pgd".
+        eps: One radius or several, such as `[0.01, "8/255"]`. Default: each run's own, or under
+            another norm the preset's radius for that norm.
+        norm: "linf" or "l2". Default: each run's own.
+        steps: The number of steps of "pgd" or "adaptive". Default: 20.
         top: Attack only this many of the best feasible trials, of each variant if a search has
             them. In a confirmation, these are the search's best, and the baseline is left out.
         images: Attack only this many images, in the classes' proportions. Default: all.
@@ -68,16 +77,19 @@ def evaluate(
     Example:
         >>> results = arcl_tune.evaluate("studies/aflc_alpha", "autoattack", top=1, images=100)
         >>> results.best["metrics"]["val/class_il/autoattack_faa"]
+        >>> results = arcl_tune.evaluate("studies/aflc_alpha", norm="l2", eps=[0.25, 0.5, 1])
+        >>> results.rows[0]["robustness"]
     """
-    attack = to_choice(attack, "--attack", ATTACKS)
     top = None if top is None else to_count(top, "--top")
     images = None if images is None else to_count(images, "--images")
     folder = StudyFolder(study)
-    folder.read_study()  # claiming a mistyped folder would create it
+    preset = folder.read_study().spec.preset  # claiming a mistyped folder would create it
+    plan = replace(read_plan(preset, attack, eps, norm, steps), images=images)
     address = cluster_address(address, folder.path)
     with claimed(folder):
         snapshot = folder.snapshot()
         runs = runs_to_attack(snapshot, top)
+        refuse_unfit_threats(plan, runs)
         benchmarks = reload_data(snapshot.study.spec, runs, read_data_path(overrides))
         classes = max(benchmark.classes for benchmark in benchmarks.values())
         if images and images < classes:
@@ -86,11 +98,13 @@ def evaluate(
         for trial, run in runs:
             StoredRun(folder, trial, run).refuse_changed_plugins(disk)
         _review_earlier_attacks(folder, runs, disk.code(ATTACK_ROOTS))
-        plan = AttackPlan(attack, images, runs=[])
-        for trial, run in runs:
-            if not plan.is_met_by(run, benchmarks[trial.digests[DATA]]):
-                plan.runs.append((trial.number, run.seed))
-        work = AttackWork(folder.path, plan) if progress and plan.runs else None
+        left = {
+            (trial.number, run.seed): attacks
+            for trial, run in runs
+            if (attacks := plan.left_for(run, benchmarks[trial.digests[DATA]]))
+        }
+        plan.runs.extend(left)
+        work = AttackWork(folder.path, plan, left) if progress and plan.runs else None
         with observed(folder, work, report):
             if plan.runs:
                 run_on_ray(Launch(folder.path, benchmarks, plan, address))
@@ -101,7 +115,8 @@ def _review_earlier_attacks(folder: StudyFolder, runs: Runs, code: Code) -> None
     """Warn of scores from other attack code. Those whose outcomes were deleted are withdrawn."""
     kept, files = [], set()
     for trial, run in runs:
-        recorded = (item for done in run.attacks.values() for item in done.code.items())
+        attacks = (run.attacks | run.other_threats).values()
+        recorded = (item for done in attacks for item in done.code.items())
         if not (changed := {key for key, digest in recorded if code.get(key) != digest}):
             continue
         if (outcomes := folder.run_folder(trial, run.seed) / "attacks").exists():

@@ -190,7 +190,18 @@ def confirm(
 @app.command()
 def evaluate(
     study: options.Study,
-    attack: Annotated[str, option("NAME", f"The attack: {', '.join(ATTACKS)}.")],
+    attack: Annotated[
+        str | None,
+        option("NAME", f"The attack: {', '.join(ATTACKS)}. With the next three, pgd by default."),
+    ] = None,
+    eps: Annotated[
+        str | None,
+        option("E[,E...]", "Attack at these radii, such as 4/255,8/255. Default: each run's."),
+    ] = None,
+    norm: Annotated[
+        str | None, option("linf|l2", "Attack in this norm. Default: each run's.")
+    ] = None,
+    steps: Annotated[int | None, option("N", "The steps of pgd or adaptive. Default: 20.")] = None,
     top: Annotated[int | None, option("N", "Attack only the N best trials. Default: all.")] = None,
     images: Annotated[int | None, option("N", "Attack only N images. Default: all.")] = None,
     overrides: options.MovedData = None,
@@ -204,16 +215,22 @@ def evaluate(
     results = arcl_tune.evaluate(
         study,
         attack,
+        eps=eps,
+        norm=norm,
+        steps=steps,
         top=top,
         images=images,
         overrides=to_pairs(overrides),
         address=address,
         report=report,
     )
+    from arcl_tune.api.attack_options import read_plan
     from arcl_tune.cli.summary import print_evaluation
 
     print_evaluation(results)
-    has_failed = any(attack.strip().lower() in row["attack_errors"] for row in results.rows)
+    snapshot = results.snapshot
+    plan = read_plan(snapshot.study.spec.preset, attack, eps, norm, steps)
+    has_failed = any(plan.attacks_on(run).keys() & run.attack_errors for _, run in snapshot.runs)
     raise typer.Exit(1 if has_failed else 0)
 
 

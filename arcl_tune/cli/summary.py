@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from itertools import compress
+from itertools import compress, groupby
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -14,15 +14,18 @@ from rich.table import Table
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.attack_sets import others_in_worst_case
 from arcl_tune.analysis.choices import feasibility
+from arcl_tune.analysis.estimates import Spread
 from arcl_tune.analysis.health import health_of
 from arcl_tune.analysis.results import Results
+from arcl_tune.analysis.robustness import robustness_curves
 from arcl_tune.analysis.variants import VariantRow, variant_rows
-from arcl_tune.analysis.words import SPLIT_NAMES, cell_name, listed
+from arcl_tune.analysis.words import SPLIT_NAMES, attack_name, cell_name, eps_text, listed
 from arcl_tune.config.spec import StudySpec
+from arcl_tune.config.threats import NORM_LABELS
 from arcl_tune.metrics import ATTACKS, METRICS, SCENARIOS
 from arcl_tune.progress.display import format_duration
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.snapshot import Trial
+from arcl_tune.study.store.snapshot import Snapshot, Trial
 from arcl_tune.text import counted
 
 if TYPE_CHECKING:
@@ -236,6 +239,7 @@ def _attacks(results: Results) -> Output:
             rows = [[*_names(spec, t), *_attack_scores(t, attack, spec.split)] for t in done]
             yield _table(["trial", "settings"], ["images", *headings], rows)
             yield from _other_attacks(done, attack)
+    yield from _robustness(snapshot)
     signs, errors = [], []
     for trial, run in snapshot.distinct_runs:
         label = f"trial {trial.number}, seed {run.seed}"
@@ -250,11 +254,27 @@ def _attacks(results: Results) -> Output:
         yield from _first(errors, NOTES_SHOWN)
 
 
+def _robustness(snapshot: Snapshot) -> Output:
+    """A table of FAA against ε for each attack, norm and set of images."""
+    spec, trials = snapshot.study.spec, {trial.record.number: trial for trial in snapshot.trials}
+    for series, group in groupby(robustness_curves(snapshot), lambda curve: curve.series):
+        curves, rows = list(group), []
+        for curve in curves if spec.kind == "sweep" else curves[:ATTACKED_SHOWN]:
+            radii = (eps_text(point.eps) for point in curve.points)
+            scores = ([_spread(point.faa[s]) for point in curve.points] for s in SCENARIOS)
+            rows.append([*_names(spec, trials[curve.trial]), *map("\n".join, (radii, *scores))])
+        yield (
+            f"\nFAA under {attack_name(series.attack, series.steps)} in the "
+            f"{NORM_LABELS[series.norm]} norm, on {series.images} {SPLIT_NAMES[spec.split]} images"
+        )
+        yield _table(["trial", "settings"], ["ε", *SCENARIOS], rows)
+
+
 def _other_attacks(trials: list[Trial], attack: str) -> Output:
     """Which of these trials' worst cases cover more than this attack and PGD-20."""
     groups: dict[str, list[str]] = {}
     for trial in trials:
-        others = listed(others_in_worst_case(trial, attack), len(ATTACKS))
+        others = listed(others_in_worst_case(trial, attack), len(trial.runs[0].attacks))
         groups.setdefault(others, []).append(f"trial {trial.record.number}")
     for others, names in groups.items():
         if others:
@@ -298,5 +318,8 @@ def _names(spec: StudySpec, trial: Trial) -> list[str]:
 def _score(trial: Trial, metric: str) -> str:
     if metric not in trial.means:
         return "-"
-    spread = f"±{trial.spreads[metric]:.1f}" if trial.spreads else ""
-    return f"{trial.means[metric]:.1f}{spread}"
+    return _spread(Spread(trial.means[metric], trial.spreads.get(metric)))
+
+
+def _spread(score: Spread) -> str:
+    return f"{score.mean:.1f}" + ("" if score.sd is None else f"±{score.sd:.1f}")

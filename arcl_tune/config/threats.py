@@ -1,6 +1,7 @@
 """The threat model: what an attack may do to an image, and how PGD steps within that."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -15,6 +16,11 @@ NORM_LABELS: dict[NormName, str] = {"linf": "L∞", "l2": "L2"}
 USUAL_EPS: dict[NormName, float] = {"linf": 8 / 255, "l2": 128 / 255}
 
 PixelDistance = Annotated[float, Field(ge=0, le=1000)]
+
+
+def threat_of(values: Mapping[str, Any]) -> tuple[NormName, float]:
+    """The norm and the ε in a stored run's settings. An older run has no norm among them."""
+    return values.get("threat.norm", "linf"), values["threat.eps"]
 
 
 def unit_problem(norm: str, distance: float) -> str | None:

@@ -1,12 +1,15 @@
 """How far each run of a command has got."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Protocol
 
+from arcl_tune.analysis.words import eps_text
+from arcl_tune.study.store.attack_records import Attack
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.outcomes import AttackPlan, attack_progress
+from arcl_tune.study.store.outcomes import AttackPlan, attack_progress, finished_attack
 from arcl_tune.study.store.records import RunId, RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Snapshot
 from arcl_tune.study.store.watcher import Watcher
@@ -62,31 +65,38 @@ class TrainingWork:
 class AttackWork:
     """The progress of one attack on a study's runs, read from its records."""
 
-    def __init__(self, study_path: Path, plan: AttackPlan) -> None:
-        self._folder, self._name = StudyFolder(study_path), plan.name
-        self._watcher, self.total = Watcher(self._folder), len(plan.runs)
+    def __init__(
+        self, study_path: Path, plan: AttackPlan, left: Mapping[RunId, Mapping[str, Attack]]
+    ) -> None:
+        self._folder, self._left = StudyFolder(study_path), left
+        self._watcher, self.total = Watcher(self._folder), len(left)
         self._runs: dict[RunId, tuple[TrialRecord, RunRecord]] = {}
-        self._wanted = set(plan.runs)
         self._catch_up()
-        self._before = {key: run.attacks.get(plan.name) for key, (_, run) in self._runs.items()}
+        self._before = {run_id: run for run_id, (_, run) in self._runs.items()}
         self.opening = f"Attacking {counted(self.total, 'run')} in {study_path} with {plan.name}."
 
     def states(self) -> dict[str, RunState]:
         self._catch_up()
-        name, states = self._name, {}
-        for key, (trial, run) in self._runs.items():
-            share, outcome = attack_progress(self._folder, trial, run.seed, name), None
-            if run.attacks.get(name) != self._before[key]:
-                share, outcome = 1, _outcome(run, [f"{run.split}/class_il/{name}_faa"])
-            elif name in run.attack_errors:
-                outcome = f"failed: {run.attack_errors[name]}"
-            states[_label(trial, run)] = RunState(share, share, outcome, outcome)
+        states = {}
+        for run_id, (trial, run) in self._runs.items():
+            shares, lines = [], []
+            for key, attack in self._left[run_id].items():
+                done, before = (finished_attack(r, key) for r in (run, self._before[run_id]))
+                if done and not (before and before.finished_at == done.finished_at):
+                    shares.append(1.0)
+                    lines.append(f"{_score_name(key, attack)} {done.faa['class_il']:.2f}")
+                    continue
+                shares.append(attack_progress(self._folder, trial, run.seed, key))
+                if key in run.attack_errors:
+                    lines.append(f"failed: {run.attack_errors[key]}")
+            outcome = ", ".join(dict.fromkeys(lines)) if len(lines) == len(shares) else None
+            states[_label(trial, run)] = RunState(fmean(shares), shares, outcome, outcome)
         return states
 
     def _catch_up(self) -> None:
         for trial in self._watcher.changed():
             for run in trial.runs:
-                if (key := (trial.record.number, run.seed)) in self._wanted:
+                if (key := (trial.record.number, run.seed)) in self._left:
                     self._runs[key] = (trial.record, run)
 
 
@@ -113,3 +123,7 @@ def _outcome(run: RunRecord, metrics: list[str]) -> str:
     if run.status != "finished":
         return f"{run.status}: {run.error}" if run.error else run.status
     return ", ".join(f"{name.split('/')[-1]} {run.metrics[name]:.2f}" for name in metrics)
+
+
+def _score_name(key: str, attack: Attack) -> str:
+    return f"{key}_faa" if key == attack.name else f"FAA at ε = {eps_text(attack.eps)}:"

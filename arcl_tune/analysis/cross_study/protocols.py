@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.stored import as_trained
+from arcl_tune.config.threats import NormName, threat_of
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.snapshot import Trial
 
@@ -15,8 +16,9 @@ class Protocol:
     split: Split
     data: str = field(compare=False)  # a name only, since the digest tells the images apart
     data_digest: str | None  # of the training images and the scored ones
-    tasks: int
+    tasks: int | str
     class_order: str
+    norm: NormName
     eps: float
     eval_step_size: float
 
@@ -30,6 +32,7 @@ class Protocol:
             data_digest=trial.record.digests.get(DATA),
             tasks=settings["data.tasks"],
             class_order=settings["data.class_order"],
+            norm=threat_of(settings)[0],
             eps=settings["threat.eps"],
             eval_step_size=settings["threat.eval_step_size"],
         )

@@ -24,6 +24,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    "∞": r"$\infty$",
     "×": r"$\times$",
     "−": "$-$",
     "-": "-{}",  # or two would become a dash

@@ -16,6 +16,7 @@ from arcl_tune.analysis.report.sections import (
     methods,
     pairs,
     provenance,
+    robustness,
     tasks,
     trials,
     tuning,
@@ -43,6 +44,7 @@ def _sections(folder: StudyFolder, stats: StudyStats, claims: Answer) -> Section
     return {
         **findings(stats, claims),
         "Attacks on a part of the images": cells.partial_attacks(stats),
+        "Accuracy against ε": robustness.blocks(claims),
         "Task by task": tasks.blocks(stats),
         "Diagnostics": diagnostics.blocks(folder, stats.snapshot),
         "Health": health.blocks(stats),

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 import numpy as np
+
+from arcl_tune.metrics import mean_accuracy
 
 Broken = Mapping[str, Sequence[int]]
 """For each stage of an attack, the rows that it broke first. The first stage is `clean`."""
@@ -33,6 +34,7 @@ class Sample:
 
     rows: np.ndarray
     tasks: np.ndarray  # the task of each row
+    classes: Sequence[int] = ()  # how many each task has, which is its weight; equal by default
 
     def survives(self, *attacks: Broken) -> np.ndarray:
         """For each row, whether none of the attacks broke it."""
@@ -43,7 +45,9 @@ class Sample:
         """The final average accuracy in percent, counting an image only if it survives them all."""
         survives = self.survives(*attacks)
         by_task = (survives[self.tasks == task] for task in np.unique(self.tasks))
-        return fmean(100 * int(alive.sum()) / len(alive) for alive in by_task)
+        return mean_accuracy(
+            [100 * int(alive.sum()) / len(alive) for alive in by_task], self.classes
+        )
 
     def warnings(
         self, attack: str, broken: Broken, pgd: Broken, stalled: Sequence[int] = ()

@@ -42,6 +42,7 @@ def margin_surfaces(
     offsets: Tensor,
     generator: torch.Generator,
     norm: NormName = "linf",
+    pixels_per_image: int = 0,  # if the network enlarges the images
 ) -> Tensor:
     """The margin on a plane through each image (Bonicelli et al.).
 
@@ -51,7 +52,7 @@ def margin_surfaces(
     uphill = NORMS[norm].direction(_ascent_directions(model, batch))
     across = NORMS[norm].direction(random_signs(batch.images, generator))
     grid = torch.cartesian_prod(offsets, offsets).to(uphill)[:, :, None, None, None]
-    size, found = batch_size(batch.images.shape[2:].numel()), []
+    size, found = batch_size(pixels_per_image or batch.images.shape[2:].numel()), []
     for image, label, first, second in zip(batch.images, batch.labels, uphill, across, strict=True):
         for steps in grid.split(size):
             points = (image + steps[:, 0] * first + steps[:, 1] * second).clamp(0, 1)

@@ -4,12 +4,13 @@ import time
 import traceback
 import zlib
 from collections.abc import Iterator, Mapping
-from statistics import fmean
 
 import numpy as np
 import torch
 
+from arcl_tune.config.threats import EVALUATION_STEPS, ThreatSettings, evaluation_step
 from arcl_tune.core import hardware
+from arcl_tune.core.attacks.pgd import Pgd
 from arcl_tune.core.attacks.scoring import Sample, stratified_rows
 from arcl_tune.core.attacks.stages import Target
 from arcl_tune.core.batches import in_batches
@@ -17,9 +18,9 @@ from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import FEWEST_PER_BATCH, Classifier, pgd_20
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.errors import StudyError
-from arcl_tune.metrics import SCENARIOS
+from arcl_tune.metrics import ATTACKS, SCENARIOS, mean_accuracy
 from arcl_tune.study.runs.load import StoredRun
-from arcl_tune.study.store.attack_records import AttackRecord
+from arcl_tune.study.store.attack_records import Attack, AttackRecord
 from arcl_tune.study.store.code import ATTACK_ROOTS, CodeOnDisk, refuse_edited_core
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
@@ -32,7 +33,7 @@ _PIXELS_PER_BATCH = 500 * 32 * 32
 
 
 class AttackRunner:
-    """Runs one attack on a run's final model, and saves the outcomes after every step."""
+    """Runs one attack on a run's final model at each ε, and saves the outcomes after every step."""
 
     def __init__(
         self, folder: StudyFolder, trial: TrialRecord, seed: int, plan: AttackPlan
@@ -46,23 +47,23 @@ class AttackRunner:
         self, benchmarks: Mapping[str, Benchmark], device: torch.device, versions: Mapping[str, str]
     ) -> RunRecord:
         """Attack the run and return its record, which holds any error in `attack_errors`."""
-        run, name, benchmark = self._run, self._plan.name, benchmarks[self._trial.digests[DATA]]
-        if self._plan.is_met_by(run, benchmark):
+        run, benchmark = self._run, benchmarks[self._trial.digests[DATA]]
+        if not (left := self._plan.left_for(run, benchmark)):
             return run
         with self._lease.held(device, versions) as environment, hardware.true_float32():
-            try:
-                trainer = StoredRun(self._folder, self._trial, run).load(benchmark, device)
-                refuse_edited_core([ATTACK_ROOTS])
-                pgd = self._own_pgd(trainer)
-                with trainer.eval_classifier() as classifier:
-                    outcomes = self._attack(trainer, classifier, pgd)
-                self._score(trainer, outcomes, pgd, environment)
-                self._score_worst_cases(trainer, pgd)
-                run.attack_errors.pop(name, None)
-            except Exception as error:
-                run.attack_errors[name] = describe_error(error)
-                traceback.print_exc()
-            self._lease.write("run.json", run)
+            for key, attack in left.items():
+                try:
+                    trainer = StoredRun(self._folder, self._trial, run).load(benchmark, device)
+                    refuse_edited_core([ATTACK_ROOTS])
+                    pgd = self._own_pgd(trainer)
+                    with trainer.eval_classifier() as classifier:
+                        outcomes = self._attack(attack, trainer, classifier, pgd)
+                    self._score(attack, trainer, outcomes, pgd, environment)
+                    run.attack_errors.pop(key, None)
+                except Exception as error:
+                    run.attack_errors[key] = describe_error(error)
+                    traceback.print_exc()
+                self._lease.write("run.json", run)
         return run
 
     def _own_pgd(self, trainer: Trainer) -> Outcomes:
@@ -76,21 +77,26 @@ class AttackRunner:
             wrong = {"clean": np.flatnonzero(~clean).tolist()}
             outcomes.broken[scenario] = wrong | {"pgd": np.flatnonzero(clean & ~robust).tolist()}
             outcomes.stalled[scenario] = np.flatnonzero(verdicts[f"{scenario}/stalled"]).tolist()
-            was = fmean(self._run.tasks[-1].accuracies[f"{scenario}/clean"])
+            was = mean_accuracy(
+                self._run.tasks[-1].accuracies[f"{scenario}/clean"], everything.classes
+            )
             now_is = everything.faa(wrong)
             if abs(was - now_is) > 0.1 + 100 / len(clean):  # another device may tip a near tie
                 raise StudyError(f"the stored model has a clean FAA of {now_is:.2f}, not {was:.2f}")
         self._lease.write(OWN_PGD, outcomes)
         return outcomes
 
-    def _attack(self, trainer: Trainer, classifier: Classifier, pgd: Outcomes) -> Outcomes:
+    def _attack(
+        self, attack: Attack, trainer: Trainer, classifier: Classifier, pgd: Outcomes
+    ) -> Outcomes:
         """Run the remaining steps. A step is one stage of the attack on one batch's survivors."""
-        images = self._plan.images_of(self._run, trainer.benchmark)
-        sample, file = _sample(trainer, images), outcomes_name(self._plan.name, images)
+        key = attack.key(self._run.settings)
+        images = self._plan.images_of(key, self._run, trainer.benchmark)
+        sample, file = _sample(trainer, images), outcomes_name(key, images)
         steps = [
             (scenario, target, rows, name, stage)
-            for scenario, target, rows in _batches(trainer, classifier, sample)
-            for name, stage in target.stages(self._plan.name).items()
+            for scenario, target, rows in _batches(attack, trainer, classifier, sample)
+            for name, stage in target.stages(attack.name).items()
         ]
         outcomes = Outcomes(steps=len(steps), code=self._code)
         for scenario in SCENARIOS:
@@ -116,29 +122,43 @@ class AttackRunner:
         return outcomes
 
     def _score(
-        self, trainer: Trainer, outcomes: Outcomes, pgd: Outcomes, environment: dict[str, str]
+        self,
+        attack: Attack,
+        trainer: Trainer,
+        outcomes: Outcomes,
+        pgd: Outcomes,
+        environment: dict[str, str],
     ) -> None:
-        """Add a finished attack to the run's record and metrics."""
-        run, name = self._run, self._plan.name
-        images = self._plan.images_of(run, trainer.benchmark)
-        sample, warnings = _sample(trainer, images), []
-        for scenario, broken in outcomes.broken.items():
-            run.metrics[f"{run.split}/{scenario}/{name}_faa"] = sample.faa(broken)
-            stalled = pgd.stalled.get(scenario, ())
-            signs = sample.warnings(name, broken, pgd.broken[scenario], stalled)
-            warnings += [f"{scenario}: {sign}" for sign in signs]
-        run.attacks[name] = AttackRecord(
+        """Add a finished attack to the run's record, and under its own threat to its metrics."""
+        run, key = self._run, attack.key(self._run.settings)
+        images = self._plan.images_of(key, run, trainer.benchmark)
+        sample = _sample(trainer, images)
+        done = AttackRecord(
+            attack=attack,
             finished_at=now(),
             seconds=outcomes.seconds,
             images=images,
             task_images=np.unique(sample.tasks, return_counts=True)[1].tolist(),
             is_on_every_image=images == len(trainer.benchmark.scored.labels),
+            faa={scenario: sample.faa(outcomes.broken[scenario]) for scenario in SCENARIOS},
+            clean_faa={s: sample.faa({"clean": pgd.broken[s]["clean"]}) for s in SCENARIOS},
             pgd_faa={scenario: sample.faa(pgd.broken[scenario]) for scenario in SCENARIOS},
             broken=outcomes.counts,
-            warnings=warnings,
+            warnings=[],
             environment=environment,
             code=outcomes.code,
         )
+        if not attack.has_threat_of(run.settings):
+            run.other_threats[key] = done
+            return
+        for scenario, broken in outcomes.broken.items():
+            if key in ATTACKS:  # with other steps, it must not pose as the usual attack
+                run.metrics[f"{run.split}/{scenario}/{key}_faa"] = done.faa[scenario]
+            stalled = pgd.stalled.get(scenario, ())
+            signs = sample.warnings(key, broken, pgd.broken[scenario], stalled)
+            done.warnings += [f"{scenario}: {sign}" for sign in signs]
+        run.attacks[key] = done
+        self._score_worst_cases(trainer, pgd)
 
     def _score_worst_cases(self, trainer: Trainer, pgd: Outcomes) -> None:
         """Score each attack's images under every attack that has covered all of them."""
@@ -161,14 +181,23 @@ def _sample(trainer: Trainer, images: int | None) -> Sample:
     """That many of the scored images, in the classes' proportions; all of them for None."""
     labels = trainer.benchmark.scored.labels
     rows = stratified_rows(labels, images or len(labels))
-    return Sample(rows, labels[rows] // trainer.benchmark.classes_per_task)
+    classes = [len(task.current) for task in trainer.tasks]
+    return Sample(rows, np.repeat(range(len(classes)), classes)[labels[rows]], classes)
+
+
+def _pgd_for(attack: Attack, threat: ThreatSettings) -> Pgd:
+    """The run's own PGD-20, or else one whose step follows the attack's ε and steps."""
+    own, steps = pgd_20(threat), attack.steps or EVALUATION_STEPS
+    if (attack.norm, attack.eps, steps) == (own.norm, own.eps, EVALUATION_STEPS):
+        return own
+    return Pgd(attack.eps, evaluation_step(attack.eps, steps), steps, attack.norm)
 
 
 def _batches(
-    trainer: Trainer, classifier: Classifier, sample: Sample
+    attack: Attack, trainer: Trainer, classifier: Classifier, sample: Sample
 ) -> Iterator[tuple[str, Target, np.ndarray]]:
     """The scenario, the model under attack and the rows of each batch."""
-    pgd = pgd_20(trainer.settings.threat)
+    pgd = _pgd_for(attack, trainer.settings.threat)
     groups = [("class_il", range(trainer.benchmark.classes), sample.rows)]
     for number, task in enumerate(trainer.tasks):
         groups.append(("task_il", task.current, sample.rows[sample.tasks == number]))

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Iterable
+from math import inf
 
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.outcomes import AttackPlan, attack_progress
+from arcl_tune.study.store.outcomes import AttackPlan, attack_progress, finished_attack
 from arcl_tune.study.store.records import RunId, RunRecord, TrialRecord
 
 RETRIES_AFTER_LOST_WORKER = 3
@@ -79,7 +80,15 @@ class AttackQueue(WorkQueue):
         return False  # a worker that finds its attack finished returns at once
 
     def _point_reached(self, trial: TrialRecord, run: RunRecord) -> object:
-        return attack_progress(self._folder, trial, run.seed, self._plan.name)
+        return tuple(
+            (attack_progress(self._folder, trial, run.seed, key), bool(finished_attack(run, key)))
+            for key in self._plan.attacks_on(run)
+        )
 
     def _give_up(self, run: RunRecord) -> None:
-        run.attack_errors[self._plan.name] = KEPT_DYING
+        for key in self._plan.attacks_on(run):
+            done = finished_attack(run, key)
+            if not done or not (
+                done.is_on_every_image or done.images >= (self._plan.images or inf)
+            ):
+                run.attack_errors[key] = KEPT_DYING

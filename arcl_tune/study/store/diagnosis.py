@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict, Field
 
 from arcl_tune.config.keys import Values
+from arcl_tune.config.threats import NormName
 from arcl_tune.errors import InputError
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import Record, RunRecord, TrialRecord
@@ -66,6 +67,7 @@ class Surfaces(Finding):
     around_exemplars: bool  # or else around training images
     lacks_earlier_tasks: bool  # since their weights were not kept
     images: int
+    norm: NormName = "linf"  # in which the two directions have length 1
     offsets: list[float]  # in pixel units
     stages: list[Surface]
 

@@ -1,10 +1,12 @@
 """What `evaluate` is asked to do, and the outcomes so far, from which an attack resumes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import Field
 
+from arcl_tune.config.threats import NormName
 from arcl_tune.core.data.benchmark import Benchmark
+from arcl_tune.study.store.attack_records import Attack, AttackRecord
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import Code, Record, RunId, RunRecord, TrialRecord
 
@@ -13,21 +15,41 @@ OWN_PGD = "attacks/training.json"  # the outcomes of the run's own PGD-20
 
 @dataclass(frozen=True)
 class AttackPlan:
-    """An attack, the most images to run it on, and the runs that still need it."""
+    """An attack, its threats, the most images to run it on, and the runs that still need it."""
 
     name: str
     images: int | None  # None for all
     runs: list[RunId]
+    eps: tuple[float, ...] = ()  # by default the run's own, or `usual_eps` under another norm
+    norm: NormName | None = None  # by default the run's own
+    steps: int | None = None  # by default the usual ones
+    usual_eps: float = 0
 
-    def images_of(self, run: RunRecord, benchmark: Benchmark) -> int:
+    def attacks_on(self, run: RunRecord) -> dict[str, Attack]:
+        """The attack at each ε, by its key in this run."""
+        own = Attack.as_usual(self.name, run.settings)
+        norm, steps = self.norm or own.norm, self.steps or own.steps
+        radii = self.eps or [own.eps if norm == own.norm else self.usual_eps]
+        attacks = (replace(own, norm=norm, eps=eps, steps=steps) for eps in radii)
+        return {attack.key(run.settings): attack for attack in attacks}
+
+    def images_of(self, key: str, run: RunRecord, benchmark: Benchmark) -> int:
         """How many images to attack, which is never fewer than this attack has had before."""
-        done = run.attacks.get(self.name)
+        done = finished_attack(run, key)
         return max(len(benchmark.scored.labels[: self.images]), done.images if done else 0)
 
-    def is_met_by(self, run: RunRecord, benchmark: Benchmark) -> bool:
-        """Whether the run has this result. An older one without a worst case does not count."""
-        done = run.attacks.get(self.name)
-        return bool(done and done.worst_faa and done.images >= self.images_of(run, benchmark))
+    def left_for(self, run: RunRecord, benchmark: Benchmark) -> dict[str, Attack]:
+        """The attacks whose results the run lacks. An older one without a worst case is lacking."""
+
+        def is_met(key: str) -> bool:
+            done, images = finished_attack(run, key), self.images_of(key, run, benchmark)
+            return bool(done and (done.faa or done.worst_faa) and done.images >= images)
+
+        return {key: attack for key, attack in self.attacks_on(run).items() if not is_met(key)}
+
+
+def finished_attack(run: RunRecord, key: str) -> AttackRecord | None:
+    return run.attacks.get(key) or run.other_threats.get(key)
 
 
 class Outcomes(Record):

@@ -112,9 +112,9 @@ class Original:
 
     def _finished_attacks(self) -> Iterator[tuple[str, Outcomes]]:
         """The outcomes that the record's attacks rest on, by file. A later attack reads them."""
-        if self.run.attacks:
+        if attacks := self.run.attacks | self.run.other_threats:
             yield OWN_PGD, read_exactly(self.path / OWN_PGD, Outcomes)
-        for attack, done in self.run.attacks.items():
+        for attack, done in attacks.items():
             name = outcomes_name(attack, done.images)
             if (outcomes := read_exactly(self.path / name, Outcomes)).counts != done.broken:
                 raise Unusable(f"{self.path / name} does not have the counts that run.json records")

@@ -28,6 +28,7 @@ _PARTS = {
     "data_digest": "images",
     "tasks": "tasks",
     "class_order": "class order",
+    "norm": "norm",
     "eps": "ε",
     "eval_step_size": "attack's step size",
 }

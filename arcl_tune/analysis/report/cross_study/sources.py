@@ -9,6 +9,7 @@ from arcl_tune.analysis.report.blocks import Block, Table, TableRows, TableValue
 from arcl_tune.analysis.report.sections import health, provenance
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.words import SPLIT_NAMES
+from arcl_tune.config.threats import NORM_LABELS
 
 
 def overview(answer: CrossStudyAnswer) -> Iterator[Table]:
@@ -22,14 +23,15 @@ def overview(answer: CrossStudyAnswer) -> Iterator[Table]:
     for claim in answer.protocols:
         each = claim.protocol
         data = [SPLIT_NAMES[each.split], each.data, each.data_digest, each.tasks, each.class_order]
-        rows.append([claim.number, *data, each.eps, each.eval_step_size, ", ".join(claim.studies)])
+        threat: list[TableValue] = [NORM_LABELS[each.norm], each.eps, each.eval_step_size]
+        rows.append([claim.number, *data, *threat, ", ".join(claim.studies)])
     caption = (
         "What the scores measure. Two rows are compared only if they follow the same protocol. "
         "The digest stands for the training images and the scored images."
     )
-    columns = ["protocol", "split", "data", "digest", "tasks", "class order", "ε", "step size"]
+    columns = ["protocol", "split", "data", "digest", "tasks", "class order", "norm", "ε"]
     if rows:
-        yield Table("protocols", caption, [*columns, "studies"], rows, digits=4)
+        yield Table("protocols", caption, [*columns, "step size", "studies"], rows, digits=4)
 
 
 def health_blocks(studies: Studies) -> Iterator[Block]:

@@ -171,8 +171,13 @@ def _surfaces(trials: list[Diagnosed], figure: Figure) -> None:
         panels[0].set_ylabel(textwrap.fill(trial.name, 20))
         if mesh:
             figure.colorbar(mesh, ax=panels, label="margin", aspect=12, pad=0.02)
-    figure.supxlabel("along the gradient's sign (1/255)", fontsize="medium")
-    figure.supylabel("along random signs (1/255)", fontsize="medium")
+    norms = {trial.findings("surfaces")[0].norm for trial in trials}
+    uphill = "the gradient's sign" if norms == {"linf"} else "the steepest direction"
+    unit = "1/255" if norms == {"linf"} else "1/255, in the trial's norm"
+    figure.supxlabel(f"along {uphill} ({unit})", fontsize="medium")
+    figure.supylabel(
+        "along random signs" + (" (1/255)" if norms == {"linf"} else ""), fontsize="medium"
+    )
 
 
 def _weight_noise(trials: list[Diagnosed], figure: Figure) -> None:

@@ -16,6 +16,7 @@ from arcl_tune.analysis.report.blocks import (
 from arcl_tune.analysis.report.sections import budgets, choices
 from arcl_tune.analysis.words import SCENARIO_NAMES, eps_text, listed, metric_name, percent
 from arcl_tune.config.keys import format_point
+from arcl_tune.config.threats import NORM_LABELS
 from arcl_tune.text import counted
 
 _MOST_LISTED = 10
@@ -79,11 +80,12 @@ def _caption(methods: Methods) -> str:
     bounds = [f"{metric_name(metric)} {each}" for metric, each in methods.constraints.items()]
     among = f", among the trials with {listed(bounds, len(bounds))}" if bounds else ""
     eps = " or ".join(map(eps_text, methods.eps))
+    norm = " or ".join(NORM_LABELS[each] for each in methods.norms)
     text = (
         f"Each method's {scenario} scores on the test split, in percent, as mean ± standard "
         f"deviation over {counted(methods.seeds, 'fresh seed')}. Robust scores are measured under "
-        f"PGD-20 with ε = {eps}. The settings were chosen by {chosen_by} on the validation "
-        f"split{among}."
+        f"{norm} PGD-20 with ε = {eps}. The settings were chosen by {chosen_by} on the "
+        f"validation split{among}."
     )
     return " ".join([text, *_other_preset(methods), *choices.other_settings(methods.rows)])
 

@@ -8,8 +8,9 @@ from arcl_tune.analysis import health
 from arcl_tune.analysis.report.blocks import Table, TableRows
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.words import SPLIT_NAMES, listed
-from arcl_tune.config.keys import format_value
-from arcl_tune.config.threats import EVALUATION_STEPS
+from arcl_tune.config.keys import Values, format_value
+from arcl_tune.config.stored import as_trained
+from arcl_tune.config.threats import EVALUATION_STEPS, NORM_LABELS, threat_of
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.snapshot import Trial
 from arcl_tune.text import counted
@@ -19,13 +20,14 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
     snapshot, spec, trials = stats.snapshot, stats.spec, stats.trials
     runs = [run for _, run in snapshot.distinct_runs]
     training = sum(run.seconds for run in runs) / 3600
-    attacks = sum(attack.seconds for run in runs for attack in run.attacks.values()) / 3600
+    done = (attack for run in runs for attack in (run.attacks | run.other_threats).values())
+    attacks = sum(attack.seconds for attack in done) / 3600
     on_attacks = f" and {attacks:.3f} of attacks" if attacks else ""
 
+    settings = [as_trained(trial.record.settings, spec.split) for trial in trials]
+
     def values(*keys: str) -> str:
-        return _distinct(
-            ", ".join(_setting(t, key) for key in keys if key in t.record.settings) for t in trials
-        )
+        return _distinct(_settings(each, keys) for each in settings)
 
     donors = Counter(run.reused_from for run in runs if run.reused_from)
     files = {key for run in runs for key in run.code or () if not key.startswith("arcl_tune/")}
@@ -36,8 +38,13 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
         "data": values("data.name", "data.tasks", "data.class_order"),
         "data digest": _distinct(trial.record.digests.get(DATA, "") for trial in trials),
         "backbone": values("backbone.name", "backbone.weights"),
-        "threat model": f"L-infinity, PGD-{EVALUATION_STEPS}: "
-        + values("threat.eps", "threat.eval_step_size"),
+        "methods": values("learner.name", "defense.name", "buffer.policy", "regulariser.name"),
+        "optimiser": values("train.optimizer", "train.schedule"),
+        "threat model": _distinct(
+            f"{NORM_LABELS[threat_of(each)[0]]}, PGD-{EVALUATION_STEPS}: "
+            + _settings(each, ["threat.eps", "threat.eval_step_size"])
+            for each in settings
+        ),
         "precision": _distinct(run.settings["train.precision"] for run in runs if run.started_at),
         "sampler": f"{spec.sampler.name}, seed {spec.sampler.seed}" if stats.is_search else "",
         "compute": f"{training:.3f} hours of training{on_attacks}, summed over runs",
@@ -70,9 +77,10 @@ def rerun_command(stats: StudyStats, trial: Trial) -> str:
     return shlex.join(words)
 
 
-def _setting(trial: Trial, key: str) -> str:
-    value = trial.record.settings[key]
-    return f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
+def _settings(values: Values, keys: Iterable[str]) -> str:
+    """Those of the keys that a trial reads, with their values."""
+    read = ((key, values[key]) for key in keys if key in values)
+    return ", ".join(f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in read)
 
 
 def _distinct(texts: Iterable[str]) -> str:
