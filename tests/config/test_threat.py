@@ -92,3 +92,9 @@ def test_only_under_l2_may_a_distance_exceed_1(key, tmp_path):
 def test_a_defense_without_an_l2_form_is_refused():
     with pytest.raises(InputError, match="defense n_fgsm has no L2 form"):
         settings(threat={"norm": "l2"}, defense={"name": "n_fgsm"})
+
+
+@pytest.mark.parametrize("preset", ["quick", "cifar10"])
+def test_l2_does_not_take_a_presets_linf_radius(preset):
+    study = load_train({"preset": preset, "fixed": {"threat.norm": "l2"}}, Options())
+    assert study.resolve({})["threat.eps"] == 128 / 255

@@ -43,7 +43,8 @@ class AttackPlan:
 
         def is_met(key: str) -> bool:
             done, images = finished_attack(run, key), self.images_of(key, run, benchmark)
-            return bool(done and (done.faa or done.worst_faa) and done.images >= images)
+            is_whole = done and (done.worst_faa or key in run.other_threats)
+            return bool(done and is_whole and done.images >= images)
 
         return {key: attack for key, attack in self.attacks_on(run).items() if not is_met(key)}
 
