@@ -12,6 +12,7 @@ from arcl_tune.config.nodes import Node
 from arcl_tune.config.section import Section
 
 MAX_VALUES = 100_000_000
+_ONE_LIST = "; each item is one choice, so a value that is a list needs its own brackets: [[...]]"
 
 
 class Choices(Section):
@@ -105,7 +106,8 @@ def read_dimension(node: Node, key: Key) -> Dimension:
 
 def _read_choices(node: Node, key: Key) -> Choices:
     values = [key.read(item) for item in node.items()]
-    refuse_repeats(node, values)
+    takes_lists = key.text and key.text.is_list
+    refuse_repeats(node, values, _ONE_LIST if takes_lists else "")
     return Choices(choices=ascending(values))
 
 
@@ -114,11 +116,11 @@ def ascending(values: Iterable[Any]) -> list[Any]:
     return sorted(values, key=lambda value: (isinstance(value, str), value))
 
 
-def refuse_repeats(node: Node, values: Sequence[Any]) -> None:
+def refuse_repeats(node: Node, values: Sequence[Any], hint: str = "") -> None:
     seen = set()
     for value in values:
         if value in seen:
-            raise node.error(f"{format_value(value)} is listed twice")
+            raise node.error(f"{format_value(value)} is listed twice{hint}")
         seen.add(value)
 
 

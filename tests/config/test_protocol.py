@@ -71,6 +71,11 @@ def test_a_grid_lists_counts_and_sizes(given, values):
     assert [cell.params["data.tasks"] for cell in cells] == values
 
 
+def test_sizes_that_a_grid_would_take_for_counts_get_a_hint():
+    with pytest.raises(InputError, match=r"3 is listed twice; .* its own brackets"):
+        load_sweep({"grid": {"data.tasks": [4, 3, 3]}}, Options())
+
+
 def test_sizes_cannot_end_a_range():
     with pytest.raises(InputError, match="each end of a range is a single number"):
         load_sweep({"grid": {"data.tasks": {"low": 2, "high": "4,3,3"}}}, Options())
@@ -87,6 +92,11 @@ def test_sizes_cannot_end_a_range():
         ("learner.name", "iCaRL", "icarl"),
         ("defense.name", "N-FGSM", "n_fgsm"),
         ("backbone.name", "ResNet-18", "resnet18"),
+        ("backbone.name", "WRN-28-10", "wrn_28_10"),
+        ("backbone.name", "PreActResNet-18", "preact_resnet18"),
+        ("threat.norm", "L2", "l2"),
+        ("threat.norm", "Linf", "linf"),
+        ("threat.norm", "\N{SCRIPT SMALL L}∞", "linf"),
         ("backbone.name", "EfficientNet-B2", "efficientnet_b2"),
         ("data.name", "CIFAR-10", "cifar10"),
         ("data.name", "CIFAR-100", "cifar100"),
@@ -102,6 +112,11 @@ def test_a_name_is_read_as_papers_write_it(key, written, held):
 def test_another_methods_name_is_not_taken_for_a_known_one(written):
     with pytest.raises(ValueError, match="unknown value"):
         KEYS["learner.name"].parse(written)
+
+
+def test_a_setting_with_a_reader_of_its_own_names_the_nearest_word():
+    with pytest.raises(ValueError, match=r"unknown value 'resnet81'; did you mean resnet18\?"):
+        KEYS["backbone.name"].parse("resnet81")
 
 
 def test_a_spelling_never_joins_two_values():

@@ -5,6 +5,7 @@ import torch
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
+from arcl_tune.config.threats import USUAL_EPS
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.diagnostics import flatness, smoothness
 from arcl_tune.core.diagnostics.samples import batches, fixed_generator, sample
@@ -36,7 +37,8 @@ class Analyses:
         self._final = final = run.load(data, device)
         self._images = images = final.learner.run.images
         self._weights = list(trained_weights(final.network).values())
-        self._radius = final.settings.threat.eps or 8 / 255
+        self._norm = final.settings.threat.norm
+        self._radius = final.settings.threat.eps or USUAL_EPS[self._norm]
         self._first_task = images.rows_of(final.tasks[0].current)
         self._exemplars = np.unique(final.memory.buffer.rows)
         self._first_exemplars = np.intersect1d(self._first_task, self._exemplars)
@@ -88,7 +90,9 @@ class Analyses:
         rows, generator = np.concatenate([members, others]), fixed_generator()
         with self._final.eval_classifier() as classifier:
             scores = [
-                smoothness.membership_scores(classifier.scores, b, task, self._radius, generator)
+                smoothness.membership_scores(
+                    classifier.scores, b, task, self._radius, generator, self._norm
+                )
                 for b in batches(self._images, rows)
             ]
         auc = roc_auc_score(np.isin(rows, members), torch.cat(scores).cpu().numpy())
@@ -109,6 +113,7 @@ class Analyses:
             around_exemplars=has_exemplars,
             lacks_earlier_tasks=len(final.results) > 1 and not earlier,
             images=len(rows),
+            norm=self._norm,
             offsets=offsets.tolist(),
             stages=[*stages, self._surface(final, rows, offsets)],
         )
@@ -117,7 +122,11 @@ class Analyses:
         seen, batch = model.learner.run.task.seen, self._images.batch(rows)
         with model.eval_classifier() as classifier:
             margins = smoothness.margin_surfaces(
-                lambda x: classifier.scores(x)[:, :seen], batch, offsets, fixed_generator()
+                lambda x: classifier.scores(x)[:, :seen],
+                batch,
+                offsets,
+                fixed_generator(),
+                self._norm,
             )
         return records.Surface(
             after_task=sum(task.seen <= seen for task in model.tasks),

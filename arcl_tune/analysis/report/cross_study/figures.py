@@ -101,9 +101,8 @@ def _plots(answer: CrossStudyAnswer, studies: Studies, group: Group) -> Iterator
             caption += f" These are the first {len(drawn)} of {len(gaps):,} comparisons."
         yield Plot("differences", caption, _size(drawn), partial(_draw_gaps, answer, group, drawn))
     rows = group.best(len(PALETTE))
-    caption = f"The mean accuracy on the tasks trained so far, for {which(rows)}."
-    caption += " Bands show one standard deviation over seeds."
-    yield replace(next(tasks.blocks(_as_a_sweep(studies, group, rows))), caption=caption)
+    sweep = _as_a_sweep(studies, group, rows)
+    yield tasks.curves_plot(sweep, sweep.trials, which(rows))
 
 
 def _size(lines: Sequence[object]) -> tuple[float, float]:

@@ -58,9 +58,8 @@ def _results(answer: CrossStudyAnswer, entries: list[Entry], scenario: str) -> T
         for name in (f"{attack}_faa" for attack in ATTACKS)
         if any(has_all_images(e.trial, _metric(e, scenario, name)) for e in entries)
     ]
-    usual = ["balanced_faa", *MAIN_METRICS[:2], *attacks, *MAIN_METRICS[2:]]
-    objectives = (protocol.objective.rpartition("/")[2] for protocol in answer.protocols)
-    return _scores("results", answer, entries, scenario, list(dict.fromkeys([*usual, *objectives])))
+    names = ["balanced_faa", *MAIN_METRICS[:2], *attacks, *MAIN_METRICS[2:]]
+    return _scores("results", answer, entries, scenario, names)
 
 
 def _incremental(answer: CrossStudyAnswer, entries: list[Entry], scenario: str) -> Table:

@@ -49,11 +49,7 @@ def blocks(stats: StudyStats) -> Iterator[Plot | Table]:
         shown = distinct([finished[0], *(finished if all_fit else ranked)])[: len(PALETTE)]
         matrices = distinct([finished[0], ranked[0]])
         which = "each cell" if all_fit else "the first cell and the best cells"
-    caption = f"The mean accuracy on the tasks trained so far, for {which}."
-    if any(trial.runs[0].task_classes for trial in shown):
-        caption += " Each task is weighted by its number of classes."
-    caption += " Bands show one standard deviation over seeds."
-    yield Plot("task_by_task", caption, (WIDTH, 3.5), partial(_draw_curves, stats, shown))
+    yield curves_plot(stats, shown, which)
     caption = "The mean accuracy over seeds on each task (column) after training each task (row)."
     size = (WIDTH, 2.7 * len(matrices))
     yield Plot("matrices", caption, size, partial(_draw_matrices, stats, matrices))
@@ -61,6 +57,15 @@ def blocks(stats: StudyStats) -> Iterator[Plot | Table]:
         yield from _incremental(stats, shown, which)
     else:
         yield from _incremental(stats, finished, "each cell")
+
+
+def curves_plot(stats: StudyStats, trials: list[Trial], which: str) -> Plot:
+    """The figure of these trials' accuracy after each task. `which` names them in its caption."""
+    caption = f"The mean accuracy on the tasks trained so far, for {which}."
+    if any(trial.runs[0].task_classes for trial in trials):
+        caption += " Each task is weighted by its number of classes."
+    caption += " Bands show one standard deviation over seeds."
+    return Plot("task_by_task", caption, (WIDTH, 3.5), partial(_draw_curves, stats, trials))
 
 
 def _incremental(stats: StudyStats, trials: list[Trial], which: str) -> Iterator[Table]:
