@@ -32,7 +32,8 @@ class TimmBackbone(WrappedBackbone):
         expected: dict = self.module.pretrained_cfg
         self.statistics = expected["mean"], expected["std"]
         heads = expected.get("classifier") or ()
-        self.unused_layers = (heads,) if isinstance(heads, str) else tuple(heads)
+        heads = (heads,) if isinstance(heads, str) else heads
+        self.unused_layers = tuple(head.partition(".")[0] for head in heads)
 
         resizes = settings.resize == "always" or expected.get("fixed_input_size", False)
         height, width = expected["input_size"][1:] if resizes else shape[:2]
