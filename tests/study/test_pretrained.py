@@ -7,8 +7,14 @@ import pytest
 import torch
 
 import arcl_tune
+from arcl_tune.config.backbones import BackboneSettings
+from arcl_tune.core.backbones import build_backbone
+from arcl_tune.core.backbones.base import ImageShape
 from arcl_tune.errors import InputError
-from tests.study.helpers import UNDEFENDED, Bench
+from arcl_tune.study.runs.load import StoredRun
+from arcl_tune.study.store.tensors import load_trained_state
+from tests.core.test_timm import RESNET, on_the_hub
+from tests.study.helpers import UNDEFENDED, Bench, trained
 
 FAA = "val/class_il/clean_faa"
 
@@ -61,8 +67,36 @@ def test_weights_may_move_but_not_change(tmp_path):
         (".", "neither a file nor a finished run"),
         ("imagenet", "does not exist; or give none or torchvision or timm"),
         ("torchvision", "none that fit small_cnn"),
+        ("timm", "for a backbone.name of the form timm:NAME"),
     ],
 )
 def test_weights_that_cannot_be_had_are_refused(weights, cause):
     with pytest.raises(InputError, match=cause):
         train({"backbone.weights": weights})
+
+
+def test_a_files_normalisation_reaches_the_worker_and_identifies_the_run(tmp_path):
+    weights = build_backbone(BackboneSettings(), ImageShape(8, 8, 1)).state_dict()
+    runs = []
+    for mu in (0.25, 0.75):
+        torch.save(weights | {"mu": torch.tensor(mu), "sigma": torch.tensor(0.5)}, "w.pt")
+        bench = trained(tmp_path / str(mu), {"backbone.weights": "w.pt"})
+        network = load_trained_state(bench.file("final.pt"))["network"]
+        assert (network["mean"].item(), network["std"].item()) == (mu, 0.5)
+        runs.append(bench.file("final.pt").parent.name)
+    assert runs[0] != runs[1]
+
+
+def test_only_the_command_downloads_a_timm_model(tmp_path, monkeypatch):
+    theirs = on_the_hub(RESNET, monkeypatch)
+    fixed = {"backbone.name": f"timm:timm/{RESNET}", "defense.name": "none", "train.epochs": 1}
+    fixed |= {"data.tasks": 1, "data.train_per_class": 1, "data.eval_per_class": 1}
+    study = {"fixed": fixed | {"train.precision": "float32"}, "space": {"train.lr": [1e-30]}}
+    bench = Bench(tmp_path, study | {"seeds": [0]}, points=[{"train.lr": 1e-30}])
+    monkeypatch.delattr("timm.models._builder.load_state_dict_from_hf")
+    run = bench.run()
+    assert run.status == "finished" and all(key.startswith("arcl_tune/") for key in run.code)
+    stored = StoredRun(bench.folder, bench.folder.read_trial(0), run)
+    backbone = stored.load(*bench.benchmarks.values(), torch.device("cpu")).network.backbone
+    assert torch.equal(backbone.layers.conv1[0].weight, theirs.conv1[0].weight)
+    assert backbone.working_pixels == 160 * 160

@@ -20,6 +20,7 @@ def code_versions() -> dict[str, str]:
 @cache
 def package_versions() -> dict[str, str]:
     versions = {f"version.{name}": metadata.version(name) for name in _PACKAGES}
+    versions |= {"version.timm": found.version for found in metadata.distributions(name="timm")}
     return {"version.python": platform.python_version(), **versions}
 
 
