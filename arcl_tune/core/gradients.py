@@ -27,7 +27,7 @@ def example_gradients(network: Network, batch: Batch) -> Iterator[tuple[Tensor, 
 
     size = max(1, NUMBERS_AT_ONCE // sum(weight.numel() for weight in weights.values()))
     for images, labels in zip(batch.images.split(size), batch.labels.split(size), strict=True):
-        with network.evaluating():
+        with network.evaluating(), network.backbone.under_vmap():
             parts, losses = vmap(grad_and_value(loss), (None, 0, 0))(weights, images, labels)
         yield torch.cat([part.flatten(1) for part in parts.values()], dim=1), losses
 

@@ -14,6 +14,8 @@ from arcl_tune.config.keys import KEYS
 from arcl_tune.config.resolve import resolve
 from arcl_tune.core.backbones import build_backbone
 from arcl_tune.core.backbones.base import ImageShape
+from arcl_tune.core.batches import Batch
+from arcl_tune.core.gradients import batch_gradient, example_gradients
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.errors import InputError
 from tests.core.helpers import TINY_RESNET, fitted, start
@@ -51,6 +53,14 @@ def test_a_pretrained_model_gives_timms_features_of_the_same_images(name, shape,
     for model in (ours, FrozenNetwork(ours, torch.float32), from_file):
         assert (model(images) - expected).norm() < 0.01 * expected.norm()  # Pillow rounds
     assert ours.backbone.working_pixels == 160 * 160
+
+
+@pytest.mark.filterwarnings("error:There is a performance drop")
+def test_a_vits_per_example_gradients_average_to_its_batch_gradient():
+    vit, batch = network("test_vit"), Batch(torch.rand(2, 3, 32, 32), torch.arange(2), np.arange(2))
+    [(gradients, _)] = example_gradients(vit, batch)
+    expected = batch_gradient(vit, batch)
+    assert (gradients.mean(dim=0) - expected).norm() < 1e-4 * expected.norm()
 
 
 def test_without_weights_a_model_keeps_the_datas_size_if_it_can():

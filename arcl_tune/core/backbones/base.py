@@ -1,7 +1,7 @@
 """The interface of a backbone, and the parts that backbones share."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,6 +77,10 @@ class Backbone(nn.Module):
             mean, std = map(torch.tensor, self.statistics_from_file)
             state |= {"input_normalisation.mean": mean, "input_normalisation.std": std}
         return state
+
+    def under_vmap(self) -> AbstractContextManager[Any]:
+        """The context in which per-example gradients are taken."""
+        return nullcontext()
 
     def dropout_sites(self) -> list[nn.Module]:
         """The layers that stable SGD follows with dropout."""

@@ -1,12 +1,14 @@
 """Any of timm's models as a backbone."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from arcl_tune.config import plugins
 from arcl_tune.config.backbones import TIMM, BackboneSettings
@@ -64,6 +66,10 @@ class TimmBackbone(WrappedBackbone):
             return []
         with self.taking_a_batch_of(len(images)):
             return intermediates(self._resized(images), output_fmt="NCHW", intermediates_only=True)
+
+    def under_vmap(self) -> AbstractContextManager[Any]:
+        """Plain attention, since vmap lacks rules for the fused kernels."""
+        return sdpa_kernel(SDPBackend.MATH)
 
     def _resized(self, images: Tensor) -> Tensor:
         return images if self._keeps_size else self.rows @ images @ self.columns.T

@@ -5,6 +5,7 @@ import json
 import platform
 import shutil
 import subprocess
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -20,7 +21,8 @@ def code_versions() -> dict[str, str]:
 @cache
 def package_versions() -> dict[str, str]:
     versions = {f"version.{name}": metadata.version(name) for name in _PACKAGES}
-    versions |= {"version.timm": found.version for found in metadata.distributions(name="timm")}
+    with suppress(metadata.PackageNotFoundError):  # an optional extra
+        versions["version.timm"] = metadata.version("timm")
     return {"version.python": platform.python_version(), **versions}
 
 
