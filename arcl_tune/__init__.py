@@ -14,8 +14,8 @@ Each function does what the `arcl-tune` command of the same name does:
     report    Write a study's report, with its figures and tables.
     export    Return one row per run, as JSON or CSV.
 
-The command `arcl-tune ui` opens the runs in MLflow. To write your own learner or backbone, see
-`arcl_tune.plugin`.
+The command `arcl-tune ui` opens the runs in MLflow. To write your own method or backbone, see
+`arcl_tune.plugin`, and `arcl_tune.testing` to check it.
 
 Example:
     >>> import arcl_tune

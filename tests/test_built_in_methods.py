@@ -25,7 +25,7 @@ from arcl_tune.core.regularisers.base import Regulariser
 
 class Shift(Regulariser):
     def penalty(self, stream):
-        return stream.images.new_tensor(self.settings.weight)
+        return stream.images.new_tensor(self.settings.weight).requires_grad_()
 """
 SHIFT_SETTINGS = """
 class ShiftSettings(ComponentSettings):
@@ -101,13 +101,13 @@ def extended(tmp_path_factory):
     (package / "core/regularisers/shift.py").write_text(REGULARISER)
     insert(config / "settings.py", "REGULARISER = Kind", SHIFT_SETTINGS)
     insert(
-        config / "settings.py", "    buffer: Buffer", "    shift: ShiftSettings = ShiftSettings()\n"
+        config / "settings.py", "    buffer: Serial", "    shift: ShiftSettings = ShiftSettings()\n"
     )
 
     gap = '"clean_gap": Metric("clean gap", lambda m: max(m[-1]) - min(m[-1]), ("clean",), -1),\n'
     insert(package / "metrics.py", '    "clean_learning":', gap)
-    insert(config / "protocol.py", "    drop_last:", "    warm_up: int = 0\n")
-    insert(config / "protocol.py", "    replay_from:", '    name: str = "reservoir"\n')
+    insert(config / "training.py", "    drop_last:", "    warm_up: int = 0\n")
+    insert(config / "buffer.py", "    replay_from:", '    name: str = "reservoir"\n')
     insert(config / "defenses.py", "    extra_steps:", "    beta: float = 1.0\n")
 
     stored = [resolve("quick", point) for point in POINTS] + [PLUGGED]

@@ -6,19 +6,20 @@ This module imports no statistics, so that `train` and `evaluate` can print its 
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
-from statistics import fmean
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from arcl_tune.analysis.ranking import best_first
 from arcl_tune.analysis.words import listed
+from arcl_tune.metrics import mean_accuracy
 from arcl_tune.study.store.records import Code, RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Runs, Snapshot
 from arcl_tune.text import counted
 
 _COLLAPSED_SHARE = 0.1
 _CHANCE_FACTOR = 1.1
+_OVERFITTED_GAP, _OVERFITTED_SHARE = 20, 0.25  # in points, and of the training attack's accuracy
 
 
 class Health(BaseModel):
@@ -83,18 +84,20 @@ def run_findings(run: RunRecord) -> Iterator[tuple[str, str]]:
     for attack in run.attacks.values():
         yield from (("sign of masked gradients", warning) for warning in attack.warnings)
     yield from (("images without a gradient", detail) for detail in _stalls(run))
+    yield from (("catastrophic overfitting", detail) for detail in _overfitting(run))
     if any(task.ignored_buffer for task in run.tasks):
         yield "unused buffer", "The learner never fills its buffer, or never reads it."
     if run.status != "finished":
         return
     *earlier, last = row = run.tasks[-1].accuracies["class_il/clean"]
     held, has_buffer = run.tasks[-1].buffer, bool(run.settings.get("buffer.size"))
-    others = fmean(earlier) if earlier else last
+    faa = mean_accuracy(row, run.task_classes)
+    others = mean_accuracy(earlier, run.task_classes) if earlier else last
     both = f"Clean accuracy is {last:.1f} on the last task, and {others:.1f} on the others."
     if has_buffer and others < _COLLAPSED_SHARE * last:
         yield "collapsed to the last task", both
-    elif fmean(row) <= _CHANCE_FACTOR * 100 / len(held):
-        yield "at chance", f"The class-IL clean FAA is {fmean(row):.1f}."
+    elif faa <= _CHANCE_FACTOR * 100 / len(held):
+        yield "at chance", f"The class-IL clean FAA is {faa:.1f}."
     elif len(run.tasks) > 1 and last < _COLLAPSED_SHARE * others:
         yield "did not learn the last task", both
     if has_buffer and 0 in held:
@@ -137,6 +140,17 @@ def _behind(
     for _, trial, run, code in results:
         if files := [key for key, digest in code.items() if latest[key] != digest]:
             yield trial, run, listed(files)
+
+
+def _overfitting(run: RunRecord) -> Iterator[str]:
+    """Each task on which the model resisted its short training attack, and not PGD-20."""
+    for number, task in enumerate(run.tasks, start=1):
+        resisted, robust = task.under_training_attack or 0, task.accuracies["class_il/robust"][-1]
+        if resisted - robust > _OVERFITTED_GAP and robust < _OVERFITTED_SHARE * resisted:
+            yield (
+                f"After task {number}, the accuracy on it was {resisted:.1f} under the training "
+                f"attack and {robust:.1f} under PGD-20. Train with more noise or more attack steps."
+            )
 
 
 def _stalls(run: RunRecord) -> Iterator[str]:

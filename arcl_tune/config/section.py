@@ -51,7 +51,7 @@ class Text:
     """
 
     words: tuple[str, ...]
-    read: Callable[[str], str] | None = None
+    read: Callable[[str], str | int] | None = None
     is_list: bool = False
 
 

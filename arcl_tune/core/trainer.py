@@ -74,6 +74,11 @@ class Trainer:
         for network in self._networks.values():
             network.to(device)
         self.network = self._networks["network"]
+        sample = _sample(self._train, _CHECKED_IMAGES)
+        probe.check_on_device(settings.backbone.name, self.network, sample)
+        for images in (self._train, self.scored):  # a backbone may enlarge them
+            enlarged = self.network.backbone.working_pixels
+            images.pixels_per_image = max(images.pixels_per_image, enlarged)
         self._run = Context(
             task=self._schedule[0],
             tasks=self.tasks,

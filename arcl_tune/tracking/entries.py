@@ -5,11 +5,11 @@ import json
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from arcl_tune.analysis.rows import buffer_tallies
 from arcl_tune.config.keys import Values, format_value
+from arcl_tune.metrics import mean_accuracy
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.records import RunRecord, Status, StudyRecord
 from arcl_tune.study.store.snapshot import Trial
@@ -167,7 +167,7 @@ def _curves(run: RunRecord) -> list[MetricPoint]:
     points = []
     for step, task in enumerate(run.tasks, start=1):
         values = {
-            f"curve/{run.split}/{name}_accuracy": fmean(row)
+            f"curve/{run.split}/{name}_accuracy": mean_accuracy(row, run.task_classes)
             for name, row in task.accuracies.items()
         }
         values["curve/train/loss"] = task.loss
@@ -176,6 +176,12 @@ def _curves(run: RunRecord) -> list[MetricPoint]:
             values["curve/buffer/classes"] = sum(count > 0 for count in task.buffer)
         time = _milliseconds(task.ended_at)
         points += [(name, float(value), time, step) for name, value in values.items()]
+        points += [
+            (f"curve/logged/{name}", mean, time, (step - 1) * len(means) + epoch)
+            for name, means in task.scalars.items()
+            for epoch, mean in enumerate(means, start=1)
+            if mean is not None
+        ]
     return points
 
 

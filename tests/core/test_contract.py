@@ -11,9 +11,10 @@ from arcl_tune.config.learners import LEARNERS
 from arcl_tune.config.rules import refusal
 from arcl_tune.config.settings import COMPONENTS
 from arcl_tune.config.study_file import Options, load_train
-from arcl_tune.core import evaluation, probe
+from arcl_tune.core import evaluation
 from arcl_tune.errors import InputError
-from tests.core.helpers import TINY_RESNET, finish, restored, same_run, same_weights, start, trained
+from arcl_tune.testing import check_contract
+from tests.core.helpers import TINY_RESNET, finish, restored, same_run, start, trained
 
 CAPACITY = 13
 SHORT = {
@@ -35,7 +36,9 @@ def given(learner, defense, components=()):
         values["buffer.size"] = CAPACITY
     if "raer" in components:
         values["raer.rho"] = 2
-    if defense != "none" or "raer" in components:
+    if defense == "n_fgsm":
+        values |= {"raer.rho": 1} if "raer" in components else {}
+    elif defense != "none" or "raer" in components:
         values["threat.train_steps"] = 2
     return values
 
@@ -46,14 +49,6 @@ def taken_by(learner, parts):
 
 def subsets(items):
     return [part for size in range(len(items) + 1) for part in itertools.combinations(items, size)]
-
-
-@pytest.fixture
-def training_only(monkeypatch):
-    """PGD-20 and the probes, which have tests of their own, would take half of these runs' time."""
-    monkeypatch.setattr(evaluation, "EVALUATION_STEPS", 0)
-    monkeypatch.setattr(probe, "check_backbone", lambda *arguments: None)
-    monkeypatch.setattr(probe, "check_classifier", lambda *arguments: None)
 
 
 @pytest.mark.usefixtures("training_only")
@@ -92,7 +87,8 @@ def test_every_combination_trains_to_a_result_of_its_own_or_is_refused(learner, 
 def test_a_run_resumed_after_every_epoch_equals_an_unbroken_one(learner, defense, monkeypatch):
     monkeypatch.setattr(evaluation, "EVALUATION_STEPS", 1)
     values = given(learner, defense, taken_by(learner, ON_THE_BUFFER + ACROSS_TASKS))
-    values |= {"data.tasks": 5, "train.epochs": 2, "train.batch_size": 5, "train.momentum": 0.5}
+    values |= {"data.tasks": "3,2,3,2", "train.epochs": 2, "train.batch_size": 5}
+    values |= {"train.optimizer": "adamw"} if defense == "fat" else {"train.momentum": 0.5}
     values |= {"data.augment": "crop_flip", "buffer.poison": 0.3, "train.lr_drops": "0.5"}
     values |= {"raer.rho": 3 if learner in ("xder", "gss", "aser") else 2, "ewc.weight": 1}
     resumed = start(values)
@@ -142,15 +138,9 @@ def test_rho_0_keeps_the_buffer_empty(learner, device):
 
 @pytest.mark.usefixtures("training_only")
 @pytest.mark.parametrize("learner", LEARNERS)
-def test_each_of_a_learners_own_settings_changes_its_run(learner):
-    base = given(learner, "at") | {"data.tasks": 5, "data.train_per_class": 8}
-    base |= {"train.batch_size": 4, "buffer.size": 30, "threat.train_steps": 1}
-    plain = trained(base)
-    other = {"reduction": "sum", "gradient_samples": 1, "neighbours": 1, "per_class": 2.5}
-    for name, value in plain.settings.learner:
-        if name != "name":
-            changed = other.get(name) or (not value if isinstance(value, bool) else value / 100)
-            assert not same_weights(plain, trained(base | {f"learner.{name}": changed})), name
+def test_each_learner_passes_the_contract_suite(learner):
+    defense = "mart" if learner in ("er", "xder", "gdumb") else "n_fgsm"
+    check_contract({"learner.name": learner, "defense.name": defense})
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""FAT, LBGAT and SCORE, beyond their reference values."""
+"""FAT, LBGAT, SCORE, MART and N-FGSM."""
 
 import copy
 
@@ -7,10 +7,13 @@ import torch
 from pytest import approx
 from torch.nn import functional
 
-from arcl_tune.config.defenses import FatSettings
+from arcl_tune.config.defenses import FatSettings, MartSettings, NFgsmSettings
 from arcl_tune.core.attacks.pgd import Pgd
-from arcl_tune.core.defenses.base import Adversary
+from arcl_tune.core.batches import Batch
+from arcl_tune.core.defenses.base import Adversary, Outputs
 from arcl_tune.core.defenses.fat import Fat
+from arcl_tune.core.defenses.mart import Mart
+from arcl_tune.core.defenses.n_fgsm import NFgsm
 from tests.core.helpers import TINY, TINY_RESNET, fitted, in_task, start
 
 
@@ -73,3 +76,55 @@ def test_scores_attack_uses_batch_statistics_and_leaves_no_trace():
             norm.running_mean += 5
     trainer.learner.run.streams.move_to(0, 0)
     assert torch.equal(trainer.robust_loss.perturb(batch).images, attacked)
+
+
+def mart(clean, adversarial, labels, offset=0):
+    batch = Batch(None, torch.tensor(labels), None)
+    outputs = Outputs(batch, offset, adversarial, lambda: clean, lambda: adversarial, None)
+    return Mart(MartSettings(name="mart"), None).losses(outputs)
+
+
+def test_marts_vector_also_under_a_calibration():
+    clean, adversarial = torch.tensor([[[0.7, 0.2, 0.1]], [[0.4, 0.5, 0.1]]]).log()
+    v = torch.tensor([3.0, -1, 0.5])
+    assert mart(clean, adversarial, [0]).item() == approx(1.92215, abs=1e-5)
+    assert mart(clean + v, adversarial + v, [0], v).item() == approx(1.92215, abs=1e-5)
+
+
+def test_mart_stays_finite_when_the_rival_is_certain():
+    logits = torch.tensor([[0.0, 200, -1e4]], requires_grad=True)
+    loss = mart(logits, logits, [0])
+    loss.backward()
+    assert loss.item() == approx(400) and logits.grad.tolist() == [[-2, 2, 0]]
+
+
+def test_marts_rival_is_neither_class_of_a_mixed_image():
+    logits = torch.tensor([[0.4, 0.5, 0.1]]).log()
+    expected = -(0.75 * logits[0, 0] + 0.25 * logits[0, 1]) - torch.tensor(0.9).log()
+    assert mart(logits, logits, [[0.75, 0.25, 0]]).item() == approx(expected.item())
+    two = torch.zeros(1, 2)
+    assert mart(two, two, [[0.75, 0.25]]).item() == approx(0.693147)
+
+
+def test_n_fgsm_steps_once_from_noise_of_twice_eps_and_is_clipped_but_not_projected():
+    weights = torch.tensor([1.0, -1]).repeat(5000).view(1, 1, 100, 100)
+
+    def model(images):
+        return (images * weights).mean(dim=(1, 2, 3))[:, None] * torch.tensor([0, 1])
+
+    images = torch.tensor([0.5, 0.95]).view(2, 1, 1, 1).repeat(1, 1, 100, 100)
+    pgd, defense = Pgd(0.1, 0.025, 1), NFgsm(NFgsmSettings(name="n_fgsm"), None)
+    noise = defense.noise(pgd, images, torch.Generator().manual_seed(0))
+    labels = torch.zeros(2, dtype=torch.long)
+    attacked = defense.attack(Adversary(pgd, model, images, labels, noise, torch.zeros(2)))
+    assert [float(end) for end in noise.aminmax()] == approx([-0.2, 0.2], abs=1e-3)
+    noisy = (images + noise).clamp(0, 1)
+    assert torch.allclose(attacked.images, (noisy + 0.1 * weights).clamp(0, 1))
+    assert torch.allclose(attacked.logits, model(noisy)[None])
+
+
+def test_n_fgsm_takes_one_step_in_a_run_and_rho_follows():
+    trainer = start(TINY | {"defense.name": "n_fgsm", "raer.enabled": True})
+    assert (trainer.settings.threat.train_steps, trainer.settings.raer.rho) == (1, 1)
+    trainer.train_epoch()
+    assert 0 < trainer.memory.admitted.sum() < trainer.memory.offered.sum()

@@ -33,6 +33,8 @@ def test_joint_fills_only_the_last_row(run):
     ("defense", "values"),
     [
         ("at", SHORT | {"buffer.size": 200}),
+        ("mart", SHORT | {"buffer.size": 200}),
+        ("n_fgsm", SHORT | {"buffer.size": 200}),
         # Over five short tasks, the gain of TRADES depends on the seed.
         ("trades", SHORT | {"buffer.size": 200, "data.tasks": 2}),
     ],
