@@ -83,8 +83,8 @@ def contract_checks(settings: Mapping[str, Any], device: str = "cpu") -> list[Ch
     """Return the checks for a method, for example to parametrise a pytest test with.
 
     Args:
-        settings: Settings by dotted key, of which one names the method, such as
-            `{"buffer.policy": "mine:Balanced"}`. Any others replace those of the tiny runs.
+        settings: Settings by dotted key, such as `{"buffer.policy": "mine:Balanced"}`. The first
+            that names a method is the one to check. The others replace those of the tiny runs.
         device: Where the runs train. Runs are compared exactly, so a GPU needs deterministic
             kernels.
 
@@ -94,37 +94,34 @@ def contract_checks(settings: Mapping[str, Any], device: str = "cpu") -> list[Ch
         unbroken one. For each of its own settings: that it changes the result.
     """
     given = load_train({"fixed": dict(settings)}, Options()).fixed
-    sections = [section for section, kind in KINDS.items() if kind.key in given]
-    if not sections:
-        keys = ", ".join(kind.key for kind in KINDS.values())
-        raise InputError(f"name the method to check in one of {keys}")
+    sections = {kind.key: section for section, kind in KINDS.items()}
+    if not (section := next((sections[key] for key in settings if key in sections), None)):
+        raise InputError(f"name the method to check in one of {', '.join(sections)}")
     runs = _TinyRuns(torch.device(device))
-    return [*_with_partners(runs, given, sections), *_of_settings(runs, given, sections)]
+    return [*_with_partners(runs, given, section), *_of_settings(runs, given, section)]
 
 
-def _with_partners(runs: "_TinyRuns", given: Values, sections: list[str]) -> Iterator[Check]:
-    kind = KINDS["defense" if "learner" in sections else "learner"]
-    for partner in [given[kind.key]] if kind.key in given else kind.built_in:
-        plain = full = _TINY | {kind.key: partner} | given
-        if not _is_allowed(plain):
+def _with_partners(runs: "_TinyRuns", given: Values, section: str) -> Iterator[Check]:
+    key, partners = KINDS[section].key, KINDS["defense" if section == "learner" else "learner"]
+    for partner in [given[partners.key]] if partners.key in given else partners.built_in:
+        plain = full = _TINY | {partners.key: partner} | given
+        if not _is_allowed(plain) or key not in resolve("quick", plain):
             continue
         for extra in _EXTRAS:
             full = more if _is_allowed(more := full | extra | given) else full
         yield Check(f"resumes with {partner}", partial(runs.check_resumes, full))
-        for key in (KINDS[section].key for section in sections if section != "learner"):
-            if plain[key] != DEFAULTS[key]:
-                check = partial(runs.check_differs, plain, [plain | {key: DEFAULTS[key]}])
-                yield Check(f"{key} acts with {partner}", check)
+        if section != "learner" and plain[key] != DEFAULTS[key]:
+            check = partial(runs.check_differs, plain, [plain | {key: DEFAULTS[key]}])
+            yield Check(f"{key} acts with {partner}", check)
 
 
-def _of_settings(runs: "_TinyRuns", given: Values, sections: list[str]) -> Iterator[Check]:
+def _of_settings(runs: "_TinyRuns", given: Values, section: str) -> Iterator[Check]:
     plain = _TINY | given
-    for section in sections:
-        own, shared = getattr(_settings(plain), section), KINDS[section].base.model_fields
-        for field in (name for name in type(own).model_fields if name not in shared):
-            key = f"{section}.{field}"
-            if others := [plain | {key: value} for value in _other_values(own, field)]:
-                yield Check(f"{key} acts", partial(runs.check_differs, plain, others))
+    own, shared = getattr(_settings(plain), section), KINDS[section].base.model_fields
+    for field in (name for name in type(own).model_fields if name not in shared):
+        key = f"{section}.{field}"
+        if others := [plain | {key: value} for value in _other_values(own, field)]:
+            yield Check(f"{key} acts", partial(runs.check_differs, plain, others))
 
 
 @dataclass(frozen=True)

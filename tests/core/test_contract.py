@@ -143,6 +143,12 @@ def test_each_learner_passes_the_contract_suite(learner):
     check_contract({"learner.name": learner, "defense.name": defense})
 
 
+@pytest.mark.usefixtures("training_only")
+@pytest.mark.parametrize("defense", DEFENSES)
+def test_each_defense_passes_the_contract_suite(defense):
+    check_contract({"defense.name": defense, "learner.name": "er"})
+
+
 @pytest.mark.parametrize(
     ("learner", "defense"),
     [

@@ -56,7 +56,7 @@ def named(method):
 def test_the_manuals_examples_pass_the_contract_suite(values):
     save_examples()
     checks = contract_checks(values)
-    assert len(checks) >= 4
+    assert len(checks) >= 3
     for check in checks:
         check()
 

@@ -23,7 +23,7 @@ def test_a_users_mart_gives_the_built_in_result_bit_for_bit(tmp_path):
     fixed = {"data.tasks": [6, 4], "data.train_per_class": 8, "data.eval_per_class": 2}
     fixed |= {"train.epochs": 2, "threat.train_steps": 2}
     study = {"name": "mart", "fixed": fixed, "variants": variants, "trials": 1, "seeds": [0]}
-    study |= {"space": {"defense.beta": {"low": 1, "high": 9}}, "resources": {"cpus": 2}}
+    study |= {"space": {"defense.beta": {"low": 1, "high": 9}}}
     arcl_tune.search(study | {"start": [{"defense.beta": 3.5}]})
 
     ends = {}
