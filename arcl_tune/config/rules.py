@@ -5,9 +5,10 @@ from typing import Any
 
 from arcl_tune.config.backbones import backbone_conflicts
 from arcl_tune.config.datasets import dataset_facts
-from arcl_tune.config.defenses import DEFENSES
+from arcl_tune.config.defenses import DEFENSE, DEFENSES
 from arcl_tune.config.keys import KEYS
 from arcl_tune.config.learners import LEARNER, LEARNERS, LearnerSettings
+from arcl_tune.config.plugins import is_plugin
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.section import Conflicts, MethodSettings
 from arcl_tune.config.settings import COMPONENTS, KINDS, AddOnSettings, Settings
@@ -120,9 +121,9 @@ def _beside_the_learner(settings: Settings) -> dict[str, tuple[str, MethodSettin
         if name in COMPONENTS
     }
     for section, kind in KINDS.items():
-        method = getattr(settings, section)
-        if kind is not LEARNER:
-            methods[kind.key] = getattr(method, kind.field), method
+        name = getattr(method := getattr(settings, section), kind.field)
+        if kind is DEFENSE or (kind is not LEARNER and is_plugin(name)):
+            methods[kind.key] = name, method
     return methods
 
 

@@ -31,6 +31,7 @@ Penalty = method(RegulariserSettings, "weight: float = 1.0; needs = ('buffer',)"
 Whole = method(LearnerSettings, "margin: int = 1")
 Worded = method(LearnerSettings, "margin: Literal['wide', '1'] = 'wide'")
 Lighter = method(DerppSettings, "w_labels: float = 0.01")
+Defended = method(LearnerSettings, "refuses = {'none': 'it needs an attack'}")
 Sized = method(BufferPolicySettings, "size: int = 5")
 Listed = method(DefenseSettings, "weights: list = [1]")
 Required = method(RegulariserSettings, "weight: float")
@@ -108,6 +109,29 @@ def test_a_plugin_needs_no_settings_and_decides_the_default_objective():
     assert load({"fixed": {"regulariser.name": "mine:Bare"}}).resolve({})["regulariser.name"]
     for name, objective in {"mine:Loss": "balanced_faa", "mine:Clean": "clean_faa"}.items():
         assert load({"fixed": {"defense.name": name}}).objectives == [f"val/class_il/{objective}"]
+
+
+def test_a_learner_that_refuses_the_defense_none_needs_no_regulariser():
+    fixed = {"learner.name": "mine:Defended"}
+    assert load({"fixed": fixed}).resolve({})["regulariser.name"] == "none"
+    with pytest.raises(InputError, match="it needs an attack"):
+        load({"fixed": fixed | {"defense.name": "none"}})
+
+
+def test_the_norm_counts_as_part_of_what_a_score_measures():
+    norms, clean = (
+        {"space": {"threat.norm": ["linf", "l2"]}},
+        {"objective": "val/class_il/clean_faa"},
+    )
+    with pytest.raises(InputError, match="changes what the objective measures"):
+        load(norms)
+    with pytest.raises(InputError, match="affects neither training nor the objective"):
+        load(norms | {"fixed": {"defense.name": "none"}})
+    with pytest.raises(InputError, match="variants could not be compared"):
+        load({"variants": {"a": {}, "b": {"threat.norm": "l2"}}, "space": {"train.lr": [1, 2]}})
+    assert set(taken(load(norms | clean), "threat.eps")) == {"0.15", repr(128 / 255)}
+    one_step = {"fixed": {"defense.name": "n_fgsm"}, "space": {"threat.eps": [0.1, 0.2]}}
+    assert load(one_step | clean).point_count == 2
 
 
 def test_a_single_step_defense_may_be_told_its_one_step():

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import ValidationError
+
 from arcl_tune.config.keys import (
     Values,
     format_point,
@@ -112,7 +114,10 @@ class VariantBuilder:
 
     def resolve(self, own: Values) -> Values:
         elsewhere = {"preset": self.preset, "fixed": self.fixed | self.overrides}
-        return self.tuned.model_copy(update=elsewhere).resolve(own)
+        try:
+            return self.tuned.model_copy(update=elsewhere).resolve(own)
+        except ValidationError as error:  # a rule of a plug-in's own
+            raise InputError("; ".join(problem["msg"] for problem in error.errors())) from None
 
     def _params(self, trial: Trial) -> Values:
         return self._carried(trial.record.latest_params(self.tuned), kept=["data.augment"])
