@@ -12,7 +12,7 @@ from arcl_tune.analysis.differences import differences
 from arcl_tune.config.learners import LEARNER, LEARNERS
 from arcl_tune.config.resolve import resolve
 from arcl_tune.errors import InputError
-from tests.study.helpers import SMALL, edit_json, without_ray
+from tests.study.helpers import SMALL, edit_json, following, without_ray
 from tests.study.projects import contents, forget_modules, only_run, project
 
 __all__ = ["project"]
@@ -144,6 +144,17 @@ def test_an_empty_subclass_gives_the_built_in_learners_result(project):
     built_in, ours = by_variant(project.launch(SWEEP | {"variants": variants})[0]).values()
     assert [task.loss for task in ours.tasks] == [task.loss for task in built_in.tasks]
     assert ours.matrices == built_in.matrices
+
+
+def test_a_new_parent_with_another_rate_is_another_experiment(project):
+    project.write("mine.py", "from arcl_tune.plugin import *\nclass Mine(ExperienceReplay): ...")
+    study = SWEEP | {"variants": {"a": {"learner.name": "mine:Mine"}}}
+    project.launch(study)
+    project.edit("mine.py", "ExperienceReplay", "ErAce")
+    with pytest.raises(InputError, match=r"train.lr: 0.1 -> 0.03") as refusal:
+        project.launch(study, retrain=True)
+    results, count = project.launch(following(str(refusal.value), study), retrain=True)
+    assert count == 1 and only_run(results).settings["train.lr"] == 0.1
 
 
 def test_a_confirmation_reads_each_setting_by_its_own_method(project):

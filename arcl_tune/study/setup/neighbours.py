@@ -120,10 +120,10 @@ class Neighbours:
 
 def _has_unusable_attacks(run: RunRecord, path: Path, disk: CodeOnDisk) -> bool:
     """Whether other code made one of the run's attacks, or the user has deleted them."""
-    if not run.attacks:
+    if not (attacks := run.attacks | run.other_threats):
         return False
     code = disk.code(ATTACK_ROOTS)
-    return any(a.code != code for a in run.attacks.values()) or not (path / "attacks").is_dir()
+    return any(a.code != code for a in attacks.values()) or not (path / "attacks").is_dir()
 
 
 def _of_inputs(trial: TrialRecord) -> dict[str, str]:
@@ -133,7 +133,7 @@ def _of_inputs(trial: TrialRecord) -> dict[str, str]:
 
 def _preference(original: Original) -> tuple[int, int, bool, str]:
     """The most attacks first, then the most attacked images, then the study that trained it."""
-    attacks = original.run.attacks.values()
+    attacks = (original.run.attacks | original.run.other_threats).values()
     images = sum(attack.images for attack in attacks)
     return -len(attacks), -images, original.run.reused_from is not None, original.study_name
 
