@@ -127,6 +127,7 @@ class Analyses:
                 offsets,
                 fixed_generator(),
                 self._norm,
+                model.scored.pixels_per_image,
             )
         return records.Surface(
             after_task=sum(task.seen <= seen for task in model.tasks),
