@@ -6,7 +6,7 @@ from typing import Any
 
 from arcl_tune.config import plugins
 from arcl_tune.config.key import Key
-from arcl_tune.config.section import Text
+from arcl_tune.config.section import Section, Text
 from arcl_tune.config.settings import KINDS, Settings
 
 Values = dict[str, Any]
@@ -14,10 +14,15 @@ Values = dict[str, Any]
 
 
 @cache
-def keys_of(section: str, model: Any) -> dict[str, Key]:
-    """The settings of one section or method, by their dotted keys."""
+def _keys_of(section: str, model: type[Section]) -> dict[str, Key]:
     fields = {f"{section}.{name}": info for name, info in model.model_fields.items()}
     return {key: Key.of(info, key) for key, info in fields.items()}
+
+
+def keys_of(section: str, name: str) -> dict[str, Key]:
+    """The settings of one method, by their dotted keys."""
+    model: Any = KINDS[section].model(name)
+    return _keys_of(section, model)
 
 
 def collect_keys(methods: Iterable[tuple[str, str]] = ()) -> dict[str, Key]:
@@ -26,9 +31,9 @@ def collect_keys(methods: Iterable[tuple[str, str]] = ()) -> dict[str, Key]:
     for section, info in Settings.model_fields.items():
         models: Any = KINDS[section].built_in.values() if section in KINDS else [info.annotation]
         for model in models:
-            keys |= keys_of(section, model)
+            keys |= _keys_of(section, model)
     for section, name in methods:
-        keys |= keys_of(section, KINDS[section].model(name))
+        keys |= keys_of(section, name)
     return keys | {
         kind.key: Key(str, Text(tuple(kind.built_in), plugins.to_reference))
         for kind in KINDS.values()

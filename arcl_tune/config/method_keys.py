@@ -62,7 +62,7 @@ def shared_key(
         return None
     readings = {}
     for name in dict.fromkeys(name for run in runs for name in run[kind]):
-        if own := keys_of(kind.section, kind.model(name)).get(key):
+        if own := keys_of(kind.section, name).get(key):
             try:
                 readings[name] = own, read(node, own)
             except InputError as error:

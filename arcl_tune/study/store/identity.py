@@ -48,14 +48,19 @@ def without_paths(values: Mapping[str, Any], digests: Mapping[str, str]) -> Valu
 
 def fingerprint(values: Mapping[str, Any], digests: Mapping[str, str]) -> str:
     """The hash of a run's settings and inputs. With a seed, it identifies the run."""
-    counted = {key: value for key, value in values.items() if _counts(key, values)}
+    left_out = _added_at_their_defaults(values)
+    counted = {key: value for key, value in values.items() if key not in left_out}
     identity = json.dumps([without_paths(counted, digests), digests], sort_keys=True)
     return hashlib.sha256(identity.encode()).hexdigest()[:12]
 
 
-def _counts(key: str, values: Mapping[str, Any]) -> bool:
-    """Whether a setting is in the fingerprint. An added one stays out while it has its default."""
-    if not is_added(key, values):
-        return True
-    others = {other: value for other, value in with_stand_ins(values).items() if other != key}
-    return values[key] != to_values(to_settings(others))[key]
+def _added_at_their_defaults(values: Mapping[str, Any]) -> list[str]:
+    """The settings that came after format 1 and stay out of the fingerprint."""
+    readable = with_stand_ins(values)
+
+    def have_defaults(*keys: str) -> bool:
+        defaults = to_values(to_settings({k: v for k, v in readable.items() if k not in keys}))
+        return all(values[key] == defaults[key] for key in keys)
+
+    added = [key for key in values if is_added(key, values)]
+    return added if have_defaults(*added) else list(filter(have_defaults, added))
