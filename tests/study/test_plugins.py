@@ -145,7 +145,7 @@ def test_lider_and_per_example_gradients_take_a_plugged_backbone():
         ({"backbone.name": "mine.py:mlp"}, "write models:Net"),
         ({"backbone.name": "yours:mlp"}, "No module named 'yours'"),
         ({"backbone.name": "__main__:mlp"}, "a module of its own"),
-        ({"backbone.name": "resnet-18"}, "did you mean resnet18"),
+        ({"backbone.name": "resnet81"}, "did you mean resnet18"),
         ({"learner.name": "mine:mlp"}, "must be a subclass of arcl_tune.plugin.Learner"),
         ({"learner.name": "mine:Unfinished"}, "abstract.*step"),
         ({"learner.name": "mine:WeightedReplay", "learner.w_repaly": 1}, "mean learner.w_replay"),
