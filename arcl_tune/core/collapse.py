@@ -7,10 +7,13 @@ attack and nothing else.
 import copy
 
 import torch
+from torch import Tensor
 
 from arcl_tune.config.settings import Settings
+from arcl_tune.core.attacks.pgd import Pgd
 from arcl_tune.core.batches import DeviceImages, in_batches
 from arcl_tune.core.context import Context
+from arcl_tune.core.defenses.base import Adversary
 from arcl_tune.core.evaluation import Classifier
 
 _MOST_STEPS = 2  # longer attacks are not known to collapse
@@ -20,16 +23,23 @@ def is_prone_to_collapse(settings: Settings) -> bool:
     return settings.defense.attacks and settings.threat.train_steps <= _MOST_STEPS
 
 
-@torch.no_grad()
-def under_training_attack(run: Context, classifier: Classifier, scored: DeviceImages) -> float:
+def under_training_attack(
+    run: Context, pgd: Pgd, classifier: Classifier, scored: DeviceImages
+) -> float:
     """The class-IL accuracy on the latest task's scored images, under the defense's own attack."""
     defense, seen = run.supervise.defense, run.task.seen
     latest = [task for task in run.tasks if task.seen <= seen][-1]
     rows, correct = scored.rows_of(latest.current), []
+    offset = torch.zeros(seen, device=scored.device)
+
+    def model(images: Tensor) -> Tensor:
+        return classifier.scores(images)[:, :seen]
+
     state = copy.deepcopy(defense.state_dict())  # it must learn nothing from these images
     for batch in map(scored.batch, in_batches(rows, run.batch_size)):
-        with torch.enable_grad():
-            attacked = run.supervise.perturb(batch, rng_name="collapse").images
-        correct.append(classifier.scores(attacked)[:, :seen].argmax(dim=1) == batch.labels)
+        noise = defense.noise(pgd, batch.images, run.streams.device("collapse"))
+        adversary = Adversary(pgd, model, batch.images, batch.labels, noise, offset)
+        attacked = defense.attack(adversary).images.detach()
+        correct.append(model(attacked).argmax(dim=1) == batch.labels)
     defense.load_state_dict(state)
     return 100 * int(torch.cat(correct).sum()) / len(rows)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from arcl_tune.config.settings import Settings
 from arcl_tune.core import aflc, collapse, hardware, probe
+from arcl_tune.core.attacks.pgd import Pgd
 from arcl_tune.core.backbones import build_backbone
 from arcl_tune.core.backbones.base import ImageShape, eval_mode
 from arcl_tune.core.batches import Batch, DeviceImages, in_batches
@@ -200,8 +201,9 @@ class Trainer:
     def _under_training_attack(self) -> float | None:
         if not collapse.is_prone_to_collapse(self.settings):
             return None
+        pgd = Pgd.for_training(self.settings.threat)
         with self.eval_classifier() as classifier:
-            return collapse.under_training_attack(self._run, classifier, self.scored)
+            return collapse.under_training_attack(self._run, pgd, classifier, self.scored)
 
     def evaluate(self) -> Verdicts:
         """Score the tasks seen so far, clean and under PGD-20.
