@@ -1,4 +1,4 @@
-"""The time that AFLC with RAER, and LiDER, add to an ER+AT step."""
+"""The time of a step with AFLC and RAER, LiDER, MART or N-FGSM, relative to one of ER+AT."""
 
 import argparse
 
@@ -10,6 +10,8 @@ VARIANTS = {
     "AFLC and RAER": {"aflc.enabled": True, "raer.enabled": True},
     "ER+AT": {},
     "LiDER": {"lider.enabled": True},
+    "MART": {"defense.name": "mart"},
+    "N-FGSM": {"defense.name": "n_fgsm"},
 }
 
 
@@ -27,7 +29,7 @@ def main() -> None:
     }
     rounds = loops.alternate(work, 1 + options.rounds, device)[1:]
     print(f"{loops.machine(device)}, {precision}; medians of {options.rounds} rounds")
-    for name in ("AFLC and RAER", "LiDER"):
+    for name in (name for name in VARIANTS if name != "ER+AT"):
         print(f"{name}: {loops.ratio(rounds, name, 'ER+AT')} the time")
 
 
