@@ -68,7 +68,7 @@ class AttackWork:
     def __init__(
         self, study_path: Path, plan: AttackPlan, left: Mapping[RunId, Mapping[str, Attack]]
     ) -> None:
-        self._folder, self._left = StudyFolder(study_path), left
+        self._folder, self._plan, self._left = StudyFolder(study_path), plan, left
         self._watcher, self.total = Watcher(self._folder), len(left)
         self._runs: dict[RunId, tuple[TrialRecord, RunRecord]] = {}
         self._catch_up()
@@ -84,7 +84,7 @@ class AttackWork:
                 done, before = (finished_attack(r, key) for r in (run, self._before[run_id]))
                 if done and not (before and before.finished_at == done.finished_at):
                     shares.append(1.0)
-                    lines.append(f"{_score_name(key, attack)} {done.faa['class_il']:.2f}")
+                    lines.append(self._score(attack, done.faa["class_il"]))
                     continue
                 shares.append(attack_progress(self._folder, trial, run.seed, key))
                 if key in run.attack_errors:
@@ -92,6 +92,12 @@ class AttackWork:
             outcome = ", ".join(dict.fromkeys(lines)) if len(lines) == len(shares) else None
             states[_label(trial, run)] = RunState(fmean(shares), shares, outcome, outcome)
         return states
+
+    def _score(self, attack: Attack, faa: float) -> str:
+        plan = self._plan
+        if plan.eps or plan.norm or plan.steps:
+            return f"FAA {faa:.2f} at ε = {eps_text(attack.eps)}"
+        return f"{attack.name}_faa {faa:.2f}"
 
     def _catch_up(self) -> None:
         for trial in self._watcher.changed():
@@ -123,7 +129,3 @@ def _outcome(run: RunRecord, metrics: list[str]) -> str:
     if run.status != "finished":
         return f"{run.status}: {run.error}" if run.error else run.status
     return ", ".join(f"{name.split('/')[-1]} {run.metrics[name]:.2f}" for name in metrics)
-
-
-def _score_name(key: str, attack: Attack) -> str:
-    return f"{key}_faa" if key == attack.name else f"FAA at ε = {eps_text(attack.eps)}:"
