@@ -23,7 +23,7 @@ from arcl_tune.analysis.differences import differences, unsearched
 from arcl_tune.analysis.estimates import spread_of
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.methods import methods_of
-from arcl_tune.analysis.robustness import robustness_curves
+from arcl_tune.analysis.robustness_curves import robustness_curves
 from arcl_tune.analysis.search_changes import search_changes
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.tuning import tunings_of

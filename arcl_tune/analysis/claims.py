@@ -10,7 +10,7 @@ from arcl_tune.analysis.estimates import Interval, Spread, Verdict
 from arcl_tune.analysis.health import Health
 from arcl_tune.analysis.knobs import Edge
 from arcl_tune.analysis.methods import Methods
-from arcl_tune.analysis.robustness import RobustnessCurve
+from arcl_tune.analysis.robustness_curves import RobustnessCurve
 from arcl_tune.config.confirmed import Tuning
 from arcl_tune.config.keys import Values
 from arcl_tune.config.protocol import Split

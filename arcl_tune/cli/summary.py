@@ -14,10 +14,8 @@ from rich.table import Table
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.attack_sets import others_in_worst_case
 from arcl_tune.analysis.choices import feasibility
-from arcl_tune.analysis.estimates import Spread
 from arcl_tune.analysis.health import health_of
 from arcl_tune.analysis.results import Results
-from arcl_tune.analysis.robustness import robustness_curves
 from arcl_tune.analysis.variants import VariantRow, variant_rows
 from arcl_tune.analysis.words import SPLIT_NAMES, attack_name, cell_name, eps_text, listed
 from arcl_tune.config.spec import StudySpec
@@ -239,7 +237,8 @@ def _attacks(results: Results) -> Output:
             rows = [[*_names(spec, t), *_attack_scores(t, attack, spec.split)] for t in done]
             yield _table(["trial", "settings"], ["images", *headings], rows)
             yield from _other_attacks(done, attack)
-    yield from _robustness(snapshot)
+    if any(run.attacks or run.other_threats for _, run in snapshot.distinct_runs):
+        yield from _robustness(snapshot)
     signs, errors = [], []
     for trial, run in snapshot.distinct_runs:
         label = f"trial {trial.number}, seed {run.seed}"
@@ -256,12 +255,16 @@ def _attacks(results: Results) -> Output:
 
 def _robustness(snapshot: Snapshot) -> Output:
     """A table of FAA against ε for each attack, norm and set of images."""
+    from arcl_tune.analysis.robustness_curves import robustness_curves  # it imports SciPy
+
     spec, trials = snapshot.study.spec, {trial.record.number: trial for trial in snapshot.trials}
     for series, group in groupby(robustness_curves(snapshot), lambda curve: curve.series):
         curves, rows = list(group), []
         for curve in curves if spec.kind == "sweep" else curves[:ATTACKED_SHOWN]:
             radii = (eps_text(point.eps) for point in curve.points)
-            scores = ([_spread(point.faa[s]) for point in curve.points] for s in SCENARIOS)
+            scores = (
+                [_spread(p.faa[s].mean, p.faa[s].sd) for p in curve.points] for s in SCENARIOS
+            )
             rows.append([*_names(spec, trials[curve.trial]), *map("\n".join, (radii, *scores))])
         yield (
             f"\nFAA under {attack_name(series.attack, series.steps)} in the "
@@ -318,8 +321,8 @@ def _names(spec: StudySpec, trial: Trial) -> list[str]:
 def _score(trial: Trial, metric: str) -> str:
     if metric not in trial.means:
         return "-"
-    return _spread(Spread(trial.means[metric], trial.spreads.get(metric)))
+    return _spread(trial.means[metric], trial.spreads.get(metric))
 
 
-def _spread(score: Spread) -> str:
-    return f"{score.mean:.1f}" + ("" if score.sd is None else f"±{score.sd:.1f}")
+def _spread(mean: float, sd: float | None) -> str:
+    return f"{mean:.1f}" + ("" if sd is None else f"±{sd:.1f}")

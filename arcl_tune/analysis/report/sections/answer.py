@@ -18,7 +18,9 @@ _LIMITS: dict[Limit, str] = {
     "buffer is a cost": "A larger buffer costs memory, so choose its size from the whole curve.",
     "two seeds": "Two seeds can agree by chance. A third would make these claims much safer.",
     "quick preset": "This is a small-scale check on digits. It says nothing about other data.",
-    "different problems": "The trials differ in data or ε, so some may have an easier problem.",
+    "different problems": (
+        "The trials differ in data, norm or ε, so some may have an easier problem."
+    ),
 }
 _UNDECIDED: dict[Reason, str] = {
     "confounded": "More trials are needed to separate the effect of {} from the other settings.",

@@ -38,7 +38,9 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
         "data": values("data.name", "data.tasks", "data.class_order"),
         "data digest": _distinct(trial.record.digests.get(DATA, "") for trial in trials),
         "backbone": values("backbone.name", "backbone.weights"),
-        "methods": values("learner.name", "defense.name", "buffer.policy", "regulariser.name"),
+        "defense": values("defense.name"),
+        "buffer policy": values("buffer.policy"),
+        "regulariser": values("regulariser.name"),
         "optimiser": values("train.optimizer", "train.schedule"),
         "threat model": _distinct(
             f"{NORM_LABELS[threat_of(each)[0]]}, PGD-{EVALUATION_STEPS}: "

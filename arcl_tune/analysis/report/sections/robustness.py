@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.report.blocks import Plot, Table, TableRows
 from arcl_tune.analysis.report.style import MUTED, PALETTE, WIDTH, legend_below, panels, shortened
-from arcl_tune.analysis.robustness import RobustnessCurve, Series
+from arcl_tune.analysis.robustness import Series
+from arcl_tune.analysis.robustness_curves import RobustnessCurve
 from arcl_tune.analysis.words import SCENARIO_NAMES, SPLIT_NAMES, attack_name, eps_text
 from arcl_tune.config.threats import NORM_LABELS
 from arcl_tune.text import counted
@@ -64,6 +65,9 @@ def _label(claims: Answer, curve: RobustnessCurve) -> str:
 def _draw(claims: Answer, curves: Sequence[RobustnessCurve], figure: Figure) -> None:
     row, lines = panels(figure, len(SCENARIO_NAMES), sharey=True), {}
     coloured, others = curves[: len(_COLOURS)], curves[len(_COLOURS) :]
+    # A trial keeps its colour from figure to figure, if there are enough colours for that.
+    everywhere = sorted({curve.trial for curve in claims.robustness})
+    order = everywhere if len(everywhere) <= len(_COLOURS) else [c.trial for c in coloured]
     labels = [_label(claims, curve) for curve in coloured]
     if len(short := {shortened(label, 60): None for label in labels}) == len(labels):
         labels = list(short)
@@ -71,7 +75,8 @@ def _draw(claims: Answer, curves: Sequence[RobustnessCurve], figure: Figure) -> 
         labels = [f"trial {curve.trial}" for curve in coloured]
     ticks = _ticks(sorted({point.eps for curve in curves for point in curve.points}))
     for axes, (scenario, title) in zip(row, SCENARIO_NAMES.items(), strict=True):
-        for curve, label, colour in zip(coloured, labels, _COLOURS, strict=False):
+        for curve, label in zip(coloured, labels, strict=True):
+            colour = _COLOURS[order.index(curve.trial)]
             eps, mean, sd = _coordinates(curve, scenario)
             (lines[label],) = axes.plot(eps, mean, ".-", color=colour)
             axes.fill_between(eps, mean - sd, mean + sd, color=colour, alpha=0.12, lw=0)
