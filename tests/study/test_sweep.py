@@ -143,7 +143,7 @@ def test_an_evaluation_joins_the_rows_and_mlflow_and_is_not_repeated(swept, tmp_
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda s: arcl_tune.evaluate(s, "auto-attack"), "did you mean autoattack"),
+        (lambda s: arcl_tune.evaluate(s, "autoatack"), "did you mean autoattack"),
         (lambda s: arcl_tune.evaluate(s, "pgd", images=9), "give at least 10"),
         (lambda s: arcl_tune.evaluate(s, "pgd", top=0), "--top: 0 is out of range"),
         (lambda s: arcl_tune.evaluate(s, "pgd", overrides={"threat.eps": 0.1}), "only data.path"),

@@ -82,6 +82,8 @@ def plots(trials: list[Diagnosed]) -> Iterator[Plot]:
             "images, and a fall from task to task shows forgetting. Values are means over seeds. "
             "Each trial has its own colour scale."
         )
+        if _any_in_l2(some):
+            caption += " Distances are in each trial's norm. L∞ follows the gradient's sign."
         rows, across = _surface_layout(some)
         size = (min(style.WIDTH, across * (1.4 + 1.9 * len(_stages(some)))), 0.5 + 1.8 * rows)
         yield Plot("diagnostics_surfaces", caption, size, partial(_surfaces, some))
@@ -171,13 +173,13 @@ def _surfaces(trials: list[Diagnosed], figure: Figure) -> None:
         panels[0].set_ylabel(textwrap.fill(trial.name, 20))
         if mesh:
             figure.colorbar(mesh, ax=panels, label="margin", aspect=12, pad=0.02)
-    norms = {trial.findings("surfaces")[0].norm for trial in trials}
-    uphill = "the gradient's sign" if norms == {"linf"} else "the steepest direction"
-    unit = "1/255" if norms == {"linf"} else "1/255, in the trial's norm"
-    figure.supxlabel(f"along {uphill} ({unit})", fontsize="medium")
-    figure.supylabel(
-        "along random signs" + (" (1/255)" if norms == {"linf"} else ""), fontsize="medium"
-    )
+    uphill = "the gradient" if _any_in_l2(trials) else "the gradient's sign"
+    figure.supxlabel(f"along {uphill} (1/255)", fontsize="medium")
+    figure.supylabel("along random signs (1/255)", fontsize="medium")
+
+
+def _any_in_l2(trials: list[Diagnosed]) -> bool:
+    return any(trial.findings("surfaces")[0].norm == "l2" for trial in trials)
 
 
 def _weight_noise(trials: list[Diagnosed], figure: Figure) -> None:
