@@ -28,6 +28,8 @@ GUARDED = {"aflc.enabled": True, "aflc.in_attack": True, "raer.enabled": True, "
         GUARDED | {"defense.name": "none"},
         {"learner.name": "derpp", "lider.enabled": True, "lider.inputs": "adversarial"},
         {"learner.name": "flair"},
+        {"threat.norm": "l2", "defense.name": "mart"},
+        {"defense.name": "n_fgsm", "raer.enabled": True},
         {"learner.name": "gdumb", "train.epochs": 4},
         RESNET | {"train.precision": "bfloat16", "learner.name": "sgd"},
     ],

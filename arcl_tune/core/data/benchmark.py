@@ -43,10 +43,6 @@ class Benchmark:
     def classes(self) -> int:
         return len(self.class_names)
 
-    @property
-    def classes_per_task(self) -> int:
-        return self.classes // int(self.tasks)
-
     @cached_property
     def digest(self) -> str:
         """A hash of the images and labels, which is part of a run's identity."""
