@@ -19,6 +19,8 @@ import torch
 from pydantic import ValidationError
 
 from arcl_tune.config.keys import DEFAULTS, Values, to_settings
+from arcl_tune.config.learner_defaults import descent
+from arcl_tune.config.learners import LEARNER
 from arcl_tune.config.resolve import resolve
 from arcl_tune.config.rules import conflicts
 from arcl_tune.config.section import Section
@@ -103,6 +105,7 @@ def contract_checks(settings: Mapping[str, Any], device: str = "cpu") -> list[Ch
 
 def _with_partners(runs: "_TinyRuns", given: Values, section: str) -> Iterator[Check]:
     key, partners = KINDS[section].key, KINDS["defense" if section == "learner" else "learner"]
+    rival = descent(LEARNER.model(given[key]))[0] if section == "learner" else DEFAULTS[key]
     for partner in [given[partners.key]] if partners.key in given else partners.built_in:
         plain = full = _TINY | {partners.key: partner} | given
         if not _is_allowed(plain) or key not in resolve("quick", plain):
@@ -110,8 +113,8 @@ def _with_partners(runs: "_TinyRuns", given: Values, section: str) -> Iterator[C
         for extra in _EXTRAS:
             full = more if _is_allowed(more := full | extra | given) else full
         yield Check(f"resumes with {partner}", partial(runs.check_resumes, full))
-        if section != "learner" and plain[key] != DEFAULTS[key]:
-            check = partial(runs.check_differs, plain, [plain | {key: DEFAULTS[key]}])
+        if rival and rival != plain[key]:
+            check = partial(runs.check_differs, plain, [plain | {key: rival}])
             yield Check(f"{key} acts with {partner}", check)
 
 
@@ -137,7 +140,7 @@ class _TinyRuns:
                 if _outcome(self._trained(other)) == outcome:
                     continue
             return
-        raise AssertionError("the weights and the buffer are the same with it changed")
+        raise AssertionError("the model and the buffer are the same with it changed")
 
     def check_resumes(self, values: Values) -> None:
         resumed = self._start(values)
@@ -181,7 +184,9 @@ def _is_allowed(values: Values) -> bool:
 
 def _outcome(trainer: Trainer) -> list[bytes]:
     weights = [weight.detach().cpu().numpy() for weight in trainer.network.parameters()]
-    return [array.tobytes() for array in (*weights, np.sort(trainer.memory.buffer.rows))]
+    with trainer.eval_classifier() as classifier:
+        scores = classifier.scores(trainer.scored.batch(np.arange(2)).images).detach().cpu().numpy()
+    return [array.tobytes() for array in (*weights, scores, np.sort(trainer.memory.buffer.rows))]
 
 
 def _other_values(settings: Section, field: str) -> Iterator[Any]:

@@ -19,7 +19,7 @@ from arcl_tune.text import counted
 
 _COLLAPSED_SHARE = 0.1
 _CHANCE_FACTOR = 1.1
-_OVERFITTED_GAP, _OVERFITTED_SHARE = 20, 0.25  # in points, and of the training attack's accuracy
+_OVERFITTED_GAP, _OVERFITTED_SHARE = 30, 0.25  # in points, and of the training attack's accuracy
 
 
 class Health(BaseModel):
@@ -145,7 +145,8 @@ def _behind(
 def _overfitting(run: RunRecord) -> Iterator[str]:
     """Each task on which the model resisted its short training attack, and not PGD-20."""
     for number, task in enumerate(run.tasks, start=1):
-        resisted, robust = task.under_training_attack or 0, task.accuracies["class_il/robust"][-1]
+        resisted, row = task.under_training_attack or 0, task.accuracies["class_il/robust"]
+        robust = row[-1] if len(row) == number else mean_accuracy(row, run.task_classes)  # joint
         if resisted - robust > _OVERFITTED_GAP and robust < _OVERFITTED_SHARE * resisted:
             yield (
                 f"After task {number}, the accuracy on it was {resisted:.1f} under the training "

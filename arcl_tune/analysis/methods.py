@@ -14,8 +14,9 @@ from arcl_tune.analysis.ranking import confirms_variants
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.tuning import tunings_of
 from arcl_tune.config.confirmed import Tuning
+from arcl_tune.config.section import NormName
 from arcl_tune.config.spec import Bounds
-from arcl_tune.config.threats import NormName, threat_of
+from arcl_tune.config.threats import threat_of
 from arcl_tune.study.store.records import Status
 from arcl_tune.study.store.snapshot import Trial
 

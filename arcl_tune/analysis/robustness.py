@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from arcl_tune.config.threats import NormName
+from arcl_tune.config.section import NormName
 from arcl_tune.metrics import SCENARIOS
 from arcl_tune.study.store.attack_records import Attack, AttackRecord
 from arcl_tune.study.store.records import RunRecord

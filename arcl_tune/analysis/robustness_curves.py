@@ -9,7 +9,7 @@ from arcl_tune.analysis import ranking
 from arcl_tune.analysis.estimates import Spread, spread
 from arcl_tune.analysis.robustness import Faa, Series, attacks_of, series_of
 from arcl_tune.analysis.words import cell_name
-from arcl_tune.config.threats import NormName
+from arcl_tune.config.section import NormName
 from arcl_tune.metrics import ATTACKS, SCENARIOS
 from arcl_tune.study.store.attack_records import Attack
 from arcl_tune.study.store.records import RunRecord

@@ -6,7 +6,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from arcl_tune.config.kinds import Kind
-from arcl_tune.config.section import MethodSettings, Need, ReadIf, Share, Weight
+from arcl_tune.config.section import MethodSettings, Need, NormName, ReadIf, Share, Weight
 
 
 class DefenseSettings(MethodSettings):
@@ -31,7 +31,7 @@ class DefenseSettings(MethodSettings):
     attacks: ClassVar[bool] = True
     attacks_in_eval_mode: ClassVar[bool] = True
     steps: ClassVar[int | None] = None
-    norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
+    norms: ClassVar[tuple[NormName, ...]] = ("linf", "l2")
     can_be_captured: ClassVar[bool] = False
 
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar, get_args, get_type_hints
 
 from arcl_tune.config import plugins
 from arcl_tune.config.key import Key
-from arcl_tune.config.section import MethodSettings
+from arcl_tune.config.section import MethodSettings, Need, NormName
 from arcl_tune.errors import InputError
 
 Model = TypeVar("Model", bound=MethodSettings)
@@ -63,6 +63,7 @@ def _declared_by(method: type, kind: Kind[Model]) -> type[Model]:
             f"{needed.__name__}"
         )
     _check_fields(model, kind)
+    _check_declarations(model)
     return model
 
 
@@ -95,3 +96,14 @@ def _check_fields(model: type[Model], kind: Kind[Model]) -> None:
         if info.is_required():
             raise InputError(f"{field} needs a default value")
         Key.of(info, field)
+
+
+def _check_declarations(model: type[MethodSettings]) -> None:
+    """Refuse a mistyped word, which would otherwise declare nothing."""
+    for name, words in (("needs", Need), ("lacks", Need), ("norms", NormName)):
+        declared = getattr(model, name, ())
+        if isinstance(declared, str) or not set(declared) <= set(get_args(words)):
+            raise InputError(
+                f"{model.__name__}.{name} is {declared!r}, but it must list words from "
+                f"{get_args(words)}"
+            )

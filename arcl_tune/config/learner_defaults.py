@@ -92,7 +92,7 @@ _WITH_LIDER: _Table = {
 
 def learner_defaults(preset: str, learner: str, buffer_size: int) -> dict[str, Any]:
     """A learner's defaults. A plug-in has those of the built-in learner that it subclasses."""
-    parent, overridden = _descent(LEARNER.model(learner))
+    parent, overridden = descent(LEARNER.model(learner))
     defaults = (
         _BY_PRESET[preset].get(parent, {})
         | _AT_BUFFER_SIZE.get((preset, parent, buffer_size), {})
@@ -102,7 +102,7 @@ def learner_defaults(preset: str, learner: str, buffer_size: int) -> dict[str, A
 
 
 @cache
-def _descent(model: type[LearnerSettings]) -> tuple[str, list[str]]:
+def descent(model: type[LearnerSettings]) -> tuple[str, list[str]]:
     """The nearest built-in learner, if any, and the settings that the class declares itself."""
     names = {built_in: name for name, built_in in LEARNERS.items()}
     if parent := next((names[each] for each in model.__mro__ if each in names), ""):

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 Weight = Annotated[float, Field(ge=0, le=1e30)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
+NormName = Literal["linf", "l2"]
+
 Need = Literal[
     "buffer",  # the learner keeps exemplars
     "stream",  # it trains on a task's data as that arrives

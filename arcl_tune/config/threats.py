@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from arcl_tune.config.defenses import IF_ATTACKED, IF_STEPS_ARE_FREE, DefenseSettings
-from arcl_tune.config.section import Conflicts, Section
+from arcl_tune.config.section import Conflicts, NormName, Section
 
 EVALUATION_STEPS = 20
 
-NormName = Literal["linf", "l2"]
 NORM_LABELS: dict[NormName, str] = {"linf": "L∞", "l2": "L2"}
 USUAL_EPS: dict[NormName, float] = {"linf": 8 / 255, "l2": 128 / 255}
 

@@ -12,6 +12,7 @@ from arcl_tune.core.batches import Batch, DeviceImages, on_device_of
 from arcl_tune.core.buffer_policy import BufferPolicy, Offer, Selection
 from arcl_tune.core.rng import RngStreams
 from arcl_tune.core.task import Task, task_numbers
+from arcl_tune.core.traces import Traces
 from arcl_tune.errors import InputError
 
 
@@ -69,7 +70,7 @@ class Buffer:
     def keep(self, slots: np.ndarray) -> None:
         """Drop all other exemplars. The kept ones move to the front, in this order."""
         logits = None if self.logits is None else self.logits[on_device_of(self.logits, slots)]
-        kept = self.rows[slots], self.labels[slots], logits
+        kept = self.stored_rows[slots], self.labels[slots], logits
         self._size = 0
         self.put(np.arange(len(slots)), *kept)
 
@@ -110,7 +111,7 @@ class Memory:
         self.offers = 0  # of admitted examples, in the whole run
         self.offered = np.zeros(tasks[0].classes, dtype=np.int64)  # per class, in this task
         self.admitted = np.zeros(tasks[0].classes, dtype=np.int64)
-        self.policy = policy
+        self.policy, self._traces = policy, Traces(policy.run.network)
         self.overrules_learner = settings.policy != LEARNERS_OWN  # the user has named a policy
         self.unselected = 0  # exemplars that were stored without the policy
         self._settings = settings
@@ -179,12 +180,11 @@ class Memory:
             return passed
         pool = np.concatenate([buffer.stored_rows, rows[passed]])
         labels = np.concatenate([buffer.labels, self._images.host_labels[rows[passed]]])
-        entering, leaving = self._select(Offer(pool, labels, held, buffer.capacity, earlier))
-        if len(leaving) > len(entering):
-            buffer.keep(np.setdiff1d(np.arange(held), leaving))
-            leaving = leaving[:0]
-        slots = np.concatenate([len(buffer) + np.arange(len(entering) - len(leaving)), leaving])
-        chosen = passed[entering - held]
+        positions, slots = self._select(Offer(pool, labels, held, buffer.capacity, earlier))
+        moves = (positions < held) & (positions != np.arange(len(positions)))
+        if len(positions) < held or moves.any():
+            buffer.keep(np.where(positions < held, positions, 0))  # 0 is about to be replaced
+        chosen = passed[positions[slots] - held]
         self._store(
             slots, rows[chosen], None if logits is None else logits[on_device_of(logits, chosen)]
         )
@@ -192,20 +192,18 @@ class Memory:
 
     def _select(self, offer: Offer) -> Selection:
         """The policy's selection, checked."""
-        selection, name = self.policy.select(offer), self._settings.policy
+        name = f"buffer.policy {self._settings.policy}"
+        with self._traces.refused(name):
+            selection = self.policy.select(offer)
         if not isinstance(selection, Selection):
-            raise InputError(f"buffer.policy {name}: `select` must return offer.keep(positions)")
-        for chosen, allowed in zip(
-            selection, (range(offer.held, len(offer)), range(offer.held)), strict=True
-        ):
-            if len({position for position in chosen.tolist() if position in allowed}) < len(chosen):
-                raise InputError(
-                    f"buffer.policy {name} must choose distinct positions from 0 to "
-                    f"{len(offer) - 1} in its offer"
-                )
-        if (size := offer.held + len(selection.entering) - len(selection.leaving)) > offer.capacity:
+            raise InputError(f"{name}: `select` must return offer.keep(positions)")
+        positions = selection.positions
+        is_outside = (positions < 0) | (positions >= len(offer))
+        if is_outside.any() or (np.bincount(positions) > 1).any():
+            raise InputError(f"{name} must keep distinct positions from 0 to {len(offer) - 1}")
+        if len(positions) > offer.capacity:
             raise InputError(
-                f"buffer.policy {name} kept {size} examples, but buffer.size is {offer.capacity}"
+                f"{name} kept {len(positions)} examples, but buffer.size is {offer.capacity}"
             )
         return selection
 

@@ -14,20 +14,18 @@ from arcl_tune.errors import InputError
 
 
 class Selection(NamedTuple):
-    """The positions in an `Offer` of the examples that enter the buffer, and of those that leave.
+    """The buffer's next contents, as positions in an `Offer`."""
 
-    The last ones to enter take the slots of those that leave, in this order.
-    """
-
-    entering: np.ndarray
-    leaving: np.ndarray
+    positions: np.ndarray  # by slot
+    entering: np.ndarray  # the slots that new examples take, in the order of storing
 
 
 @dataclass(frozen=True)
 class Offer:
     """What a buffer policy chooses from: the exemplars that are held, and then the new examples.
 
-    The new ones have passed RAER. An example is offered in every epoch, so it may be held already.
+    The held ones are in the order of the last selection, and the new ones have passed RAER.
+    An example is offered in every epoch, so it may be held already.
 
     Attributes:
         rows: Where each stands in the training set, which `run.plain_batches(rows)` reads.
@@ -47,14 +45,12 @@ class Offer:
         return len(self.rows)
 
     def keep(self, positions: np.ndarray | Tensor | Sequence[int]) -> Selection:
-        """Return the selection that leaves exactly the examples at these positions held."""
+        """Return the selection that holds exactly the examples at these positions, in order."""
         kept = np.asarray(positions.cpu() if isinstance(positions, Tensor) else positions)
         if kept.size and (kept.ndim != 1 or kept.dtype.kind not in "iu"):
             raise InputError(f"offer.keep takes a list of positions, not {kept.dtype} {kept.shape}")
-        kept, is_left_out = kept.astype(np.int64).ravel(), np.ones(self.held, dtype=bool)
-        is_held = (kept >= 0) & (kept < self.held)
-        is_left_out[kept[is_held]] = False
-        return Selection(kept[~is_held], np.flatnonzero(is_left_out))
+        kept = kept.astype(np.int64).ravel()
+        return Selection(kept, np.flatnonzero(kept >= self.held))
 
 
 class BufferPolicy(Method, ABC):
@@ -81,7 +77,9 @@ class Reservoir(BufferPolicy):
     def select(self, offer: Offer) -> Selection:
         count, generator = len(offer) - offer.held, self.run.streams.host("buffer")
         entering, slots = reservoir_slots(offer.earlier, count, offer.capacity, generator)
-        return Selection(offer.held + entering, slots[slots < offer.held])
+        positions = np.arange(offer.held + (slots >= offer.held).sum())
+        positions[slots] = offer.held + entering
+        return Selection(positions, slots)
 
 
 def reservoir_slots(

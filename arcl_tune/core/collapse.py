@@ -7,7 +7,7 @@ attack and nothing else.
 import copy
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from arcl_tune.config.settings import Settings
 from arcl_tune.core.attacks.pgd import Pgd
@@ -28,18 +28,19 @@ def under_training_attack(
 ) -> float:
     """The class-IL accuracy on the latest task's scored images, under the defense's own attack."""
     defense, seen = run.supervise.defense, run.task.seen
-    latest = [task for task in run.tasks if task.seen <= seen][-1]
-    rows, correct = scored.rows_of(latest.current), []
+    rows, correct = scored.rows_of(run.task.current), []
     offset = torch.zeros(seen, device=scored.device)
 
     def model(images: Tensor) -> Tensor:
         return classifier.scores(images)[:, :seen]
 
-    state = copy.deepcopy(defense.state_dict())  # it must learn nothing from these images
+    # An attack may move either, and neither must learn anything from these images.
+    trained = nn.ModuleList([defense, run.network])
+    state = copy.deepcopy(trained.state_dict())
     for batch in map(scored.batch, in_batches(rows, run.batch_size)):
         noise = defense.noise(pgd, batch.images, run.streams.device("collapse"))
         adversary = Adversary(pgd, model, batch.images, batch.labels, noise, offset)
         attacked = defense.attack(adversary).images.detach()
         correct.append(model(attacked).argmax(dim=1) == batch.labels)
-    defense.load_state_dict(state)
+    trained.load_state_dict(state)
     return 100 * int(torch.cat(correct).sum()) / len(rows)

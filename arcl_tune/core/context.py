@@ -29,6 +29,7 @@ class Context:
         images: The whole training set.
         streams: Random generators by name, which repeat when a run resumes.
         batch_size: The value of `train.batch_size`.
+        epochs: The value of `train.epochs`.
         restart_network: Gives the model its initial weights again.
         epoch: The present epoch within the task, from 0.
         scalars: What methods have logged.
@@ -46,6 +47,7 @@ class Context:
     images: DeviceImages
     streams: RngStreams
     batch_size: int
+    epochs: int
     restart_network: Callable[[], None]
     epoch: int = 0
     scalars: ScalarLog = field(default_factory=ScalarLog)

@@ -38,7 +38,7 @@ class Contract:
     def note_gradients(self) -> None:
         """Note whether the network has gradients, between the backward pass and the step."""
         if not self._trains_network:
-            self._trains_network = any(w.grad is not None for w in self._run.network.parameters())
+            self._trains_network = self._methods.traces.has_gradients
 
     def check_penalty(self, section: str, penalty: Tensor | float) -> None:
         """Check that a regulariser's penalty is a scalar, and that it can move a weight."""
@@ -51,8 +51,8 @@ class Contract:
         """Check the loss, RAER and the state, after each epoch and at the end of a task."""
         if not self.uses_its_losses:
             self._check_loss()
-            self._check_defense()
             self.uses_its_losses = True
+        self._check_offset()
         self._check_raer()
         if self._run.memory.overrules_learner and self._run.memory.unselected:
             self._refuse("ignores buffer.policy; store examples through run.memory.offer")
@@ -62,6 +62,21 @@ class Contract:
                 f"added or reshaped {name} while training, so it could be neither "
                 "optimised nor resumed; create all state in __init__",
                 section,
+            )
+
+    def check_defense(self) -> None:
+        """Check the attack at the end of a task, since it may follow a curriculum within that."""
+        settings, used = self._settings, self._run.supervise.used
+        if self._ever_admitted is None:
+            return
+        if settings.defense.attacks and "losses" in used and "adversarial" not in used:
+            self._refuse("takes no loss on outputs.adversarial, so its attack is idle", "defense")
+        if settings.raer.enabled and not self._run.supervise.admits_all and "rho" not in used:
+            self._refuse(
+                f"returns the logits of fewer than raer.rho = {settings.raer.rho} attack steps, so "
+                "RAER rejects nothing; return those of every step, or declare `steps` in its "
+                "settings",
+                "defense",
             )
 
     def check_buffer(self) -> bool:
@@ -112,13 +127,9 @@ class Contract:
             if is_on and not self._trains_network:
                 self._refuse(f"does not train run.network, which {name} works on")
 
-    def _check_defense(self) -> None:
+    def _check_offset(self) -> None:
         used = self._run.supervise.used
-        if "losses" not in used:
-            return
-        if self._settings.defense.attacks and "adversarial" not in used:
-            self._refuse("takes no loss on outputs.adversarial, so its attack is idle", "defense")
-        if "offset given" in used and "offset" not in used:
+        if {"losses", "offset given"} <= used and "offset" not in used:
             self._refuse(
                 "ignores AFLC or the learner's mask; take every softmax of outputs.clean or "
                 "outputs.adversarial",
@@ -141,10 +152,7 @@ class Contract:
             )
 
     def _refuse(self, fault: str, section: str = "learner") -> NoReturn:
-        if kind := KINDS.get(section):
-            name = getattr(getattr(self._settings, section), kind.field)
-            section = f"{kind.key.removesuffix('.name')} {name}"
-        raise InputError(f"{section} {fault}")
+        raise InputError(f"{self._methods.names[section]} {fault}")
 
     def _state_shapes(self) -> set[tuple[str, str, tuple[int, ...]]]:
         """The section, the name and the shape of every tensor that a plug-in may hold."""

@@ -21,7 +21,7 @@ class Method(nn.Module):
         run: The parts of the run, kept as `self.run`.
     """
 
-    is_in_final_state: ClassVar[bool] = False  # its state may be many times the network's size
+    is_in_final_state: ClassVar[bool] = True  # False saves disk, if only training reads the state
 
     def __init__(self, settings: Section, run: "Context") -> None:
         super().__init__()

@@ -1,6 +1,5 @@
 """The methods that a run's settings name, whether built in or plugged in."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from arcl_tune.config.settings import KINDS, Settings
@@ -12,6 +11,7 @@ from arcl_tune.core.learners.base import Learner
 from arcl_tune.core.method import Method
 from arcl_tune.core.regularisers.base import Regulariser
 from arcl_tune.core.robust_loss import RobustLoss
+from arcl_tune.core.traces import Traces
 from arcl_tune.errors import InputError
 
 _BASES = {
@@ -31,6 +31,8 @@ def method_class(settings: Settings, section: str) -> Any:
     found = KINDS[section].implementation(name)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise InputError(f"{name} must be a subclass of arcl_tune.plugin.{base.__name__}")
+    if misplaced := sorted(type(own).__class_vars__.intersection(dir(found))):
+        raise InputError(f"{name} declares {misplaced[0]}, which belongs in its settings class")
     return found
 
 
@@ -58,7 +60,18 @@ class Methods:
             "buffer": self.policy,
             **self.regularisers,
         }
+        self.names = {section: _name(settings, section) for section in self.by_section}
+        self.traces = Traces(run.network)
 
-    def __iter__(self) -> Iterator[Method]:
-        """Every method, from the learner on."""
-        return iter(self.by_section.values())
+    def call(self, hook: str, learner_last: bool = False) -> None:
+        """Call a hook of every method, from the learner on."""
+        for section in reversed(self.by_section) if learner_last else self.by_section:
+            with self.traces.refused(self.names[section]):
+                getattr(self.by_section[section], hook)()
+
+
+def _name(settings: Settings, section: str) -> str:
+    """A method as messages name it, such as "defense mine:Loss"."""
+    if not (kind := KINDS.get(section)):
+        return section
+    return f"{kind.key.removesuffix('.name')} {getattr(getattr(settings, section), kind.field)}"

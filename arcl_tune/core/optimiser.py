@@ -17,9 +17,11 @@ def build_optimiser(
     train: TrainSettings, decayed: Iterable[nn.Module], undecayed: Iterable[nn.Module]
 ) -> torch.optim.Optimizer:
     """The optimiser of these modules' parameters, with weight decay on the first ones only."""
+    first = dict.fromkeys(nn.ModuleList(decayed).parameters())
+    others = [weight for weight in nn.ModuleList(undecayed).parameters() if weight not in first]
     groups: list[dict[str, Any]] = [
-        {"params": list(nn.ModuleList(modules).parameters()), "weight_decay": decay}
-        for modules, decay in ((decayed, train.weight_decay), (undecayed, 0))
+        {"params": list(first), "weight_decay": train.weight_decay},
+        {"params": others, "weight_decay": 0},
     ]
     if train.optimizer == "sgd":
         return torch.optim.SGD(groups, lr=train.lr, momentum=train.momentum)

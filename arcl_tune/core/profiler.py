@@ -98,14 +98,15 @@ class StepProfiler(Trainer):
     def _time_task(self, task: Task) -> tuple[float, float]:
         self._run.task = task
         if not self.results:
-            self._begin_network()  # so that what torch loads on first use is not counted
+            self.methods.call(
+                "begin_network"
+            )  # so that what torch loads on first use is not counted
         upkeep = self._seconds(lambda: self._begin_task(task))
         if not self.results or self._device.type == "cuda":
             self._seconds(self._train_batches, _WARM_UP_SECONDS)
         epoch = self._seconds(self._train_batches, _TIMED_SECONDS)
         step = epoch / steps_in(len(self.learner.examples()[0]), self.settings.train)
-        for method in self.methods:
-            upkeep += self._seconds(method.end_task)
+        upkeep += self._seconds(lambda: self.methods.call("end_task"))
         self._contract.check()
         self.results.append(TaskResult({}, 0, [], [], []))
         return step, upkeep

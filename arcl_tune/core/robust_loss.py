@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NoReturn
 
 import numpy as np
@@ -17,7 +17,13 @@ from arcl_tune.core.cuda_graphs import CapturedFunction
 from arcl_tune.core.defenses.base import Adversary, Defense, Outputs
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.core.rng import RngStreams
+from arcl_tune.core.traces import Traces
 from arcl_tune.errors import InputError
+
+_MIXED_LABELS = (
+    "The labels of this batch of mixed images are rows of probabilities. Use outputs.targets in "
+    "the defense, or set learner.cutmix to 0."
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class Perturbed:
     _images: Tensor
     admitted: Tensor | None  # RAER's verdict on the candidates; None admits them all
     _on_use: Callable[[], None] = lambda: None
+    logits: Tensor | None = None  # along the attack, as the loss would read them
 
     @property
     def images(self) -> Tensor:
@@ -57,6 +64,7 @@ class RobustLoss:
         self._network = network
         self._frozen = FrozenNetwork(network, network.compute_dtype)
         self._rng = rng
+        self._name, self._traces = f"defense {settings.defense.name}", Traces(network)
         weights = network.state_dict(keep_vars=True).values()
         self.attack = (
             CapturedFunction(self._attack, weights) if settings.train.capture else self._attack
@@ -84,12 +92,8 @@ class RobustLoss:
         """
         mask = None if among is None or self._aflc.enabled else aflc.MASK * ~among
         perturbed = self.perturb(batch, candidates, mask=mask)
-        outputs = self._outputs(batch, perturbed, self.v if mask is None else mask)
-        if mask is not None or self._aflc.enabled:
-            self.used.add("offset given")
-        losses = self.defense.losses(outputs)
-        if not isinstance(losses, Tensor) or losses.shape != (len(batch),):
-            self._refuse(f"`losses` must return one loss for each of the {len(batch)} examples")
+        outputs = self._outputs(batch, perturbed, mask)
+        losses = self._losses(outputs)
         self._note_if_trained_on(losses, "losses")
         return Supervised(losses, outputs.raw, perturbed.admitted)
 
@@ -129,15 +133,16 @@ class RobustLoss:
         adversarial, logits = self.attack(classes, images, labels, noise, in_attack, offset)
         admitted = None
         if screens:
-            offset = -in_attack if self._raer.logits == "raw" else offset
-            judged = logits[:, :candidates] - offset
+            judged = logits[:, :candidates] - (-in_attack if self._raer.logits == "raw" else offset)
             admitted = raer.admits(self._raer.rho, judged, labels[:candidates])
             self.used.add("screening")
+            if len(logits) >= self._raer.rho:
+                self.used.add("rho")
             self._verdicts.append((batch.rows[:candidates].copy(), admitted.clone()))
         images = adversarial if self._attacks else batch.images
         if rng_name != "attack":  # LiDER's, for one
             return Perturbed(images, admitted)
-        return Perturbed(images, admitted, lambda: self.used.add("adversarial"))
+        return Perturbed(images, admitted, lambda: self.used.add("adversarial"), logits - offset)
 
     def pop_admitted_rows(self) -> np.ndarray:
         """The rows that RAER has admitted since the last call."""
@@ -147,14 +152,38 @@ class RobustLoss:
         rows, admitted = zip(*verdicts, strict=True)
         return np.concatenate(rows)[torch.cat(admitted).cpu().numpy()]
 
-    def _outputs(self, batch: Batch, perturbed: Perturbed, offset: Tensor) -> Outputs:
-        clean = cache(lambda: self._network(batch.images))
-        adversarial = cache(lambda: self._adversarial_logits(perturbed))
+    def _outputs(self, batch: Batch, perturbed: Perturbed, mask: Tensor | None) -> Outputs:
+        offset = self.v if mask is None else mask
+        if mask is not None or self._aflc.enabled:
+            self.used.add("offset given")
         if "offset" not in self.used:
             offset = offset.detach().requires_grad_()
             self._note_if_trained_on(offset, "offset")
-        raw = adversarial() if self.defense.classifies_adversarial else clean()
-        return Outputs(batch, offset, raw, clean, adversarial, lambda: perturbed.images)
+        is_masked = mask is not None or (self._aflc.enabled and self._aflc.future == "mask")
+        clean = cache(lambda: self._network(batch.images))
+        adversarial = cache(lambda: self._adversarial_logits(perturbed))
+        return Outputs(
+            batch=batch,
+            raw=adversarial() if self.defense.classifies_adversarial else clean(),
+            attack_logits=perturbed.logits,
+            calibrate=partial(aflc.masked if is_masked else torch.sub, other=offset),
+            _raw_clean=clean,
+            _raw_adversarial=adversarial,
+            _adversarial_images=lambda: perturbed.images,
+        )
+
+    def _losses(self, outputs: Outputs) -> Tensor:
+        try:
+            with self._traces.refused(self._name, in_step=True):
+                losses = self.defense.losses(outputs)
+        except (RuntimeError, IndexError) as error:
+            if outputs.labels.ndim == 2:
+                error.add_note(_MIXED_LABELS)
+            raise
+        count = len(outputs.batch)
+        if not isinstance(losses, Tensor) or losses.shape != (count,):
+            self._refuse(f"`losses` must return one loss for each of the {count} examples")
+        return losses
 
     def _adversarial_logits(self, perturbed: Perturbed) -> Tensor:
         logits = self._network(perturbed._images)
@@ -162,7 +191,7 @@ class RobustLoss:
         return logits
 
     def _refuse(self, fault: str) -> NoReturn:
-        raise InputError(f"defense {self.defense.settings.name}: {fault}")
+        raise InputError(f"{self._name}: {fault}")
 
     def _note_if_trained_on(self, tensor: Tensor, name: str) -> None:
         """Add `name` to `used` once a backward pass goes through the tensor."""
@@ -186,14 +215,17 @@ class RobustLoss:
             logits = self._frozen(inputs) if in_eval_mode else self._on_batch_statistics(inputs)
             return logits[:, :classes] - in_attack if classes or self._aflc.in_attack else logits
 
-        attacked = self.defense.attack(Adversary(self._pgd, model, images, labels, noise, offset))
-        if not isinstance(attacked, Attacked) or attacked.images.shape != images.shape:
-            self._refuse("`attack` must return Attacked(images, logits), as adversary.ascend does")
-        if self._raer.enabled and attacked.logits.shape[:2] != (self._pgd.steps, len(images)):
+        adversary = Adversary(self._pgd, model, images, labels, noise, offset)
+        with self._traces.refused(self._name, in_step=True):
+            attacked = self.defense.attack(adversary)
+        if not (
+            isinstance(attacked, Attacked)
+            and attacked.images.shape == images.shape
+            and getattr(attacked.logits, "shape", ())[1:] == (len(images), offset.shape[-1])
+        ):
             self._refuse(
-                f"RAER counts mistakes at each of {self._pgd.steps} attack steps, so `attack` must "
-                "return logits as steps × examples × classes; a defense whose attack has its own "
-                "number of steps declares `steps` in its settings"
+                "`attack` must return Attacked(images, logits), with the logits before each step "
+                "as steps × examples × classes"
             )
         return Attacked(attacked.images.detach(), attacked.logits.detach())
 

@@ -26,6 +26,7 @@ from arcl_tune.core.optimiser import build_optimiser, scheduled_rate
 from arcl_tune.core.rng import RngStreams
 from arcl_tune.core.scalars import Series
 from arcl_tune.core.task import Task, task_numbers, task_sequence
+from arcl_tune.errors import InputError
 
 _CHECKED_IMAGES = 8  # images on which a learner's classifier is checked
 
@@ -90,6 +91,7 @@ class Trainer:
             images=self._train,
             streams=rng,
             batch_size=settings.train.batch_size,
+            epochs=settings.train.epochs,
             restart_network=self._restart_network,
         )
         self.methods = Methods(settings, self._run)
@@ -132,31 +134,32 @@ class Trainer:
 
     def step(self, stream: Batch) -> Tensor:
         """Train on one batch, and return its loss."""
+        self._optimiser.zero_grad()  # of what a method has computed between the steps
         step = self.learner.step(stream)
         if step.admitted is not None:
             self.robust_loss.used.add("admitted")
         loss = step.loss
         for section, regulariser in self.regularisers.items():
-            if (penalty := regulariser.penalty(stream)) is not None:
+            with self.methods.traces.refused(self.methods.names[section], in_step=True):
+                penalty = regulariser.penalty(stream)
+            if penalty is not None:
                 self._contract.check_penalty(section, penalty)
                 loss = loss + penalty
         loss.backward()
         self._contract.note_gradients()
         self._optimiser.step()
-        for method in self.methods:
-            method.end_step()
+        self.methods.call("end_step")
         self._optimiser.zero_grad()
         self.learner.remember(stream, step)
         return loss.detach()
 
     def _begin_task(self, task: Task) -> None:
         if not self.results:
-            self._begin_network()
+            self.methods.call("begin_network")
         self._optimiser = self._build_optimiser()
         self.memory.begin_task()
         self._contract.begin_task()
-        for method in reversed([*self.methods]):  # the learner last, since it may use the others
-            method.begin_task()
+        self.methods.call("begin_task", learner_last=True)  # it may use the others
         if self.settings.aflc.enabled:
             stream = self.memory.per_class(self._run.task_rows)
             capacity = self.memory.buffer.capacity
@@ -169,6 +172,8 @@ class Trainer:
         for group in self._optimiser.param_groups:
             group["lr"] = rate * self.learner.rate_factor(self.epoch)
         rows, labels = self.learner.examples()
+        if not len(rows):
+            raise InputError(f"{self.methods.names['learner']} has no example to train on")
         parts = in_batches(self._rng.host("data order").permutation(len(rows)), train.batch_size)
         if train.drop_last and len(parts[-1]) < len(parts[0]):
             parts.pop()
@@ -181,10 +186,10 @@ class Trainer:
         return float(loss)
 
     def _end_task(self, loss: float) -> TaskResult:
-        for method in self.methods:
-            method.end_task()
+        self.methods.call("end_task")
         self._run.scalars.end_epoch(self._run.epoch)
         self._contract.check()
+        self._contract.check_defense()
         verdicts = self.evaluate()
         return TaskResult(
             accuracies=accuracies(verdicts, self.scored, self._seen_tasks),
@@ -260,11 +265,7 @@ class Trainer:
     def _restart_network(self) -> None:
         for name, fresh in self._build_networks().items():
             self._networks[name].load_state_dict(fresh.state_dict())
-        self._begin_network()
-
-    def _begin_network(self) -> None:
-        for method in self.methods:
-            method.begin_network()
+        self.methods.call("begin_network")
 
     def _build_optimiser(self) -> torch.optim.Optimizer:
         decayed = [*self._networks.values(), self.learner, self.methods.defense]

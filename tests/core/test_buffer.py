@@ -25,7 +25,7 @@ IMAGES = DeviceImages(
 
 def memory(seed=0, policy=Reservoir, tasks=2, **settings):
     settings, streams = BufferSettings(**settings), RngStreams(seed, CPU)
-    policy = policy(settings, SimpleNamespace(streams=streams))
+    policy = policy(settings, SimpleNamespace(streams=streams, network=torch.nn.Identity()))
     return Memory(settings, policy, IMAGES, task_sequence(6, tasks), streams)
 
 

@@ -80,7 +80,8 @@ def test_scores_attack_uses_batch_statistics_and_leaves_no_trace():
 
 def mart(clean, adversarial, labels, offset=0):
     batch = Batch(None, torch.tensor(labels), None)
-    outputs = Outputs(batch, offset, adversarial, lambda: clean, lambda: adversarial, None)
+    raw = lambda: clean, lambda: adversarial
+    outputs = Outputs(batch, adversarial, None, lambda logits: logits - offset, *raw, None)
     return Mart(MartSettings(name="mart"), None).losses(outputs)
 
 
@@ -128,3 +129,18 @@ def test_n_fgsm_takes_one_step_in_a_run_and_rho_follows():
     assert (trainer.settings.threat.train_steps, trainer.settings.raer.rho) == (1, 1)
     trainer.train_epoch()
     assert 0 < trainer.memory.admitted.sum() < trainer.memory.offered.sum()
+
+
+def test_fats_noise_does_not_swamp_an_l2_step_on_large_images():
+    direction = torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0))
+    direction /= direction.norm()
+
+    def model(images):
+        return ((images - 0.5) * direction).sum(dim=(1, 2, 3))[:, None] * torch.tensor([0, 1])
+
+    images, pgd = torch.full_like(direction, 0.5), Pgd(0.5, 0.06, 10, "l2")
+    fat = Fat(FatSettings(name="fat", extra_steps=10), None)
+    noise = fat.noise(pgd, images, torch.Generator().manual_seed(1))
+    noise[:1] = 0
+    adversary = Adversary(pgd, model, images, torch.tensor([0]), noise, torch.zeros(2))
+    assert model(fat.attack(adversary).images)[0, 1] == approx(0.5, rel=0.01)

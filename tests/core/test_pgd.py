@@ -119,7 +119,7 @@ def test_an_attack_stays_in_bounds_and_leaves_the_network_alone(resnet, dtype):
     before = copy.deepcopy(resnet.state_dict())
     images = random_images()
     noise = PGD.uniform_noise(images, seeded())
-    adversary = Adversary(PGD, FrozenNetwork(resnet, dtype), images, torch.arange(8), noise)
+    adversary = Adversary(PGD, FrozenNetwork(resnet, dtype), images, torch.arange(8), noise, None)
     attacked = adversary.raise_cross_entropy().images
     assert attacked.dtype == torch.float32 and not attacked.requires_grad
     assert (attacked - images).abs().max().item() == approx(0.1, abs=1e-6)
@@ -133,7 +133,7 @@ def test_the_trades_attack_is_as_strong_in_bfloat16(resnet):
     divergences = []
     for dtype in (torch.float32, torch.bfloat16):
         frozen, noise = FrozenNetwork(resnet, dtype), small_noise(images, seeded())
-        attacked = Adversary(PGD, frozen, images, None, noise).raise_divergence()
+        attacked = Adversary(PGD, frozen, images, None, noise, None).raise_divergence()
         assert ((attacked.images - images).abs().flatten(1).mean(dim=1) > 0.05).all()
         divergences.append(kl_divergence(exact(images), exact(attacked.images)).mean())
     assert divergences[1] > 0.8 * divergences[0]

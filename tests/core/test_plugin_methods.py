@@ -17,7 +17,9 @@ from arcl_tune.plugin import (
     Derpp,
     ExperienceReplay,
     Regulariser,
+    RegulariserSettings,
     Reservoir,
+    Sgd,
 )
 from arcl_tune.testing import check_contract, contract_checks
 from tests.core.helpers import finish, restored, same_run, same_weights, start, trained
@@ -85,6 +87,11 @@ class DrawsGlobally(BufferPolicy):
         return offer.keep(np.random.permutation(len(offer))[: offer.capacity])
 
 
+class Misnamed(Sgd):
+    def on_task_end(self):
+        raise NotImplementedError
+
+
 class IdleSettings(DefenseSettings):
     weight: float = 1.0
 
@@ -98,12 +105,14 @@ class Idle(Defense):
     [
         (Counts, ["resumes with sgd: a resumed run differs"]),
         (DrawsGlobally, ["resumes with er: two runs of one seed differ"]),
-        (Idle, ["defense.name acts with sgd: the weights", "defense.weight acts: the weights"]),
+        (Misnamed, ["learner.name acts with none: the model"]),
+        (Idle, ["defense.name acts with sgd: the model", "defense.weight acts: the model"]),
     ],
 )
 def test_the_contract_suite_finds_what_training_cannot(method, failures):
+    partners = {DrawsGlobally: {"learner.name": "er"}, Misnamed: {"defense.name": "none"}}
     with pytest.raises(AssertionError) as caught:
-        check_contract(named(method) | {"learner.name": "er" if method is DrawsGlobally else "sgd"})
+        check_contract(named(method) | partners.get(method, {"learner.name": "sgd"}))
     found = str(caught.value).splitlines()[1:]
     assert len(found) == len(failures) and all(map(str.startswith, found, failures))
 
@@ -263,6 +272,48 @@ class LogsBadly(Regulariser):
         self.log("loss (%)", 1)
 
 
+class AttacksByBackward(Defense):
+    def attack(self, adversary):
+        self.run.network(adversary.images).sum().backward()
+        return super().attack(adversary)
+
+
+class PenalisesByBackward(Regulariser):
+    def penalty(self, stream):
+        self.run.network(stream.images).sum().backward()
+
+
+class StaysInEvalMode(Regulariser):
+    def penalty(self, stream):
+        return None
+
+    def end_task(self):
+        self.run.network.eval()
+
+
+class SelectsInEvalMode(Reservoir):
+    def select(self, offer):
+        self.run.network.eval()
+        return super().select(offer)
+
+
+class Misplaced(Defense):
+    norms = ("linf",)
+
+
+class MistypedSettings(RegulariserSettings):
+    needs = ("one_network",)
+
+
+class Mistyped(Detached):
+    settings: MistypedSettings
+
+
+class KeepsNothing(BufferPolicy):
+    def select(self, offer):
+        return offer.keep([])
+
+
 class StoresItself(ExperienceReplay):
     def remember(self, stream, step):
         self.run.memory.append(stream.rows[: self.run.memory.buffer.room])
@@ -274,9 +325,17 @@ class StoresItself(ExperienceReplay):
         (Averages, {}, "one loss for each of the 8 examples"),
         (Uncalibrated, {"aflc.enabled": True}, "Uncalibrated ignores AFLC"),
         (Uncalibrated, {"learner.name": "xder"}, "or the learner's mask"),
+        (Uncalibrated, {"learner.name": "er_ace"}, "or the learner's mask"),
         (CleanOnly, {}, "CleanOnly takes no loss on outputs.adversarial"),
+        (AttacksByBackward, {}, "AttacksByBackward left gradients on run.network"),
+        (PenalisesByBackward, {}, "PenalisesByBackward left gradients on run.network"),
+        (StaysInEvalMode, {}, "StaysInEvalMode left run.network in another mode"),
+        (SelectsInEvalMode, {}, "SelectsInEvalMode left run.network in another mode"),
+        (Misplaced, {}, "Misplaced declares norms, which belongs in its settings"),
+        (Mistyped, {}, r"MistypedSettings.needs is \('one_network',\)"),
+        (KeepsNothing, {"learner.name": "gdumb"}, "gdumb has no example to train on"),
         (BareImages, {}, r"must return Attacked\(images, logits\)"),
-        (OneVerdict, {"raer.enabled": True}, "each of 2 attack steps"),
+        (OneVerdict, {"raer.enabled": True, "raer.rho": 2}, "fewer than raer.rho = 2"),
         (Overfills, {}, "kept 16 examples, but buffer.size is 12"),
         (Repeats, {}, "distinct positions from 0 to 7"),
         (ReturnsRows, {}, "distinct positions from 0 to 7"),
@@ -289,10 +348,97 @@ class StoresItself(ExperienceReplay):
         (StoresItself, named(SmallestRows), "StoresItself ignores buffer.policy"),
     ],
 )
-def test_a_slip_is_refused_in_the_first_epoch(method, values, cause):
+def test_a_slip_is_refused_with_its_cause(method, values, cause):
     with pytest.raises(InputError, match=cause):
-        start(SHORT | named(method) | values).train_epoch()
+        trained(SHORT | named(method) | values)
 
 
 def test_a_defense_may_take_raw_logits_where_nothing_is_subtracted():
     assert same_weights(trained(SHORT | named(Uncalibrated)), trained(SHORT))
+
+
+class TakesAFisher(Regulariser):
+    def __init__(self, settings, run):
+        super().__init__(settings, run)
+        self.network = run.network
+
+    def penalty(self, stream):
+        return None
+
+    def end_task(self):
+        self.network(self.run.images.batch(self.run.task_rows).images).sum().backward()
+
+
+class MovesWeightsOnScoredImages(Defense):
+    is_training = False
+
+    def begin_task(self):
+        self.is_training = True
+
+    def end_task(self):
+        self.is_training = False
+
+    def attack(self, adversary):
+        if not self.is_training:
+            self.run.network.head.bias.data += adversary.images.mean()
+        return super().attack(adversary)
+
+
+@pytest.mark.parametrize("method", [TakesAFisher, MovesWeightsOnScoredImages])
+def test_what_a_method_does_outside_a_step_does_not_reach_the_weights(method):
+    assert same_weights(trained(SHORT | named(method)), trained(SHORT))
+
+
+class UsualTrades(Defense):
+    """TRADES as its own code writes it, after a clean first epoch and with a loop of its own."""
+
+    classifies_adversarial = False
+
+    def attack(self, adversary):
+        images = adversary.images.clone().requires_grad_()
+        logits = adversary.model(images)
+        functional.cross_entropy(logits, adversary.labels).backward()
+        return Attacked((images + 0.1 * images.grad.sign()).clamp(0, 1), logits[None])
+
+    def losses(self, outputs):
+        losses = functional.cross_entropy(outputs.clean, outputs.labels, reduction="none")
+        if self.run.epoch < self.run.epochs / 2:
+            return losses
+        self.log("fooled", outputs.attack_logits.argmax(dim=2) != outputs.labels)
+        log_q, p = outputs.adversarial.log_softmax(dim=1), outputs.clean.softmax(dim=1)
+        return losses + functional.kl_div(log_q, p, reduction="none").sum(dim=1)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"learner.name": "xder"},
+        {"learner.name": "er_ace"},
+        {"aflc.enabled": True, "aflc.future": "mask"},
+    ],
+)
+def test_code_in_the_usual_style_trains_under_every_mask(values):
+    first = trained(SHORT | named(UsualTrades) | values).results[0]
+    assert 0 < first.loss < 10 and 0 < first.scalars["fooled"][1] < 1
+
+
+class Reverses(BufferPolicy):
+    def select(self, offer):
+        return offer.keep(range(len(offer))[::-1][: 2 + offer.earlier % 7])
+
+
+def test_the_buffer_has_the_policys_order_and_logits_move_with_their_rows():
+    memory, expected = start(SHORT | named(Reverses)).memory, []
+    for rows in np.split(np.arange(40), [3, 4, 6, 11, 12, 14, 20, 21, 22]):
+        expected = [*expected, *rows][::-1][: 2 + rows[0] % 7]
+        slots = memory.offer(rows, None, logits=torch.tensor(rows)[:, None])
+        stored = memory.buffer.logits[: len(expected), 0].tolist()
+        assert memory.buffer.rows.tolist() == stored == expected
+        assert set(memory.buffer.rows[slots]) == set(expected) & set(rows)
+
+
+def test_the_final_model_has_a_defenses_state():
+    values = SHORT | named(Learns)
+    loaded, finished = start(values), trained(values)
+    loaded.load_final_state(finished.final_state())
+    assert torch.equal(loaded.methods.defense.bias, finished.methods.defense.bias)

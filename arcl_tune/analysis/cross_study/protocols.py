@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from arcl_tune.config.protocol import Split
+from arcl_tune.config.section import NormName
 from arcl_tune.config.stored import as_trained
-from arcl_tune.config.threats import NormName, threat_of
+from arcl_tune.config.threats import threat_of
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.snapshot import Trial
 

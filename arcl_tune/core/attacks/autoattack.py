@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from arcl_tune.config.threats import NormName
+from arcl_tune.config.section import NormName
 from arcl_tune.core.attacks.pgd import LogitsOf
 
 _MOST_TARGETS = 9

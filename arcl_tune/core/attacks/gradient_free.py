@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from arcl_tune.config.threats import NormName
+from arcl_tune.config.section import NormName
 from arcl_tune.core.attacks.norms import NORMS
 from arcl_tune.core.attacks.pgd import LogitsOf, margin_ascent
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from arcl_tune.config.threats import NormName, ThreatSettings
+from arcl_tune.config.section import NormName
+from arcl_tune.config.threats import ThreatSettings
 from arcl_tune.core.attacks.norms import NORMS, Projection
 
 LogitsOf = Callable[[Tensor], Tensor]

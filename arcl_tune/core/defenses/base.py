@@ -63,31 +63,42 @@ class Adversary:
 class Outputs:
     """What `Defense.losses` gets: the network's logits on a batch, clean and attacked.
 
-    `clean` and `adversarial` are ready for a softmax, since `offset` is already subtracted. Each
-    costs one forward pass, when it is first read.
+    `clean` and `adversarial` are ready for a softmax. The pass on the images that the defense
+    classifies has already run, and the other runs when it is first read.
 
     Attributes:
         batch: The clean images and their labels.
-        offset: AFLC's calibration, or else the mask of a learner such as X-DER.
-        raw: The logits of the images that the defense classifies, without the offset.
+        raw: The logits of the images that the defense classifies, as the network gave them.
+        attack_logits: The logits before each attack step, as steps × N × classes, without a
+            gradient. They are calibrated too.
+        calibrate: Applies AFLC, or else the mask of a learner such as X-DER, to raw logits.
     """
 
     batch: Batch
-    offset: Tensor
     raw: Tensor
+    attack_logits: Tensor | None
+    calibrate: Callable[[Tensor], Tensor]
     _raw_clean: Callable[[], Tensor]
     _raw_adversarial: Callable[[], Tensor]
     _adversarial_images: Callable[[], Tensor]
 
     @cached_property
     def clean(self) -> Tensor:
-        """The logits of the clean images."""
-        return self._raw_clean() - self.offset
+        """The calibrated logits of the clean images."""
+        return self.calibrate(self.raw_clean)
 
     @cached_property
     def adversarial(self) -> Tensor:
-        """The logits of the adversarial images."""
-        return self._raw_adversarial() - self.offset
+        """The calibrated logits of the adversarial images."""
+        return self.calibrate(self.raw_adversarial)
+
+    @property
+    def raw_clean(self) -> Tensor:
+        return self._raw_clean()
+
+    @property
+    def raw_adversarial(self) -> Tensor:
+        return self._raw_adversarial()
 
     @property
     def adversarial_images(self) -> Tensor:
@@ -125,7 +136,7 @@ class Defense(Method):
     Example:
         >>> class LogitPairing(Defense):
         ...     def losses(self, outputs):
-        ...         gap = (outputs.adversarial - outputs.clean).square().mean(dim=1)
+        ...         gap = (outputs.raw_adversarial - outputs.raw_clean).square().mean(dim=1)
         ...         return super().losses(outputs) + 0.5 * gap
     """
 

@@ -16,7 +16,10 @@ class Fat(Defense):
     def noise(self, pgd: Pgd, images: Tensor, generator: torch.Generator) -> Tensor:
         """The start's noise, then each step's, as one long batch."""
         start = pgd.uniform_noise(images, generator)
-        return torch.cat([start, *(small_noise(images, generator) for _ in range(pgd.steps))])
+        # Under L2 a step is spread over the pixels, so the noise is too, or it would swamp it.
+        scale = images[0].numel() ** -0.5 if pgd.norm == "l2" else 1
+        steps = (scale * small_noise(images, generator) for _ in range(pgd.steps))
+        return torch.cat([start, *steps])
 
     def attack(self, adversary: Adversary) -> Attacked:
         given = adversary.labels

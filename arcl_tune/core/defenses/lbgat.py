@@ -25,5 +25,5 @@ class Lbgat(Defense):
         guidance = self.run.guide(outputs.batch.images)
         distance = (outputs.raw - guidance.detach()).square().mean(dim=1)
         losses = super().losses(outputs) + self.settings.w_guide * distance
-        guide_losses = cross_entropies(guidance - outputs.offset, outputs.labels)
+        guide_losses = cross_entropies(outputs.calibrate(guidance), outputs.labels)
         return losses + (guide_losses - guide_losses.detach())  # trains the guide, and adds 0

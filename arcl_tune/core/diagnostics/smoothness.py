@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from arcl_tune.config.threats import NormName
+from arcl_tune.config.section import NormName
 from arcl_tune.core.attacks.norms import NORMS
 from arcl_tune.core.attacks.pgd import LogitsOf, cross_entropy_ascent, margin_ascent
 from arcl_tune.core.batches import Batch

@@ -50,7 +50,6 @@ class Learner(Method, ABC):
     """
 
     settings: LearnerSettings
-    is_in_final_state = True
 
     @staticmethod
     def schedule(tasks: list[Task]) -> list[Task]:

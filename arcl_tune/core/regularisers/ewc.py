@@ -14,6 +14,7 @@ class OnlineEwc(Regulariser):
     """A penalty on moving the weights that mattered to past tasks."""
 
     settings: EwcSettings
+    is_in_final_state = False
 
     def __init__(self, settings: EwcSettings, run: Context) -> None:
         super().__init__(settings, run)

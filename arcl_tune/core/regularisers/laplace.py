@@ -26,6 +26,7 @@ class OnlineLaplace(Regulariser):
     """
 
     settings: LaplaceSettings
+    is_in_final_state = False
 
     def __init__(self, settings: LaplaceSettings, run: Context) -> None:
         super().__init__(settings, run)

@@ -21,7 +21,6 @@ class Lider(Regulariser):
     """A penalty that pulls each layer's Lipschitz estimate towards a target, and towards zero."""
 
     settings: LiderSettings
-    is_in_final_state = True  # `diagnose` shows its targets
 
     def __init__(self, settings: LiderSettings, run: Context) -> None:
         super().__init__(settings, run)

@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from arcl_tune.config.threats import EVALUATION_STEPS, NormName, threat_of
+from arcl_tune.config.section import NormName
+from arcl_tune.config.threats import EVALUATION_STEPS, threat_of
 
 PGD_ATTACKS = ("pgd", "adaptive")  # those that have a number of steps
 

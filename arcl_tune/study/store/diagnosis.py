@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict, Field
 
 from arcl_tune.config.keys import Values
-from arcl_tune.config.threats import NormName
+from arcl_tune.config.section import NormName
 from arcl_tune.errors import InputError
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import Record, RunRecord, TrialRecord

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import Field
 
-from arcl_tune.config.threats import NormName
+from arcl_tune.config.section import NormName
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.study.store.attack_records import Attack, AttackRecord
 from arcl_tune.study.store.folder import StudyFolder
