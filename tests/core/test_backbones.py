@@ -167,8 +167,6 @@ def test_a_safetensors_file(small):
         (lambda s: s | {"mean": MEAN * 255, "std": STD * 255}, "also have mean, std"),
         (lambda s: s | {"mean": MEAN, "std": 0 * STD}, "also have mean, std"),
         (lambda s: s | NORMALISATION | {"mu": STD, "sigma": STD}, "also have mean, mu, sigma"),
-        (lambda s: {"net": s, "mean": MEAN.numpy(), "std": STD.numpy()}, "also have mean, std"),
-        (lambda s: {"net": s, "accuracy": NORMALISATION}, "also have accuracy.mean"),
         (lambda s: prefixed("0.", s) | prefixed("1.", NORMALISATION), "also have 1.mean"),
         (lambda s: {"net": s, "hook": Writes()}, "cannot be read without running code"),
         (lambda s: prefixed("1.", s) | {"0.weight": torch.ones(3, 3)}, "also have 0.weight"),
@@ -187,7 +185,7 @@ def test_weights_that_do_not_fit_are_refused(state, saved, cause):
         lambda s: s | {"mu": MEAN.view(1, 3, 1, 1), "sigma": STD.view(1, 3, 1, 1)},
         lambda s: prefixed("0.", NORMALISATION) | prefixed("1.", s),
         lambda s: prefixed("normalize.", NORMALISATION) | prefixed("model.", s),
-        lambda s: {"state_dict": s, "mean": MEAN.tolist(), "std": tuple(STD.tolist())},
+        lambda s: {"state_dict": s | NORMALISATION, "mean": STD, "std": MEAN},
         lambda s: {
             "model": prefixed("module.model.", s)
             | prefixed("module.attacker.model.", s)
@@ -195,7 +193,7 @@ def test_weights_that_do_not_fit_are_refused(state, saved, cause):
             | prefixed("module.attacker.normalize.new_", NORMALISATION)
         },
     ],
-    ids=["RobustBench", "sequential", "named layer", "lists", "robustness library"],
+    ids=["RobustBench", "sequential", "named layer", "wrapped", "robustness library"],
 )
 def test_a_files_normalisation_is_used_and_handed_on(small, saved):
     torch.save(saved(small), "w.pth")
@@ -207,6 +205,23 @@ def test_a_files_normalisation_is_used_and_handed_on(small, saved):
         assert torch.equal(pixels_to_features(build("small_cnn", file))(images), expected)
     with pytest.raises(InputError, match="holds a normalisation of the input, but raw_pixels"):
         build("small_cnn", "w.pth", raw_pixels=True)
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        NORMALISATION,
+        {"mean": [0.5], "std": [0.5]},
+        {"mean": MEAN.numpy(), "std": STD.numpy()},
+        {"args": {"mean": [0.5], "std": [0.5]}, "hyper_parameters": {"sigma": [0.1, 2.0]}},
+        {"accuracy": NORMALISATION},
+    ],
+)
+def test_what_is_outside_the_state_dict_is_no_normalisation(small, metadata):
+    torch.save({"state_dict": small} | metadata, "w.pth")
+    loaded = build("small_cnn", "w.pth").pretrained_state()
+    assert loaded.keys() == small.keys()
+    assert all(torch.equal(loaded[name], small[name]) for name in small)
 
 
 def test_weights_that_were_trained_on_raw_pixels(small):

@@ -1,34 +1,15 @@
-"""The input normalisation that a checkpoint may hold beside its network."""
+"""The input normalisation that a network's state dict may hold."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
-import torch
 from torch import Tensor
 
 from arcl_tune.core.backbones.base import Statistics
-from arcl_tune.core.backbones.weights_files import UnreadArray
 
 _OF_THE_INPUT = r"(?:(?:image|img|input|pixel|data|norm|new)_)?"
 NAME = re.compile(rf"normali[sz]|(^|\.){_OF_THE_INPUT}(mean|std|mu|sigma)$", re.IGNORECASE)
 _MEAN = re.compile(rf"((?:.*\.)?)({_OF_THE_INPUT})(mean|mu)")
 _INPUT_LAYER = re.compile(r"(^|\.)(0|\w*(normali[sz]|preproc|transform)\w*|(input_)?norm)\.$", re.I)
-
-
-def candidates(content: Mapping[Any, Any], prefix: str) -> dict[str, Tensor]:
-    """The entries that are named like a normalisation. One that cannot be read is empty."""
-    found = {}
-    for key, value in content.items():
-        if not NAME.search(name := f"{prefix}{key}"):
-            continue
-        if isinstance(value, Tensor):
-            found[name] = value
-        elif isinstance(value, list | tuple) and all(isinstance(v, int | float) for v in value):
-            found[name] = torch.tensor(value)
-        elif isinstance(value, list | tuple | UnreadArray):
-            found[name] = torch.empty(0)
-    return found
 
 
 def take_from(extra: dict[str, Tensor], prefixes: list[str], channels: int) -> Statistics | None:

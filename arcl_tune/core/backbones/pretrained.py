@@ -20,7 +20,7 @@ _WRAPPERS = re.compile(r"\b(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_m
 _DEEPEST = 4  # dicts within dicts
 _ADVICE_ON_EXTRAS = (
     " Only a head is dropped, and a normalisation must be one mean and one std of pixels in "
-    "[0, 1], as tensors or lists. If the network does not need these, save the file without them."
+    "[0, 1]. If the network does not need these, save the file without them."
 )
 
 
@@ -93,15 +93,13 @@ class _Matcher:
         return given, extra, prefixes
 
     def _flattened(self, content: Mapping[Any, Any]) -> StateDict:
-        """A checkpoint's networks, each under its keys, and any normalisation saved with them.
+        """A checkpoint's networks, each under its keys.
 
-        The checkpoint's optimiser, scores and random state are left out.
+        Whatever is outside their state dicts, such as settings and scores, is left out.
         """
-        dicts, parts, beside = {"": content}, list[StateDict](), StateDict()
+        dicts, parts = {"": content}, list[StateDict]()
         for depth in range(_DEEPEST):
-            for prefix, each in dicts.items():
-                parts.append(_tensors_of(each, prefix))
-                beside |= normalisation.candidates(each, prefix)
+            parts += [_tensors_of(each, prefix) for prefix, each in dicts.items()]
             if (alike := [part for part in parts if self._by_prefix(part)]) and depth:
                 break
             dicts = {
@@ -111,7 +109,7 @@ class _Matcher:
                 if isinstance(value, Mapping)
             }
         fitting = [part for part in alike if any(map(self._fits, self._by_prefix(part).values()))]
-        chosen = (*(fitting or alike or [max(parts, key=len)]), beside)
+        chosen = fitting or alike or [max(parts, key=len)]
         pairs = ((_WRAPPERS.sub("", name), t) for part in chosen for name, t in part.items())
         return self._one_of_each(pairs)
 

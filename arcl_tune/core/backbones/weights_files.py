@@ -26,14 +26,9 @@ class Unread:
         pass
 
 
-class UnreadArray(Unread):
-    """Stands in for a NumPy array."""
-
-
 _NUMPY = ("numpy.core.multiarray", "numpy._core.multiarray")
 _STAND_INS: list[Any] = [
-    *((UnreadArray, f"{module}._reconstruct") for module in _NUMPY),
-    *((Unread, f"{module}.scalar") for module in _NUMPY),
+    *((Unread, f"{module}.{name}") for module in _NUMPY for name in ("_reconstruct", "scalar")),
     *((Unread, name) for name in ("numpy.dtype", "numpy.ndarray")),
     *((Unread, name) for name in ("argparse.Namespace", "types.SimpleNamespace")),
     *((Unread, f"pathlib{m}.{os}Path") for m in ("", "._local") for os in ("Posix", "Windows")),
