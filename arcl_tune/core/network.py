@@ -2,14 +2,15 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from arcl_tune.core.backbones.base import Backbone, Statistics, eval_mode
+from arcl_tune.core.precision import computing_in
 
 
 class Network(nn.Module):
@@ -45,20 +46,15 @@ class Network(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         normalised = self.normalise(images)
-        with self._precision(images):
+        with computing_in(self.compute_dtype, images.device):
             return self.backbone(normalised)[0].float()
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:
         """LiDER's F_0, F_1, ... This pass leaves BatchNorm's running statistics alone."""
         normalised = self.normalise(images)
-        with self.running_statistics_held(), self._precision(images):
+        with self.running_statistics_held(), computing_in(self.compute_dtype, images.device):
             maps = self.backbone.feature_maps(normalised)
         return [normalised[:, : images.shape[1]], *maps]  # a grey image stays grey
-
-    def _precision(self, images: Tensor) -> AbstractContextManager[Any]:
-        if self.compute_dtype == torch.float32:
-            return nullcontext()
-        return torch.autocast(images.device.type, self.compute_dtype)
 
     @contextmanager
     def running_statistics_held(self) -> Iterator[None]:
@@ -104,24 +100,43 @@ class FrozenNetwork:
             self._folds.append((conv, norm, folded))
         self._backbone.to(dtype).requires_grad_(False).eval()
         folded_weights = {id(folded.weight) for _, _, folded in self._folds}
-        self._copies = [
-            (source, target)
-            for pair in ((network.head, self._head), (network.backbone, self._backbone))
-            for source, target in _same_named(*pair)
-            if id(target) not in folded_weights
+        pairs = {"head": self._head, "backbone": self._backbone}
+        self._links = [
+            link
+            for name, twin in pairs.items()
+            for link in _links(network.get_submodule(name), twin)
+            if id(link.copy) not in folded_weights
+        ]
+        self._layers_that_watch_their_mode = [
+            layer
+            for twin in pairs.values()
+            for layer in twin.modules()
+            if type(layer).train is not nn.Module.train
         ]
         self.refresh()
 
     @torch.no_grad()
     def refresh(self) -> "FrozenNetwork":
-        """Copy the network's present weights."""
-        for source, target in self._copies:
-            target.copy_(source)
+        """Copy the network's present weights and buffers."""
+        for layer in self._layers_that_watch_their_mode:
+            layer.train()  # on which it drops what it has cached, as TinyViT's attention does
+        for link in self._links:
+            link.copy.copy_(getattr(link.layer, link.name))
         for conv, norm, folded in self._folds:
             scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
             folded.weight.copy_(conv.weight * scale[:, None, None, None])
             folded.bias.copy_(norm.bias - norm.running_mean * scale)
+        for layer in self._layers_that_watch_their_mode:
+            layer.eval()
         return self
+
+    def reassigned(self) -> list[str]:
+        """The network's weights and buffers that are other tensors than when it was copied."""
+        return [
+            f"{type(link.layer).__name__}.{link.name}"
+            for link in self._links
+            if getattr(link.layer, link.name) is not link.first
+        ]
 
     def features(self, images: Tensor) -> Tensor:
         return self._backbone(self._network.normalise(images).to(self._dtype))[0].float()
@@ -130,6 +145,21 @@ class FrozenNetwork:
         return self._head(self.features(images))
 
 
-def _same_named(source: nn.Module, target: nn.Module) -> list[tuple[Tensor, Tensor]]:
-    sources, targets = source.state_dict(keep_vars=True), target.state_dict(keep_vars=True)
-    return [(sources[name], targets[name]) for name in targets if name in sources]
+class _Link(NamedTuple):
+    """A layer's weight or buffer, the tensor that it was at first, and its frozen copy."""
+
+    layer: nn.Module
+    name: str
+    first: Tensor
+    copy: Tensor
+
+
+def _links(source: nn.Module, target: nn.Module) -> Iterator[_Link]:
+    """A link for each tensor of the source's state dict that the target has too."""
+    saved = set(map(id, source.state_dict(keep_vars=True).values()))
+    twins = dict(target.named_modules())
+    for path, layer in source.named_modules():
+        tensors = (*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False))
+        for name, tensor in tensors:
+            if id(tensor) in saved and hasattr(twins.get(path), name):
+                yield _Link(layer, name, tensor, getattr(twins[path], name))

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import torch
@@ -69,6 +69,33 @@ def check_classifier(name: str, scores: Model, images: Tensor) -> None:
         raise InputError(
             f"the classifier of learner {name} passes no gradient to its input, so PGD cannot "
             "attack it; compute its scores without no_grad, detach or NumPy"
+        )
+
+
+@torch.no_grad()
+def check_frozen_copy(name: str, network: Network, frozen: FrozenNetwork, images: Tensor) -> None:
+    """Refuse a network, given in eval mode, that its refreshed copy no longer stands for."""
+    copied = frozen(images).clone()
+    if not _differ(network(images), copied):
+        return
+    # A new copy rounds as the old one does, however large a diverging network makes the error.
+    with suppress(RuntimeError):  # a layer may now hold a tensor that cannot be copied
+        if not _differ(FrozenNetwork(network, torch.float32)(images), copied):
+            return
+    raise InputError(
+        f"backbone {name} or its head has changed in a way that its state dict does not show, so "
+        "attacks, scores and checkpoints would be those of another model. Keep whatever changes "
+        "in training, such as a running mean or a counter, in a buffer (register_buffer)."
+    )
+
+
+def check_capturable(frozen: FrozenNetwork) -> None:
+    """Refuse a network that has replaced a tensor, which a CUDA graph reads by its address."""
+    if names := frozen.reassigned():
+        raise InputError(
+            f"train.capture: the network assigns a new tensor to {names[0]}, but a captured attack "
+            "keeps reading the old one. Change it in place, as with copy_, or set "
+            "train.capture: false."
         )
 
 

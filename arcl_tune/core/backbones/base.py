@@ -127,10 +127,13 @@ class BatchNorm(nn.BatchNorm2d):
 def eval_mode(*modules: nn.Module) -> Iterator[None]:
     """Use eval mode inside the block. Each layer then gets its own earlier mode back."""
     modes = [(layer, layer.training) for module in modules for layer in module.modules()]
+    outermost = [module.training for module in modules]
     for module in modules:
         module.eval()
     try:
         yield
     finally:
+        for module, was_training in zip(modules, outermost, strict=True):
+            module.train(was_training)  # on which a layer may drop what it has cached
         for layer, was_training in modes:
             layer.training = was_training
