@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from arcl_tune.config import plugins, scalars
+from arcl_tune.config.backbones import TIMM, to_backbone
 from arcl_tune.config.nodes import Node
 from arcl_tune.config.section import ReadIf, Section, Text
 from arcl_tune.errors import InputError, suggest
@@ -87,7 +88,10 @@ def _to_text(text: str, kind: Text) -> Any:
     # Beside its words, a setting takes a list, a path or a reference, which has a colon.
     takes_references = not kind.is_list and kind.read is not scalars.to_existing_path
     if kind.read is None or (takes_references and not plugins.is_plugin(text)):
-        raise ValueError(f"unknown value {text!r}; {suggest(text, kind.words)}")
+        hint = suggest(text, kind.words)
+        if kind.read is to_backbone and "timm/" in text:  # as the Hugging Face hub spells it
+            hint = f"for one of timm's models, write {TIMM}{text.rpartition('/')[2]}"
+        raise ValueError(f"unknown value {text!r}; {hint}")
     try:
         return kind.read(text)
     except ValueError as problem:

@@ -12,6 +12,11 @@ from arcl_tune.config.nodes import Node
 from arcl_tune.config.section import Section
 
 MAX_VALUES = 100_000_000
+ORDER_AS_SEEDS = (
+    "these choices look like one order of the classes, but each would be read as the seed of a "
+    "random order. For one order, write [[...]] with two pairs of brackets; for seeds, choose "
+    "other numbers, as in [1993, 1996, 1997]"
+)
 _ONE_LIST = "; each item is one choice, so a value that is a list needs its own brackets: [[...]]"
 
 
@@ -108,6 +113,10 @@ def _read_choices(node: Node, key: Key) -> Choices:
     values = [key.read(item) for item in node.items()]
     takes_lists = key.text and key.text.is_list
     refuse_repeats(node, values, _ONE_LIST if takes_lists else "")
+    if key.text and key.text.read is scalars.to_class_order:
+        rising = [str(label) for label in range(len(values))]
+        if values != rising and set(values) == set(rising):
+            raise node.error(ORDER_AS_SEEDS)
     return Choices(choices=ascending(values))
 
 

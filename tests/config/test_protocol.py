@@ -129,3 +129,20 @@ def test_a_spelling_never_joins_two_values():
     for key in KEYS.values():
         words = key.text.words if key.text else ()
         assert [find_word(word.upper(), words) for word in words] == list(words)
+
+
+def test_an_order_of_classes_is_not_taken_for_seeds():
+    def orders(given):
+        cells = load_sweep({"grid": {"data.class_order": given}}, Options()).cells()
+        return [cell.params["data.class_order"] for cell in cells]
+
+    assert orders([0, 1, 2]) == ["0", "1", "2"]
+    assert orders([1993, 1996]) == ["1993", "1996"]
+    assert orders([[2, 0, 1]]) == ["2,0,1"]
+    with pytest.raises(InputError, match=re.escape("write [[...]]")):
+        orders([2, 0, 1])
+
+
+def test_the_hubs_name_for_a_timm_model_gets_a_hint():
+    with pytest.raises(InputError, match=r"write timm:resnet18\.a1_in1k"):
+        resolved({"backbone.name": "timm/resnet18.a1_in1k"})

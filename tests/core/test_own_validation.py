@@ -138,3 +138,10 @@ def test_a_public_datasets_label_must_be_one_of_its_classes(label):
         Path(file).write_bytes(pickle.dumps(batch))
     with pytest.raises(InputError, match=f"train has the label {label}, but the classes are 0 to"):
         load_benchmark(DataSettings(name="cifar100", path=Path()), "test")
+
+
+def test_an_unlabelled_test_array_is_no_test_split():
+    content = {name: array for name, array in arrays(val=3).items() if name != "y_test"}
+    assert np.array_equal(load("npz", content).scored.images, content["x_val"])
+    with pytest.raises(InputError, match="has no test split"):
+        load("npz", content, "test")

@@ -81,5 +81,6 @@ def test_train_json_of_a_diverged_run_is_a_row_and_status_1():
 def test_csv_text_is_never_a_formula():
     row = dict.fromkeys(["trial", "variant", "seed", "status", "finished_at", "seconds"], 0)
     row |= {"error": "=cmd()", "params": {}, "metrics": {"forgetting": -3.0}, "settings": {}}
+    row |= {"robustness": []}
     row |= {"attacks": {}, "reused_from": "+study", "dropped": None, "feasible": None}
     assert to_csv([row]).splitlines()[1].endswith(",'=cmd(),'+study,,,-3.0")

@@ -26,6 +26,8 @@ def keys_by_split(keys: Iterable[object], with_validation: bool) -> dict[str, tu
         if usual := _USUAL_NAMES.get(re.sub(r"[-_ ]", "", key.lower())):
             found.setdefault(usual, []).append(key)
     parts = [part for part in _SPLITS if f"x_{part}" in found or f"y_{part}" in found]
+    if "val" in parts and "x_test" in found and "y_test" not in found:
+        parts.remove("test")  # unlabelled images are no test split
     if "train" not in parts or len(parts) == 1:
         raise ValueError(f"the data needs {EXPECTED}. It holds {', '.join(given) or 'nothing'}.")
     return {part: _pair(part, found) for part in parts if with_validation or part != "val"}

@@ -14,6 +14,7 @@ from arcl_tune.config import imports, plugins
 from arcl_tune.config.backbones import is_timm
 from arcl_tune.config.keys import Values, plugin_methods, to_settings
 from arcl_tune.config.protocol import Split
+from arcl_tune.config.space import ORDER_AS_SEEDS
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.tasks import class_conflicts
 from arcl_tune.core.data.benchmark import Benchmark, class_sequence, load_benchmark
@@ -56,6 +57,7 @@ def load_inputs(spec: StudySpec) -> Inputs:
         settings, sources = to_settings(values), sources_of(values)
         benchmark = inputs.load_data(values, spec.split)
         class_sequence(settings.data.class_order, benchmark.class_names, seed=0)
+        _refuse_an_order_as_seeds(spec, benchmark)
         for keys, reason in class_conflicts(settings, benchmark.classes):
             raise InputError(f"{keys[0]}: {reason}")
         is_large = any(part.may_outgrow_memory for part in settings.components.values())
@@ -81,6 +83,15 @@ def import_plugins(runs: Iterable[Values]) -> None:
     )
     for reference in filter(plugins.is_plugin, dict.fromkeys(names)):
         plugins.load_as_on_disk(reference, unwatched_since=started_at)
+
+
+def _refuse_an_order_as_seeds(spec: StudySpec, benchmark: Benchmark) -> None:
+    """Refuse a grid over data.class_order that has one number for each class of the data."""
+    key, classes = "data.class_order", benchmark.classes
+    choices = spec.grid.get(key, [])
+    labels = {*map(str, range(classes + 1)), *benchmark.class_names}  # counted from 0 or from 1
+    if len(choices) == classes and labels.issuperset(choices):
+        raise InputError(f"{key}: {ORDER_AS_SEEDS}")
 
 
 def _refuse_an_unread_fraction(spec: StudySpec, inputs: Inputs) -> None:
