@@ -179,6 +179,8 @@ class Trainer:
             parts.pop()
         augmentation = self._rng.device("augmentation")
         losses = [self.step(self._train.batch(rows[p], augmentation, labels[p])) for p in parts]
+        if train.capture:
+            probe.check_capturable(self._run.frozen())
         loss = torch.stack(losses).mean()
         if not all(tensor.isfinite().all() for tensor in (loss, *self.network.parameters())):
             position = f"task {len(self.results) + 1}, epoch {self.epoch + 1}"
@@ -227,6 +229,8 @@ class Trainer:
         with self.network.evaluating(), eval_mode(self.learner):
             classifier, images = self.learner.classifier(), _sample(self._train, _CHECKED_IMAGES)
             probe.check_classifier(self.settings.learner.name, classifier.scores, images)
+            frozen = self._run.frozen()
+            probe.check_frozen_copy(self.settings.backbone.name, self.network, frozen, images)
             yield classifier.on_log_scale(images)
 
     @contextmanager
