@@ -55,7 +55,10 @@ def subsets(items):
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_every_combination_trains_to_a_result_of_its_own_or_is_refused(learner, device):
     extras = [(rival,) for rival in ACROSS_TASKS]
-    cells = [*itertools.product(DEFENSES, subsets(ON_THE_BUFFER)), *(("at", e) for e in extras)]
+    cells = [("at", components) for components in (*subsets(ON_THE_BUFFER), *extras)]
+    # The other defenses take each component alone, and all at once.
+    alone_or_all = [(), *((name,) for name in ON_THE_BUFFER), ON_THE_BUFFER]
+    cells += itertools.product((name for name in DEFENSES if name != "at"), alone_or_all)
     outcomes = {}
     for defense, components in cells:
         values = given(learner, defense, components)

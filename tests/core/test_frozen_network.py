@@ -11,6 +11,7 @@ from arcl_tune.core.backbones.plugin import PluginBackbone
 from arcl_tune.core.backbones.resnet18 import ResNet18
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.errors import InputError
+from tests.core.helpers import TWO_TASKS, fitted
 
 SHAPE = ImageShape(8, 8, 1)
 IMAGES = torch.rand(8, 1, 8, 8, generator=torch.Generator().manual_seed(0))
@@ -84,6 +85,15 @@ def test_a_change_that_no_checkpoint_holds_is_refused(backbone):
     network(IMAGES)
     with network.evaluating(), pytest.raises(InputError, match="its state dict does not show"):
         probe.check_frozen_copy("mine", network, frozen.refresh(), IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "capture", "cause"),
+    [("PlainNumber", False, "does not show"), ("Centres", True, "assigns a new tensor")],
+)
+def test_a_run_makes_these_checks(backbone, capture, cause):
+    with pytest.raises(InputError, match=cause):
+        fitted(TWO_TASKS | {"backbone.name": f"{__name__}:{backbone}", "train.capture": capture})
 
 
 def test_capture_needs_buffers_that_change_in_place():

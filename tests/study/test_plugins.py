@@ -200,7 +200,7 @@ def test_a_learner_that_breaks_the_contract_gets_no_result(values, cause):
 def test_a_stored_run_whose_backbone_fails_the_probe_names_the_cause(backbone, cause, tmp_path):
     fixed = QUICK | {"backbone.name": f"mine:{backbone}", "threat.eps": 0}
     with pytest.MonkeyPatch.context() as unprobed:
-        for check in ("check_backbone", "check_classifier"):
+        for check in ("check_backbone", "check_classifier", "check_frozen_copy"):
             unprobed.setattr(probe, check, lambda *arguments: None)
         study = {"fixed": fixed, "space": {"train.lr": [0.1]}, "seeds": [0]}
         bench = Bench(tmp_path, study, points=[{"train.lr": 0.1}])
