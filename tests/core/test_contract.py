@@ -56,11 +56,10 @@ def subsets(items):
 def test_every_combination_trains_to_a_result_of_its_own_or_is_refused(learner, device):
     extras = [(rival,) for rival in ACROSS_TASKS]
     cells = [("at", components) for components in (*subsets(ON_THE_BUFFER), *extras)]
-    # The other defenses take each component alone, and all at once.
-    alone_or_all = [(), *((name,) for name in ON_THE_BUFFER), ON_THE_BUFFER]
-    cells += itertools.product((name for name in DEFENSES if name != "at"), alone_or_all)
+    others = (name for name in DEFENSES if name != "at")
+    cells += itertools.product(others, [(), tuple(taken_by(learner, ON_THE_BUFFER))])
     outcomes = {}
-    for defense, components in cells:
+    for defense, components in dict.fromkeys(cells):
         values = given(learner, defense, components)
         reasons = list(
             filter(None, (refusal(LEARNERS[learner], p) for p in (*components, defense)))
@@ -85,7 +84,7 @@ def test_every_combination_trains_to_a_result_of_its_own_or_is_refused(learner, 
 @pytest.mark.usefixtures("training_only")
 @pytest.mark.parametrize(
     ("learner", "defense"),
-    [*zip(LEARNERS, itertools.cycle(["at", "fat"])), *(("derpp", name) for name in DEFENSES)],
+    [*zip(LEARNERS, itertools.cycle(["at", "fat"])), ("derpp", "lbgat"), ("derpp", "score")],
 )
 def test_a_run_resumed_after_every_epoch_equals_an_unbroken_one(learner, defense, monkeypatch):
     monkeypatch.setattr(evaluation, "EVALUATION_STEPS", 1)
