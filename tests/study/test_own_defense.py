@@ -2,11 +2,12 @@
 
 import json
 from itertools import product
+from pathlib import Path
 
 import torch
 
 import arcl_tune
-from tests.manual import save_examples
+from tests.manual import EXAMPLES, save_examples
 
 GUARDS = {"plain": {}, "guarded": {"aflc.enabled": True, "raer.enabled": True, "raer.rho": 2}}
 DEFENSES = {"ours": "mart", "theirs": "my_defense:Mart"}
@@ -15,6 +16,15 @@ CELLS = list(product(["er", "derpp", "xder"], GUARDS))
 
 def test_a_users_mart_gives_the_built_in_result_bit_for_bit(tmp_path):
     save_examples()
+    noise = "return small_noise("
+    in_the_callers_folders = (
+        "from pathlib import Path; assert Path('my_policy.py').exists(); "
+        f"assert str(Path.home()) == {str(Path.home())!r}; {noise}"
+    )
+    Path("my_defense.py").write_text(
+        EXAMPLES["my_defense.py"].replace(noise, in_the_callers_folders)
+    )
+    assert "Path.home" in Path("my_defense.py").read_text()
     variants = {
         f"{learner}_{guard}_{whose}": {"learner.name": learner, "defense.name": name}
         | GUARDS[guard]
