@@ -17,7 +17,6 @@ from arcl_tune.config.keys import Values, to_settings
 from arcl_tune.config.resolve import resolve
 from arcl_tune.core import hardware
 from arcl_tune.core.data.benchmark import load_benchmark
-from arcl_tune.core.trainer import Trainer
 from benchmarks import loops
 
 AFLC = {
@@ -36,10 +35,9 @@ def row(values: Values, aflc: str, seed: int, device: torch.device) -> list[obje
     torch.set_num_threads(1)
     began = time.perf_counter()
     precision = "bfloat16" if hardware.has_fast_bfloat16(device) else "float32"
-    settings = to_settings(resolve("cifar10", {"train.precision": precision} | values | AFLC[aflc]))
-    trainer = Trainer(settings, load_benchmark(settings.data, "test"), seed, device)
-    while not trainer.finished:
-        trainer.train_epoch()
+    values = resolve("cifar10", {"train.precision": precision} | values | AFLC[aflc])
+    settings = to_settings(values)
+    trainer = loops.train_bare(values, seed, load_benchmark(settings.data, "test"), device)
     clean, robust, within_clean, within_robust = (
         [result.accuracies[f"{scenario}/{kind}"] for result in trainer.results]
         for scenario in metrics.SCENARIOS

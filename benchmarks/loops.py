@@ -163,10 +163,12 @@ class TrainerLoop:
             return self.trainer.step(run.images.batch(run.task_rows, self.augmentation))
 
 
-def train_bare(values: Values, seed: int, data: Benchmark | None = None) -> Trainer:
-    """Train one run on the CPU, with no study, records or checkpoints around it."""
+def train_bare(
+    values: Values, seed: int, data: Benchmark | None = None, device: torch.device = CPU
+) -> Trainer:
+    """Train one run, with no study, records or checkpoints around it."""
     settings = to_settings(values)
-    trainer = Trainer(settings, data or load_benchmark(settings.data, "val"), seed, CPU)
+    trainer = Trainer(settings, data or load_benchmark(settings.data, "val"), seed, device)
     while not trainer.finished:
         trainer.train_epoch()
     return trainer

@@ -119,11 +119,11 @@ def _of_other_code(runs: Runs) -> Iterator[Finding]:
     ]
     for trial, run, files in _behind(trained):
         yield Finding(trial, run, "trained by other code", f"A later run had another {files}.")
-    for name in sorted({name for _, run in runs for name in run.attacks | run.other_threats}):
+    for name in sorted({name for _, run in runs for name in run.every_attack}):
         attacked = [
             (attack.finished_at, trial, run, attack.code)
             for trial, run in runs
-            if (attack := (run.attacks | run.other_threats).get(name))
+            if (attack := run.every_attack.get(name))
         ]
         for trial, run, files in _behind(attacked):
             detail = f"{name}: a later attack had another {files}."

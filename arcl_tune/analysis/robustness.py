@@ -35,7 +35,7 @@ def robustness_of(run: RunRecord) -> list[dict[str, Any]]:
 
 def attacks_of(run: RunRecord) -> Iterator[tuple[Attack, AttackRecord, Faa]]:
     """Each finished attack on a run, under any threat, with its record and its scores."""
-    for key, done in (run.attacks | run.other_threats).items():
+    for key, done in run.every_attack.items():
         names = {scenario: f"{run.split}/{scenario}/{key}_faa" for scenario in SCENARIOS}
         faa = done.faa or {s: run.metrics[name] for s, name in names.items() if name in run.metrics}
         yield done.attack or Attack.as_usual(key, run.settings), done, faa

@@ -50,7 +50,7 @@ def robustness_curves(snapshot: Snapshot) -> list[RobustnessCurve]:
     unusual = {
         series_of(done.attack, done)
         for run in (run for trial in trials for run in trial.runs)
-        for key, done in (run.attacks | run.other_threats).items()
+        for key, done in run.every_attack.items()
         if done.attack and key not in ATTACKS
     }
     return [

@@ -115,7 +115,7 @@ def _review_earlier_attacks(folder: StudyFolder, runs: Runs, code: Code) -> None
     """Warn of scores from other attack code. Those whose outcomes were deleted are withdrawn."""
     kept, files = [], set()
     for trial, run in runs:
-        attacks = (run.attacks | run.other_threats).values()
+        attacks = run.every_attack.values()
         recorded = (item for done in attacks for item in done.code.items())
         if not (changed := {key for key, digest in recorded if code.get(key) != digest}):
             continue

@@ -237,7 +237,7 @@ def _attacks(results: Results) -> Output:
             rows = [[*_names(spec, t), *_attack_scores(t, attack, spec.split)] for t in done]
             yield _table(["trial", "settings"], ["images", *headings], rows)
             yield from _other_attacks(done, attack)
-    if any(run.attacks or run.other_threats for _, run in snapshot.distinct_runs):
+    if any(run.every_attack for _, run in snapshot.distinct_runs):
         yield from _robustness(snapshot)
     signs, errors = [], []
     for trial, run in snapshot.distinct_runs:

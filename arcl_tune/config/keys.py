@@ -46,6 +46,11 @@ def plugin_methods(values: Mapping[str, Any]) -> dict[str, str]:
     return {key: name for key, name in named.items() if plugins.is_plugin(name)}
 
 
+def learner_with_plugins(values: Mapping[str, Any]) -> str:
+    """A run's learner and its other plug-in methods, as a message names them."""
+    return " with ".join(dict.fromkeys([values["learner.name"], *plugin_methods(values).values()]))
+
+
 def is_plugins_own(key: str, values: Mapping[str, Any]) -> bool:
     """Whether a setting is one that a plug-in of this run declares. Nothing is imported."""
     kind = KINDS.get(key.partition(".")[0])

@@ -97,10 +97,8 @@ class StepProfiler(Trainer):
 
     def _time_task(self, task: Task) -> tuple[float, float]:
         self._run.task = task
-        if not self.results:
-            self.methods.call(
-                "begin_network"
-            )  # so that what torch loads on first use is not counted
+        if not self.results:  # so that what torch loads on first use is not counted
+            self.methods.call("begin_network")
         upkeep = self._seconds(lambda: self._begin_task(task))
         if not self.results or self._device.type == "cuda":
             self._seconds(self._train_batches, _WARM_UP_SECONDS)

@@ -9,7 +9,7 @@ from typing import Protocol
 from arcl_tune.analysis.words import eps_text
 from arcl_tune.study.store.attack_records import Attack
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.outcomes import AttackPlan, attack_progress, finished_attack
+from arcl_tune.study.store.outcomes import AttackPlan, attack_progress
 from arcl_tune.study.store.records import RunId, RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Snapshot
 from arcl_tune.study.store.watcher import Watcher
@@ -81,7 +81,7 @@ class AttackWork:
         for run_id, (trial, run) in self._runs.items():
             shares, lines = [], []
             for key, attack in self._left[run_id].items():
-                done, before = (finished_attack(r, key) for r in (run, self._before[run_id]))
+                done, before = (r.every_attack.get(key) for r in (run, self._before[run_id]))
                 if done and not (before and before.finished_at == done.finished_at):
                     shares.append(1.0)
                     lines.append(self._score(attack, done.faa["class_il"]))

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from joblib.externals.loky import ProcessPoolExecutor
 
-from arcl_tune.config.keys import Values, plugin_methods, to_settings
+from arcl_tune.config.keys import Values, learner_with_plugins, to_settings
 from arcl_tune.config.plugins import calling
 from arcl_tune.core import hardware
 from arcl_tune.core.data.benchmark import Benchmark
@@ -63,8 +63,10 @@ def _profile(values: Values, data: Benchmark, device: torch.device, threads: int
     if "buffer.size" in values:
         soon_full = max(values["train.batch_size"], data.classes)
         stable["buffer.size"] = min(values["buffer.size"], soon_full)
-    methods = dict.fromkeys([values["learner.name"], *plugin_methods(values).values()])
-    with hardware.cpu_threads(threads), calling(f"timing the learner {' with '.join(methods)}"):
+    with (
+        hardware.cpu_threads(threads),
+        calling(f"timing the learner {learner_with_plugins(values)}"),
+    ):
         costs = StepProfiler(to_settings(values | stable), data, 0, device).costs()
     # getrusage would count the parent's memory too.
     (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())

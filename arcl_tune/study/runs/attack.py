@@ -16,6 +16,7 @@ from arcl_tune.core.attacks.stages import Target
 from arcl_tune.core.batches import in_batches
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import FEWEST_PER_BATCH, Classifier, pgd_20
+from arcl_tune.core.task import task_numbers
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.errors import StudyError
 from arcl_tune.metrics import ATTACKS, SCENARIOS, mean_accuracy
@@ -182,7 +183,7 @@ def _sample(trainer: Trainer, images: int | None) -> Sample:
     labels = trainer.benchmark.scored.labels
     rows = stratified_rows(labels, images or len(labels))
     classes = [len(task.current) for task in trainer.tasks]
-    return Sample(rows, np.repeat(range(len(classes)), classes)[labels[rows]], classes)
+    return Sample(rows, task_numbers(trainer.tasks)[labels[rows]], classes)
 
 
 def _pgd_for(attack: Attack, threat: ThreatSettings) -> Pgd:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from math import inf
 
 from arcl_tune.study.store.folder import StudyFolder
-from arcl_tune.study.store.outcomes import AttackPlan, attack_progress, finished_attack
+from arcl_tune.study.store.outcomes import AttackPlan, attack_progress
 from arcl_tune.study.store.records import RunId, RunRecord, TrialRecord
 
 RETRIES_AFTER_LOST_WORKER = 3
@@ -81,13 +81,13 @@ class AttackQueue(WorkQueue):
 
     def _point_reached(self, trial: TrialRecord, run: RunRecord) -> object:
         return tuple(
-            (attack_progress(self._folder, trial, run.seed, key), bool(finished_attack(run, key)))
+            (attack_progress(self._folder, trial, run.seed, key), key in run.every_attack)
             for key in self._plan.attacks_on(run)
         )
 
     def _give_up(self, run: RunRecord) -> None:
         for key in self._plan.attacks_on(run):
-            done = finished_attack(run, key)
+            done = run.every_attack.get(key)
             if not done or not (
                 done.is_on_every_image or done.images >= (self._plan.images or inf)
             ):

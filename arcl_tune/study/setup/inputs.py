@@ -12,7 +12,7 @@ import psutil
 
 from arcl_tune.config import imports, plugins
 from arcl_tune.config.backbones import is_timm
-from arcl_tune.config.keys import Values, plugin_methods, to_settings
+from arcl_tune.config.keys import Values, learner_with_plugins, plugin_methods, to_settings
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.space import ORDER_AS_SEEDS
 from arcl_tune.config.spec import StudySpec
@@ -118,8 +118,7 @@ def _assemble(values: Values, benchmark: Benchmark, inputs: Inputs) -> None:
     from arcl_tune.core.trainer import Trainer
 
     settings = to_settings(values | {"train.precision": "float32"})
-    methods = dict.fromkeys([settings.learner.name, *plugin_methods(values).values()])
-    action = f"setting up {' with '.join(methods)} on {settings.backbone.name}"
+    action = f"setting up {learner_with_plugins(values)} on {settings.backbone.name}"
     with plugins.calling(action), imports.watching():
         trainer = Trainer(settings, benchmark, 0, torch.device("cpu"))
     if source := sources_of(values).get(WEIGHTS):

@@ -120,7 +120,7 @@ class Neighbours:
 
 def _has_unusable_attacks(run: RunRecord, path: Path, disk: CodeOnDisk) -> bool:
     """Whether other code made one of the run's attacks, or the user has deleted them."""
-    if not (attacks := run.attacks | run.other_threats):
+    if not (attacks := run.every_attack):
         return False
     code = disk.code(ATTACK_ROOTS)
     return any(a.code != code for a in attacks.values()) or not (path / "attacks").is_dir()
@@ -133,7 +133,7 @@ def _of_inputs(trial: TrialRecord) -> dict[str, str]:
 
 def _preference(original: Original) -> tuple[int, int, bool, str]:
     """The most attacks first, then the most attacked images, then the study that trained it."""
-    attacks = (original.run.attacks | original.run.other_threats).values()
+    attacks = original.run.every_attack.values()
     images = sum(attack.images for attack in attacks)
     return -len(attacks), -images, original.run.reused_from is not None, original.study_name
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from arcl_tune.config.section import NormName
 from arcl_tune.core.data.benchmark import Benchmark
-from arcl_tune.study.store.attack_records import Attack, AttackRecord
+from arcl_tune.study.store.attack_records import Attack
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import Code, Record, RunId, RunRecord, TrialRecord
 
@@ -35,22 +35,18 @@ class AttackPlan:
 
     def images_of(self, key: str, run: RunRecord, benchmark: Benchmark) -> int:
         """How many images to attack, which is never fewer than this attack has had before."""
-        done = finished_attack(run, key)
+        done = run.every_attack.get(key)
         return max(len(benchmark.scored.labels[: self.images]), done.images if done else 0)
 
     def left_for(self, run: RunRecord, benchmark: Benchmark) -> dict[str, Attack]:
         """The attacks whose results the run lacks. An older one without a worst case is lacking."""
 
         def is_met(key: str) -> bool:
-            done, images = finished_attack(run, key), self.images_of(key, run, benchmark)
+            done, images = run.every_attack.get(key), self.images_of(key, run, benchmark)
             is_whole = done and (done.worst_faa or key in run.other_threats)
             return bool(done and is_whole and done.images >= images)
 
         return {key: attack for key, attack in self.attacks_on(run).items() if not is_met(key)}
-
-
-def finished_attack(run: RunRecord, key: str) -> AttackRecord | None:
-    return run.attacks.get(key) or run.other_threats.get(key)
 
 
 class Outcomes(Record):

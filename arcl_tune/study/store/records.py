@@ -186,6 +186,11 @@ class RunRecord(Record):
         """Whether the run was trained until it finished or diverged. A pruned one was not."""
         return self.status in ("finished", "diverged")
 
+    @property
+    def every_attack(self) -> dict[str, AttackRecord]:
+        """The finished attacks by key, under the run's own threat and under others."""
+        return self.attacks | self.other_threats
+
     def withdraw_attacks(self) -> None:
         """Forget the further attacks, and the scores that rest on them."""
         self.metrics = {name: v for name, v in self.metrics.items() if not self.basis_of(name)}

@@ -112,7 +112,7 @@ class Original:
 
     def _finished_attacks(self) -> Iterator[tuple[str, Outcomes]]:
         """The outcomes that the record's attacks rest on, by file. A later attack reads them."""
-        if attacks := self.run.attacks | self.run.other_threats:
+        if attacks := self.run.every_attack:
             yield OWN_PGD, read_exactly(self.path / OWN_PGD, Outcomes)
         for attack, done in attacks.items():
             name = outcomes_name(attack, done.images)

@@ -42,6 +42,7 @@ def _results(stats: StudyStats) -> Iterator[Table]:
     names = table_columns([*spec.objectives, *bounded])
     after_robust = names.index("robust_faa") + 1
     names[after_robust:after_robust] = stats.strong_scores
+    other_settings = list(choices.other_settings(choices_of(stats.snapshot)))
     for scenario, title in SCENARIO_NAMES.items():
         metrics = [f"{spec.split}/{scenario}/{name}" for name in names]
         rows = score_rows(stats, stats.trials, metrics)
@@ -51,7 +52,7 @@ def _results(stats: StudyStats) -> Iterator[Table]:
             "seeds. Robust scores are measured under PGD-20. Learning is the accuracy on each task "
             "right after training on it."
         )
-        caption = " ".join([caption, *choices.other_settings(choices_of(stats.snapshot))])
+        caption = " ".join([caption, *other_settings])
         table = Table(f"results_{scenario}", caption, columns, rows)
         yield worst_cases.apart(table, list(map(in_worst_faa, stats.trials)))
 

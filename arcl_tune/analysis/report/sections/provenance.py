@@ -20,7 +20,7 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
     snapshot, spec, trials = stats.snapshot, stats.spec, stats.trials
     runs = [run for _, run in snapshot.distinct_runs]
     training = sum(run.seconds for run in runs) / 3600
-    done = (attack for run in runs for attack in (run.attacks | run.other_threats).values())
+    done = (attack for run in runs for attack in run.every_attack.values())
     attacks = sum(attack.seconds for attack in done) / 3600
     on_attacks = f" and {attacks:.3f} of attacks" if attacks else ""
 
