@@ -9,6 +9,7 @@ from typing import Any
 
 from arcl_tune.analysis.choices import feasibility
 from arcl_tune.analysis.robustness import robustness_of
+from arcl_tune.study.store.folder import model_path
 from arcl_tune.study.store.records import RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
@@ -47,6 +48,7 @@ def to_row(trial: TrialRecord, run: RunRecord) -> Row:
         "seconds": round(run.seconds, 2),
         "error": run.error,
         "reused_from": run.reused_from,
+        "model": model_path(trial, run),
         "params": trial.params,
         "metrics": run.metrics,
         "matrices": run.matrices,
@@ -74,7 +76,7 @@ def buffer_tallies(run: RunRecord) -> dict[str, list[list[int]]]:
 def flatten(rows: Sequence[Row]) -> tuple[list[str], list[Row]]:
     """Column names, and rows of single values: searched settings, metrics, other settings."""
     basics = ["trial", "variant", "seed", "status", "finished_at", "seconds", "error"]
-    basics += ["reused_from", "dropped", "feasible"]
+    basics += ["reused_from", "model", "dropped", "feasible"]
     named = [name for group in ("params", "metrics", "settings") for r in rows for name in r[group]]
     flat = [
         {name: row[name] for name in basics}

@@ -3,23 +3,20 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from arcl_tune.analysis.rows import buffer_tallies
 from arcl_tune.config.keys import Values, format_value
-from arcl_tune.metrics import mean_accuracy
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.records import RunRecord, Status, StudyRecord
 from arcl_tune.study.store.snapshot import Trial
+from arcl_tune.tracking.curves import MetricPoint, curves, milliseconds
 
 REPORT = "report"  # the key of the report's entry
 OPTIONAL_TAGS = ("variant", "dropped", "reused_from", "kept_after_changes_to")
 
 Identity = tuple[str, int | None]
-MetricPoint = tuple[str, float, int, int]
-"""A metric's name, value, time in milliseconds and step. MLflow ignores an exact repeat."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ def identity_of(key: str, started_at: int, is_run: bool) -> Identity:
 def run_entry(study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool) -> Entry:
     assert run.started_at
     number = trial.record.number
-    ended_at = _milliseconds(run.finished_at) if run.finished_at else None
+    ended_at = milliseconds(run.finished_at) if run.finished_at else None
     tags = {"kind": "run", "trial": str(number), "seed": str(run.seed), "status": run.status}
     tags |= {"data_digest": trial.record.digests.get(DATA, ""), **_place_tags(study, trial)}
     tags |= {"reused_from": run.reused_from} if run.reused_from else {}
@@ -76,7 +73,7 @@ def run_entry(study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool) -
         "buffer.json": {"classes": run.class_order, **buffer_tallies(run)},
     }
     # A later attack may lower a score, and MLflow shows the value with the latest time.
-    scored_at = max([ended_at or 0, *(_milliseconds(a.finished_at) for a in run.attacks.values())])
+    scored_at = max([ended_at or 0, *(milliseconds(a.finished_at) for a in run.attacks.values())])
     scores = [
         (name, value, scored_at if run.basis_of(name) else ended_at or 0, len(run.tasks))
         for name, value in run.metrics.items()
@@ -85,12 +82,12 @@ def run_entry(study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool) -
         key=trial.record.run_key(run.seed),
         name=_name(study, trial, f", seed {run.seed}"),
         state=_state(run.status, is_live),
-        started_at=_milliseconds(run.started_at),
+        started_at=milliseconds(run.started_at),
         ended_at=ended_at,
         params=_params(run.settings | {"seed": run.seed, "split": run.split}),
         tags=tags | {"mlflow.note.content": run.error or ""},
         # Final names appear only at the end: after one task, any run would top the table.
-        metrics=_curves(run) + scores,
+        metrics=curves(run) + scores,
         artifacts=artifacts if run.finished_at else {},
     )
 
@@ -102,13 +99,13 @@ def trial_key(trial: Trial) -> str:
 def trial_entry(study: StudyRecord, trial: Trial, is_live: bool) -> Entry:
     record = trial.record
     started = [run for run in trial.runs if run.started_at]
-    ends = [_milliseconds(run.finished_at) for run in trial.runs if run.finished_at]
+    ends = [milliseconds(run.finished_at) for run in trial.runs if run.finished_at]
     ended_at = max(ends) if trial.status != "unfinished" else None
     return Entry(
         key=trial_key(trial),
         name=_name(study, trial, f": {record.label}" if record.label else ""),
         state=_state(trial.status, is_live),
-        started_at=min((_milliseconds(r.started_at) for r in started if r.started_at), default=0),
+        started_at=min((milliseconds(r.started_at) for r in started if r.started_at), default=0),
         ended_at=ended_at,
         params=_params(started[0].settings | {"split": study.spec.split}) if started else {},
         tags={
@@ -163,28 +160,6 @@ def _place_tags(study: StudyRecord, trial: Trial) -> dict[str, str]:
     return {name: value for name, value in tags.items() if value}
 
 
-def _curves(run: RunRecord) -> list[MetricPoint]:
-    points = []
-    for step, task in enumerate(run.tasks, start=1):
-        values = {
-            f"curve/{run.split}/{name}_accuracy": mean_accuracy(row, run.task_classes)
-            for name, row in task.accuracies.items()
-        }
-        values["curve/train/loss"] = task.loss
-        if offered := sum(task.offered):
-            values["curve/buffer/admitted_percent"] = 100 * sum(task.admitted) / offered
-            values["curve/buffer/classes"] = sum(count > 0 for count in task.buffer)
-        time = _milliseconds(task.ended_at)
-        points += [(name, float(value), time, step) for name, value in values.items()]
-        points += [
-            (f"curve/logged/{name}", mean, time, (step - 1) * len(means) + epoch)
-            for name, means in task.scalars.items()
-            for epoch, mean in enumerate(means, start=1)
-            if mean is not None
-        ]
-    return points
-
-
 def _state(status: Status, is_live: bool) -> str:
     if status == "unfinished":
         return "RUNNING" if is_live else "KILLED"
@@ -193,7 +168,3 @@ def _state(status: Status, is_live: bool) -> str:
 
 def _params(settings: Values) -> dict[str, str]:
     return {key: format_value(value) for key, value in settings.items() if value is not None}
-
-
-def _milliseconds(moment: datetime) -> int:
-    return round(moment.timestamp() * 1000)

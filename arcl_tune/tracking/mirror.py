@@ -17,7 +17,8 @@ from arcl_tune.study.store.records import StudyRecord
 from arcl_tune.study.store.snapshot import Trial
 from arcl_tune.study.store.watcher import Watcher
 from arcl_tune.tracking import entries
-from arcl_tune.tracking.entries import Entry, Identity, MetricPoint
+from arcl_tune.tracking.curves import MetricPoint
+from arcl_tune.tracking.entries import Entry, Identity
 from arcl_tune.tracking.store import DamagedStore, Store
 
 if TYPE_CHECKING:

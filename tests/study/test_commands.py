@@ -82,5 +82,11 @@ def test_csv_text_is_never_a_formula():
     row = dict.fromkeys(["trial", "variant", "seed", "status", "finished_at", "seconds"], 0)
     row |= {"error": "=cmd()", "params": {}, "metrics": {"forgetting": -3.0}, "settings": {}}
     row |= {"robustness": []}
-    row |= {"attacks": {}, "reused_from": "+study", "dropped": None, "feasible": None}
+    row |= {
+        "attacks": {},
+        "reused_from": "+study",
+        "model": None,
+        "dropped": None,
+        "feasible": None,
+    }
     assert to_csv([row]).splitlines()[1].endswith(",'=cmd(),'+study,,,-3.0")

@@ -126,6 +126,11 @@ def weights_name(after_task: int | None = None) -> str:
     return f"task{after_task}.pt" if after_task else "final.pt"
 
 
+def model_path(trial: TrialRecord, run: RunRecord) -> str | None:
+    """Where a finished run's weights are within its study."""
+    return f"runs/{trial.run_key(run.seed)}/{weights_name()}" if run.status == "finished" else None
+
+
 def _spare_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.spare")
 
