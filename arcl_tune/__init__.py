@@ -14,6 +14,11 @@ Each function does what the `arcl-tune` command of the same name does:
     report    Write a study's report, with its figures and tables.
     export    Return one row per run, as JSON or CSV.
 
+Two more take a study's results elsewhere:
+
+    load_model  Return a trained run's classifier as a PyTorch module.
+    to_optuna   Return a study as an Optuna study, for Optuna's plots and dashboard.
+
 The command `arcl-tune ui` opens the runs in MLflow. To write your own method or backbone, see
 `arcl_tune.plugin`, and `arcl_tune.testing` to check it.
 
@@ -35,11 +40,13 @@ if TYPE_CHECKING:
     from arcl_tune.api.evaluate import evaluate
     from arcl_tune.api.export import export
     from arcl_tune.api.init import init
+    from arcl_tune.api.load_model import load_model
     from arcl_tune.api.plan import plan
     from arcl_tune.api.report import report
     from arcl_tune.api.search import search
     from arcl_tune.api.status import status
     from arcl_tune.api.sweep import sweep
+    from arcl_tune.api.to_optuna import to_optuna
     from arcl_tune.api.train import train
 
 __all__ = [
@@ -51,11 +58,13 @@ __all__ = [
     "evaluate",
     "export",
     "init",
+    "load_model",
     "plan",
     "report",
     "search",
     "status",
     "sweep",
+    "to_optuna",
     "train",
 ]
 
