@@ -68,13 +68,17 @@ _IF_PRETRAINED = ReadIf("backbone.weights", lambda weights: weights != "none", "
 class BackboneSettings(Section):
     """The network under the head, its initial weights, and the input that those expect."""
 
-    name: Annotated[str, Text(tuple(BACKBONES), to_backbone)] = "small_cnn"
+    name: Annotated[str, Text(tuple(BACKBONES), to_backbone)] = Field("small_cnn", title="backbone")
     weights: Annotated[str, Text(("none", "torchvision", "timm"), scalars.to_existing_path)] = (
-        Field(default_factory=lambda given: "timm" if implied_weights(given["name"]) else "none")
+        Field(
+            default_factory=lambda given: "timm" if implied_weights(given["name"]) else "none",
+            title="pretrained weights",
+        )
     )
-    raw_pixels: Annotated[bool, _IF_PRETRAINED] = False
+    raw_pixels: Annotated[bool, _IF_PRETRAINED] = Field(False, title="raw pixels")
     resize: Annotated[Literal["always", "if_needed"], _IF_TIMM] = Field(
-        default_factory=lambda given: "if_needed" if given["weights"] == "none" else "always"
+        default_factory=lambda given: "if_needed" if given["weights"] == "none" else "always",
+        title="resizing",
     )
 
     @property

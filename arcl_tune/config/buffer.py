@@ -13,10 +13,10 @@ LEARNERS_OWN = "learner"
 class BufferSettings(MethodSettings):
     """The replay buffer."""
 
-    size: int = Field(200, ge=0, le=10_000_000)
-    replay_from: Literal["live", "task_start"] = "live"
-    poison: Share = 0.0
-    policy: str = LEARNERS_OWN
+    size: int = Field(200, ge=0, le=10_000_000, title="buffer size")
+    replay_from: Literal["live", "task_start"] = Field("live", title="source of replay")
+    poison: Share = Field(0.0, title="share of wrong labels")
+    policy: str = Field(LEARNERS_OWN, title="buffer policy")
 
     implementation = "buffer_policy:Reservoir"  # unless the learner fills the buffer itself
 

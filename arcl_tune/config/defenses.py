@@ -25,7 +25,7 @@ class DefenseSettings(MethodSettings):
             random number, and depend on nothing but its `Adversary` and its settings.
     """
 
-    name: str
+    name: str = Field(title="defense")
 
     needs: ClassVar[tuple[Need, ...]] = ("softmax",)
     attacks: ClassVar[bool] = True
@@ -44,7 +44,7 @@ class NoDefenseSettings(DefenseSettings):
     attacks = False
 
 
-class AtSettings(DefenseSettings):
+class AtSettings(DefenseSettings, title="AT"):
     """Adversarial training."""
 
     implementation = "defenses.base:Defense"
@@ -52,60 +52,60 @@ class AtSettings(DefenseSettings):
     needs = ()
 
 
-class TradesSettings(DefenseSettings):
+class TradesSettings(DefenseSettings, title="TRADES"):
     """TRADES, whose β weighs the divergence between clean and adversarial outputs."""
 
-    beta: Weight = 6.0
+    beta: Weight = Field(6.0, title="β")
 
     implementation = "defenses.trades:Trades"
     can_be_captured = True
 
 
-class FatSettings(DefenseSettings):
+class FatSettings(DefenseSettings, title="FAT"):
     """Friendly adversarial training, whose τ is `extra_steps`."""
 
-    extra_steps: int = Field(0, ge=0, le=1000)
+    extra_steps: int = Field(0, ge=0, le=1000, title="τ")
 
     implementation = "defenses.fat:Fat"
     can_be_captured = True
     needs = ()
 
 
-class LbgatSettings(DefenseSettings):
+class LbgatSettings(DefenseSettings, title="LBGAT"):
     """LBGAT, whose γ is `w_guide`."""
 
-    w_guide: Weight = 0.1
+    w_guide: Weight = Field(0.1, title="γ")
 
     implementation = "defenses.lbgat:Lbgat"
     can_be_captured = True
     needs = ("softmax", "replayed labels")  # or its guide would forget
 
 
-class ScoreSettings(DefenseSettings):
+class ScoreSettings(DefenseSettings, title="SCORE"):
     """SCORE, whose g is `tolerance`."""
 
-    beta: Weight = 4.0
-    label_smoothing: Share = 0.1
-    tolerance: float = Field(0.0, ge=0, lt=2)  # no two distributions are further apart
+    beta: Weight = Field(4.0, title="β")
+    label_smoothing: Share = Field(0.1, title="label smoothing")
+    tolerance: float = Field(0.0, ge=0, lt=2, title="g")  # no two distributions are further apart
 
     implementation = "defenses.score:Score"
     attacks_in_eval_mode = False
 
 
-class MartSettings(DefenseSettings):
+class MartSettings(DefenseSettings, title="MART"):
     """MART, whose β weighs the divergence on examples that are misclassified when clean."""
 
-    beta: Weight = 5.0
+    beta: Weight = Field(5.0, title="β")
 
     implementation = "defenses.mart:Mart"
     can_be_captured = True
 
 
-class NFgsmSettings(DefenseSettings):
+class NFgsmSettings(DefenseSettings, title="N-FGSM"):
     """N-FGSM, with the radius of its noise and the size of its step, both in units of ε."""
 
-    noise: float = Field(2.0, ge=0, le=1000)
-    step: float = Field(1.0, gt=0, le=1000)
+    noise: float = Field(2.0, ge=0, le=1000, title="noise / ε")
+    step: float = Field(1.0, gt=0, le=1000, title="step / ε")
 
     implementation = "defenses.n_fgsm:NFgsm"
     can_be_captured = True

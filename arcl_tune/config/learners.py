@@ -33,7 +33,7 @@ class LearnerSettings(MethodSettings):
         ...     refuses = {"aflc": "it has its own calibration"}
     """
 
-    name: str
+    name: str = Field(title="learner")
 
     has_memory: ClassVar[bool] = True
     is_sequential: ClassVar[bool] = True
@@ -44,84 +44,84 @@ class LearnerSettings(MethodSettings):
     ignores: ClassVar[tuple[str, ...]] = ()
 
 
-class SgdSettings(LearnerSettings):
+class SgdSettings(LearnerSettings, title="SGD"):
     """Fine-tuning without replay, the lower bound."""
 
     implementation = "learners.sgd:Sgd"
     has_memory = False
 
 
-class JointSettings(SgdSettings):
+class JointSettings(SgdSettings, title="Joint"):
     """Training on all tasks at once, the upper bound."""
 
     implementation = "learners.joint:Joint"
     is_sequential = False
 
 
-class ErSettings(LearnerSettings):
+class ErSettings(LearnerSettings, title="ER"):
     """Experience replay."""
 
-    reduction: Literal["mean", "sum"] = "mean"
+    reduction: Literal["mean", "sum"] = Field("mean", title="reduction")
 
     implementation = "learners.er:ExperienceReplay"
 
 
-class ErAceSettings(LearnerSettings):
+class ErAceSettings(LearnerSettings, title="ER-ACE"):
     """Experience replay with asymmetric cross-entropy."""
 
     implementation = "learners.er_ace:ErAce"
 
 
-class DerSettings(LearnerSettings):
+class DerSettings(LearnerSettings, title="DER"):
     """Dark experience replay, whose α is `w_logits`."""
 
-    w_logits: Weight = 0.3
+    w_logits: Weight = Field(0.3, title="α")
 
     implementation = "learners.der:Der"
     lacks = {"replayed labels": "it replays logits, and no labels"}
     ignores = ("buffer.poison",)
 
 
-class DerppSettings(LearnerSettings):
+class DerppSettings(LearnerSettings, title="DER++"):
     """DER++, whose α is `w_logits` and whose β is `w_labels`."""
 
-    w_logits: Weight = 0.1
-    w_labels: Weight = 0.5
+    w_logits: Weight = Field(0.1, title="α")
+    w_labels: Weight = Field(0.5, title="β")
 
     implementation = "learners.derpp:Derpp"
 
 
-class XderRpcSettings(DerppSettings):
+class XderRpcSettings(DerppSettings, title="X-DER-RPC"):
     """X-DER with a regular polytope classifier."""
 
-    w_constraints: Weight = 0.1
-    margin: Weight = 0.3
-    past_constraint: bool = False
-    attenuation: Share = 0.85
+    w_constraints: Weight = Field(0.1, title="η")
+    margin: Weight = Field(0.3, title="margin")
+    past_constraint: bool = Field(False, title="past constraint")
+    attenuation: Share = Field(0.85, title="γ")
 
     implementation = "learners.xder_rpc:XderRpc"
     balances_classes = True
     ignores = ("buffer.replay_from",)
 
 
-class XderSettings(XderRpcSettings):
+class XderSettings(XderRpcSettings, title="X-DER"):
     """X-DER with a contrastive loss on the heads of future tasks."""
 
-    w_logits: Weight = 0.3
-    w_labels: Weight = 0.8
-    w_constraints: Weight = 0.001
-    margin: Weight = 0.7
-    past_constraint: bool = True
-    w_contrastive: Weight = 0.05
-    temperature: float = Field(5.0, gt=0)
+    w_logits: Weight = Field(0.3, title="α")
+    w_labels: Weight = Field(0.8, title="β")
+    w_constraints: Weight = Field(0.001, title="η")
+    margin: Weight = Field(0.7, title="margin")
+    past_constraint: bool = Field(True, title="past constraint")
+    w_contrastive: Weight = Field(0.05, title="λ")
+    temperature: float = Field(5.0, gt=0, title="τ")
 
     implementation = "learners.xder:Xder"
 
 
-class IcarlSettings(LearnerSettings):
+class IcarlSettings(LearnerSettings, title="iCaRL"):
     """iCaRL, whose penalty on the weights' norm is `w_norm`."""
 
-    w_norm: Weight = 1e-5
+    w_norm: Weight = Field(1e-5, title="norm penalty")
 
     implementation = "learners.icarl:Icarl"
     balances_classes = True
@@ -129,11 +129,11 @@ class IcarlSettings(LearnerSettings):
     ignores = ("buffer.replay_from",)
 
 
-class FlairSettings(LearnerSettings):
+class FlairSettings(LearnerSettings, title="FLAIR"):
     """FLAIR, with the weights of its two distillation terms."""
 
-    w_distill: Weight = 1.0
-    w_flatness: Weight = 1.0
+    w_distill: Weight = Field(1.0, title="α")
+    w_flatness: Weight = Field(1.0, title="β")
 
     implementation = "learners.flair:Flair"
     balances_classes = True
@@ -142,10 +142,10 @@ class FlairSettings(LearnerSettings):
     ignores = ("buffer.replay_from", "buffer.poison")  # its loss reads no exemplar's label
 
 
-class GdumbSettings(LearnerSettings):
+class GdumbSettings(LearnerSettings, title="GDumb"):
     """GDumb, which applies CutMix to a batch with the probability `cutmix`."""
 
-    cutmix: Share = 0.5
+    cutmix: Share = Field(0.5, title="CutMix share")
 
     implementation = "learners.gdumb:Gdumb"
     lacks = {
@@ -158,20 +158,20 @@ class GdumbSettings(LearnerSettings):
     )
 
 
-class GssSettings(ErSettings):
+class GssSettings(ErSettings, title="GSS"):
     """Gradient-based sample selection."""
 
-    gradient_samples: int = Field(32, ge=1, le=10_000)
+    gradient_samples: int = Field(32, ge=1, le=10_000, title="gradient samples")
 
     implementation = "learners.gss:Gss"
     lacks = {"buffer policy": "it differs from er in nothing but its own policy"}
 
 
-class AserSettings(ErSettings):
+class AserSettings(ErSettings, title="ASER"):
     """Adversarial Shapley value experience replay."""
 
-    neighbours: int = Field(3, ge=1, le=10_000)
-    per_class: float = Field(1.5, ge=1, le=10_000)
+    neighbours: int = Field(3, ge=1, le=10_000, title="K")
+    per_class: float = Field(1.5, ge=1, le=10_000, title="samples per class")
 
     implementation = "learners.aser:Aser"
 

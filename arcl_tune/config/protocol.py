@@ -37,17 +37,22 @@ _CLASS_ORDER = Text(("label", "seed"), scalars.to_class_order, is_list=True)
 class DataSettings(Section):
     """The dataset, its tasks and its validation split."""
 
-    name: Annotated[str, Text(tuple(DATASETS), to_reference)] = "digits"
-    path: Annotated[Path | None, _IF_ON_DISK] = None
-    tasks: Annotated[int | str, Text((), scalars.to_tasks, is_list=True)] = 5
-    class_order: Annotated[str, _CLASS_ORDER] = "label"
-    validation: Annotated[Literal["auto", "carved"], _IF_OWN_DATA] = "auto"
-    val_fraction: float = Field(0.1, gt=0, lt=1)
-    train_per_class: int | None = Field(None, ge=1)
-    eval_per_class: int | None = Field(None, ge=1)
-    image_size: Annotated[int | None, _IF_IMAGE_FILES] = Field(None, ge=4, le=1024)
+    name: Annotated[str, Text(tuple(DATASETS), to_reference)] = Field("digits", title="dataset")
+    path: Annotated[Path | None, _IF_ON_DISK] = Field(None, title="data's path")
+    tasks: Annotated[int | str, Text((), scalars.to_tasks, is_list=True)] = Field(5, title="tasks")
+    class_order: Annotated[str, _CLASS_ORDER] = Field("label", title="class order")
+    validation: Annotated[Literal["auto", "carved"], _IF_OWN_DATA] = Field(
+        "auto", title="validation split"
+    )
+    val_fraction: float = Field(0.1, gt=0, lt=1, title="validation share")
+    train_per_class: int | None = Field(None, ge=1, title="training images per class")
+    eval_per_class: int | None = Field(None, ge=1, title="scored images per class")
+    image_size: Annotated[int | None, _IF_IMAGE_FILES] = Field(
+        None, ge=4, le=1024, title="image size"
+    )
     augment: Augmentation = Field(
-        default_factory=lambda d: "crop_flip" if dataset_facts(d["name"]).is_augmented else "none"
+        default_factory=lambda d: "crop_flip" if dataset_facts(d["name"]).is_augmented else "none",
+        title="augmentation",
     )
 
     @field_validator("tasks")

@@ -28,7 +28,10 @@ Conflicts = Iterator[tuple[tuple[str, ...], str]]
 
 
 class Section(BaseModel):
-    """An immutable group of settings that refuses unknown keys."""
+    """An immutable group of settings that refuses unknown keys.
+
+    A report names a built-in setting by its field's `title`, and a method by its class's.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 

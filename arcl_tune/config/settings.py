@@ -48,7 +48,7 @@ class RegulariserSettings(AddOnSettings):
         protects_past_tasks: Whether it does nothing in a run of one task, which is then refused.
     """
 
-    name: str = "none"
+    name: str = Field("none", title="regulariser")
 
 
 class ComponentSettings(AddOnSettings):
@@ -60,13 +60,13 @@ class ComponentSettings(AddOnSettings):
     enabled: bool = False
 
 
-class AflcSettings(ComponentSettings):
+class AflcSettings(ComponentSettings, title="AFLC"):
     """AFLC, anti-forgettable logit calibration. α is the current classes' extra margin."""
 
-    alpha: float = 0.0
-    future: Literal["mean", "zero", "mask"] = "mean"
-    counts: Literal["actual", "nominal"] = "actual"
-    in_attack: Annotated[bool, IF_ATTACKED] = False
+    alpha: float = Field(0.0, title="α")
+    future: Literal["mean", "zero", "mask"] = Field("mean", title="future offset")
+    counts: Literal["actual", "nominal"] = Field("actual", title="class counts")
+    in_attack: Annotated[bool, IF_ATTACKED] = Field(False, title="use in the attack")
 
     needs = ("buffer", "stream", "softmax")
     protects_past_tasks = True
@@ -76,53 +76,53 @@ class AflcSettings(ComponentSettings):
         return self.counts == "actual"
 
 
-class RaerSettings(ComponentSettings):
+class RaerSettings(ComponentSettings, title="RAER"):
     """RAER, which stores only examples that are misclassified at fewer than ρ attack steps."""
 
-    rho: int = Field(5, ge=0)  # within Settings, the default follows threat.train_steps
-    logits: Annotated[Literal["calibrated", "raw"], _IF_AFLC] = "calibrated"
+    rho: int = Field(5, ge=0, title="ρ")  # within Settings, the default follows threat.train_steps
+    logits: Annotated[Literal["calibrated", "raw"], _IF_AFLC] = Field("calibrated", title="logits")
 
     needs = ("buffer", "stream")
 
 
-class LiderSettings(ComponentSettings):
+class LiderSettings(ComponentSettings, title="LiDER"):
     """LiDER, whose α is `w_target` and whose β is `w_zero`."""
 
-    w_target: Weight = 0.3
-    w_zero: Weight = 0.1
-    targets: Literal["learned", "frozen", "constant"] = "learned"
-    constant_target: Annotated[Share, _IF_CONSTANT] = 0.1
-    examples: Literal["buffer", "stream"] = "buffer"
-    inputs: Annotated[Literal["clean", "adversarial"], IF_DEFENDED] = "clean"
+    w_target: Weight = Field(0.3, title="α")
+    w_zero: Weight = Field(0.1, title="β")
+    targets: Literal["learned", "frozen", "constant"] = Field("learned", title="targets")
+    constant_target: Annotated[Share, _IF_CONSTANT] = Field(0.1, title="constant target")
+    examples: Literal["buffer", "stream"] = Field("buffer", title="examples")
+    inputs: Annotated[Literal["clean", "adversarial"], IF_DEFENDED] = Field("clean", title="inputs")
 
     implementation = "regularisers.lider:Lider"
     needs = ("buffer",)
 
 
-class StableSgdSettings(ComponentSettings):
+class StableSgdSettings(ComponentSettings, title="stable SGD"):
     """Stable SGD: dropout, and a learning rate that decays from task to task."""
 
-    lr_decay: float = Field(0.8, gt=0, le=1)
-    dropout: Annotated[float, _IF_BUILT_IN] = Field(0.5, ge=0, lt=1)
+    lr_decay: float = Field(0.8, gt=0, le=1, title="rate decay")
+    dropout: Annotated[float, _IF_BUILT_IN] = Field(0.5, ge=0, lt=1, title="dropout")
 
     needs = ("one network",)
 
 
-class EwcSettings(ComponentSettings):
+class EwcSettings(ComponentSettings, title="EWC"):
     """Online elastic weight consolidation."""
 
-    weight: Weight = 10.0
-    decay: Share = 1.0
+    weight: Weight = Field(10.0, title="λ")
+    decay: Share = Field(1.0, title="γ")
 
     implementation = "regularisers.ewc:OnlineEwc"
     needs = ("one network", "softmax")
     protects_past_tasks = True
 
 
-class LaplaceSettings(ComponentSettings):
+class LaplaceSettings(ComponentSettings, title="Laplace"):
     """The online Laplace approximation, with Kronecker factors."""
 
-    weight: Weight = 1.0
+    weight: Weight = Field(1.0, title="λ")
 
     implementation = "regularisers.laplace:OnlineLaplace"
     needs = ("one network", "softmax")

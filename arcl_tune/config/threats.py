@@ -51,13 +51,17 @@ def _training_step(threat: dict[str, Any]) -> float:
 class ThreatSettings(Section):
     """The threat model, and the steps of PGD in training and in evaluation."""
 
-    norm: NormName = "linf"
-    eps: PixelDistance = Field(default_factory=lambda threat: USUAL_EPS[threat["norm"]])
-    train_steps: Annotated[int, IF_ATTACKED, IF_STEPS_ARE_FREE] = Field(10, ge=1, le=1000)
-    train_step_size: Annotated[PixelDistance, IF_ATTACKED, IF_STEPS_ARE_FREE] = Field(
-        default_factory=_training_step
+    norm: NormName = Field("linf", title="norm")
+    eps: PixelDistance = Field(default_factory=lambda threat: USUAL_EPS[threat["norm"]], title="ε")
+    train_steps: Annotated[int, IF_ATTACKED, IF_STEPS_ARE_FREE] = Field(
+        10, ge=1, le=1000, title="training attack's steps"
     )
-    eval_step_size: PixelDistance = Field(default_factory=lambda t: evaluation_step(t["eps"]))
+    train_step_size: Annotated[PixelDistance, IF_ATTACKED, IF_STEPS_ARE_FREE] = Field(
+        default_factory=_training_step, title="training attack's step size"
+    )
+    eval_step_size: PixelDistance = Field(
+        default_factory=lambda t: evaluation_step(t["eps"]), title="PGD-20's step size"
+    )
 
 
 def threat_conflicts(threat: ThreatSettings, defense: DefenseSettings) -> Conflicts:

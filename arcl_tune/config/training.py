@@ -36,20 +36,22 @@ _IF_SEQUENTIAL = ReadIf(
 class TrainSettings(Section):
     """The optimiser, its schedule, and the arithmetic."""
 
-    epochs: int = Field(50, ge=1, le=100_000)
-    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
-    lr: float = Field(0.1, gt=0, le=1e30)
-    schedule: Literal["step", "cosine"] = "step"
+    epochs: int = Field(50, ge=1, le=100_000, title="epochs per task")
+    optimizer: Literal["sgd", "adam", "adamw"] = Field("sgd", title="optimiser")
+    lr: float = Field(0.1, gt=0, le=1e30, title="learning rate")
+    schedule: Literal["step", "cosine"] = Field("step", title="learning-rate schedule")
     lr_drops: Annotated[str, Text(("none",), scalars.to_shares, is_list=True), _IF_IN_STEPS] = (
-        "none"
+        Field("none", title="learning-rate drops")
     )
-    lr_drop_factor: Annotated[float, _IF_IN_STEPS, _IF_RATE_DROPS] = Field(0.1, gt=0, le=1)
-    batch_size: int = Field(32, ge=1, le=1_000_000)
-    drop_last: bool = False
-    momentum: Annotated[float, _IF_SGD] = Field(0.0, ge=0, lt=1)
-    weight_decay: Weight = 0.0
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    capture: Annotated[bool, _IF_CAPTURABLE, IF_ATTACKED] = False
+    lr_drop_factor: Annotated[float, _IF_IN_STEPS, _IF_RATE_DROPS] = Field(
+        0.1, gt=0, le=1, title="factor of each drop"
+    )
+    batch_size: int = Field(32, ge=1, le=1_000_000, title="batch size")
+    drop_last: bool = Field(False, title="skip partial batches")
+    momentum: Annotated[float, _IF_SGD] = Field(0.0, ge=0, lt=1, title="momentum")
+    weight_decay: Weight = Field(0.0, title="weight decay")
+    precision: Literal["auto", "float32", "bfloat16"] = Field("auto", title="precision")
+    capture: Annotated[bool, _IF_CAPTURABLE, IF_ATTACKED] = Field(False, title="CUDA graph")
 
 
 class RecordSettings(Section):
