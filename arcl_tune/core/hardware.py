@@ -28,6 +28,19 @@ def describe(device: torch.device) -> str:
     return f"cpu ({torch.cpu.get_capabilities().get('cpu_name', 'unknown')})"
 
 
+def reset_peak_memory(device: torch.device) -> None:
+    """Release what earlier work has left in a GPU's cache, and start `peak_memory` from there."""
+    if device.type == "cuda":
+        torch.cuda.init()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+
+
+def peak_memory(device: torch.device) -> float | None:
+    """The most MiB that torch has reserved on a GPU. A CPU's figure would include earlier runs."""
+    return torch.cuda.max_memory_reserved(device) / 2**20 if device.type == "cuda" else None
+
+
 @contextmanager
 def cpu_threads(count: int) -> Iterator[None]:
     """Fix torch's thread count for a while. It changes the order of sums, and so a result."""

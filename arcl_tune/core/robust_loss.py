@@ -18,6 +18,7 @@ from arcl_tune.core.defenses.base import Adversary, Defense, Outputs
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.core.rng import RngStreams
 from arcl_tune.core.traces import Traces
+from arcl_tune.core.training_accuracy import TrainingAccuracy
 from arcl_tune.errors import InputError
 
 _MIXED_LABELS = (
@@ -30,6 +31,7 @@ _MIXED_LABELS = (
 class Perturbed:
     """A batch's adversarial `images`, and which of its candidates RAER `admitted`."""
 
+    _batch: Batch
     _images: Tensor
     admitted: Tensor | None  # RAER's verdict on the candidates; None admits them all
     _on_use: Callable[[], None] = lambda: None
@@ -72,6 +74,8 @@ class RobustLoss:
         self.v = network.mean.new_zeros(classes)  # AFLC's calibration, fixed within a task
         self.used: set[str] = set()  # the parts that training has reached, for the contract
         self._verdicts: list[tuple[np.ndarray, Tensor]] = []  # RAER's, with their rows
+        self.accuracy = TrainingAccuracy()
+        self.classifies_adversarial = self._attacks and defense.classifies_adversarial
 
     @property
     def admits_all(self) -> bool:
@@ -93,6 +97,7 @@ class RobustLoss:
         mask = None if among is None or self._aflc.enabled else aflc.MASK * ~among
         perturbed = self.perturb(batch, candidates, mask=mask)
         outputs = self._outputs(batch, perturbed, mask)
+        self._count(batch, outputs.raw)
         losses = self._losses(outputs)
         self._note_if_trained_on(losses, "losses")
         return Supervised(losses, outputs.raw, perturbed.admitted)
@@ -102,6 +107,13 @@ class RobustLoss:
         if not self.defense.classifies_adversarial:
             return self._network(batch.images)
         return self._adversarial_logits(self.perturb(batch))
+
+    def classify(self, perturbed: Perturbed) -> Tensor:
+        """`run.network(perturbed.images)`, which also counts towards the training accuracy."""
+        logits = self._network(perturbed.images)
+        if self.classifies_adversarial or not self._attacks:
+            self._count(perturbed._batch, logits)
+        return logits
 
     def perturb(
         self,
@@ -123,7 +135,7 @@ class RobustLoss:
         """
         screens = self._raer.enabled and candidates > 0
         if not (self._attacks or screens):
-            return Perturbed(batch.images, None)
+            return Perturbed(batch, batch.images, None)
         v = self.v[:classes]
         in_attack = v if self._aflc.in_attack else torch.zeros_like(v)
         offset = (v if mask is None else mask) - in_attack
@@ -141,8 +153,9 @@ class RobustLoss:
             self._verdicts.append((batch.rows[:candidates].copy(), admitted.clone()))
         images = adversarial if self._attacks else batch.images
         if rng_name != "attack":  # LiDER's, for one
-            return Perturbed(images, admitted)
-        return Perturbed(images, admitted, lambda: self.used.add("adversarial"), logits - offset)
+            return Perturbed(batch, images, admitted)
+        on_use = partial(self.used.add, "adversarial")
+        return Perturbed(batch, images, admitted, on_use, logits - offset)
 
     def pop_admitted_rows(self) -> np.ndarray:
         """The rows that RAER has admitted since the last call."""
@@ -151,6 +164,10 @@ class RobustLoss:
             return np.zeros(0, dtype=np.int64)
         rows, admitted = zip(*verdicts, strict=True)
         return np.concatenate(rows)[torch.cat(admitted).cpu().numpy()]
+
+    def _count(self, batch: Batch, logits: Tensor) -> None:
+        if self._network.training:
+            self.accuracy.add(batch, logits)
 
     def _outputs(self, batch: Batch, perturbed: Perturbed, mask: Tensor | None) -> Outputs:
         offset = self.v if mask is None else mask

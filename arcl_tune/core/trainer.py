@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -46,6 +47,17 @@ class TaskResult:
     under_training_attack: float | None = None  # see `collapse`
 
 
+@dataclass(frozen=True)
+class EpochResult:
+    """What is measured over one epoch's steps."""
+
+    number: int  # from 1, through all tasks
+    loss: float  # the mean over the steps
+    accuracy: float | None  # see `TrainingAccuracy`
+    learning_rate: float
+    images_per_second: float  # of the stream
+
+
 class Trainer:
     """One run's model, learner and optimiser, trained an epoch at a time.
 
@@ -61,6 +73,8 @@ class Trainer:
         self.benchmark = benchmark = benchmark.arranged(settings.data, seed)
         self.results: list[TaskResult] = []
         self.epoch = 0  # within the present task
+        self.last_epoch: EpochResult | None = None  # that this object has trained
+        self.steps_done = self.steps = 0  # of the present epoch
         self._seed, self._device = seed, device
         self._rng = rng = RngStreams(seed, device)
         self._train = DeviceImages(benchmark.train, device, settings.data.augment)
@@ -105,7 +119,17 @@ class Trainer:
 
     @property
     def progress(self) -> float:
-        return (len(self.results) + self.epoch / self.settings.train.epochs) / len(self._schedule)
+        return (len(self.results) + self.epoch / self.settings.train.epochs) / self.task_count
+
+    @property
+    def task_count(self) -> int:
+        """How many tasks the learner trains. Joint training makes one of them all."""
+        return len(self._schedule)
+
+    @property
+    def logged(self) -> Series:
+        """What the methods have logged in the latest task."""
+        return self._run.scalars.state_dict()
 
     @property
     def finished(self) -> bool:
@@ -114,7 +138,7 @@ class Trainer:
     def train_epoch(self) -> TaskResult | None:
         """Train one epoch. After a task's last, evaluate and return the result."""
         task = self._run.task = self._schedule[len(self.results)]
-        self._run.epoch = self.epoch
+        self._run.epoch, self.steps_done, self.steps = self.epoch, 0, 0
         self._rng.move_to(len(self.results), self.epoch)
         self._run.scalars.begin_epoch(self.epoch)
         with hardware.true_float32(), self._rng.as_torch_default("dropout"):
@@ -135,7 +159,9 @@ class Trainer:
     def step(self, stream: Batch) -> Tensor:
         """Train on one batch, and return its loss."""
         self._optimiser.zero_grad()  # of what a method has computed between the steps
+        self.robust_loss.accuracy.begin_step(stream)
         step = self.learner.step(stream)
+        self.robust_loss.accuracy.end_step()
         if step.admitted is not None:
             self.robust_loss.used.add("admitted")
         loss = step.loss
@@ -151,6 +177,7 @@ class Trainer:
         self.methods.call("end_step")
         self._optimiser.zero_grad()
         self.learner.remember(stream, step)
+        self.steps_done += 1
         return loss.detach()
 
     def _begin_task(self, task: Task) -> None:
@@ -167,7 +194,7 @@ class Trainer:
             self.robust_loss.v.copy_(torch.from_numpy(v))
 
     def _train_batches(self) -> float:
-        train = self.settings.train
+        train, start = self.settings.train, time.perf_counter()
         rate = scheduled_rate(self.settings, len(self.results) + 1, self.epoch)
         for group in self._optimiser.param_groups:
             group["lr"] = rate * self.learner.rate_factor(self.epoch)
@@ -178,6 +205,8 @@ class Trainer:
         if train.drop_last and len(parts[-1]) < len(parts[0]):
             parts.pop()
         augmentation = self._rng.device("augmentation")
+        self.robust_loss.accuracy.begin_epoch(self._run.task.seen)
+        self.steps = len(parts)
         losses = [self.step(self._train.batch(rows[p], augmentation, labels[p])) for p in parts]
         if train.capture:
             probe.check_capturable(self._run.frozen())
@@ -185,7 +214,14 @@ class Trainer:
         if not all(tensor.isfinite().all() for tensor in (loss, *self.network.parameters())):
             position = f"task {len(self.results) + 1}, epoch {self.epoch + 1}"
             raise Diverged(f"the loss or the weights are not finite in {position}")
-        return float(loss)
+        self.last_epoch = EpochResult(
+            number=len(self.results) * train.epochs + self.epoch + 1,
+            loss=float(loss),
+            accuracy=self.robust_loss.accuracy.percent(),
+            learning_rate=self._optimiser.param_groups[0]["lr"],
+            images_per_second=sum(map(len, parts)) / (time.perf_counter() - start),
+        )
+        return self.last_epoch.loss
 
     def _end_task(self, loss: float) -> TaskResult:
         self.methods.call("end_task")
@@ -201,7 +237,7 @@ class Trainer:
             buffer=self.memory.held.tolist(),
             stalled=stalls(verdicts),
             ignored_buffer=self._contract.check_buffer(),
-            scalars=self._run.scalars.state_dict(),
+            scalars=self.logged,
             under_training_attack=self._under_training_attack(),
         )
 

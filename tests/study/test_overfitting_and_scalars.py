@@ -8,7 +8,7 @@ import pytest
 import arcl_tune
 from arcl_tune.analysis.health import run_findings
 from arcl_tune.study.store.records import RunRecord
-from arcl_tune.tracking import entries
+from arcl_tune.tracking.curves import curves
 from tests.manual import save_examples
 
 
@@ -40,5 +40,5 @@ def test_logged_numbers_reach_the_rows_and_mlflows_curves_by_epoch():
     (row,) = json.loads(arcl_tune.export("studies/run"))
     first, second, third = row["scalars"]
     assert not first and 0 < second["distance"][0] < second["distance"][1]
-    curve = [(step, y) for name, y, _, step in entries._curves(run) if "logged/distance" in name]
+    curve = [(step, y) for name, y, _, step in curves(run) if "logged/distance" in name]
     assert curve == list(enumerate(second["distance"] + third["distance"], start=3))

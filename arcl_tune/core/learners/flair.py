@@ -19,7 +19,7 @@ class Flair(HerdedLearner):
     def step(self, stream: Batch) -> Step:
         run, task = self.run, self.run.task
         perturbed = self.perturb(stream)
-        logits = run.network(perturbed.images)
+        logits = run.supervise.classify(perturbed)
         loss = learning_loss(task, logits, stream.labels)
         if task.past:
             new = logits, run.network(stream.images)

@@ -12,11 +12,13 @@ import torch
 
 from arcl_tune.config import imports
 from arcl_tune.config.keys import is_plugins_own, to_values
+from arcl_tune.core import hardware
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.study.runs.load import StoredRun
 from arcl_tune.study.runs.running_code import RunningCode
+from arcl_tune.study.store.curve import MEMORY, SPEED, TIME, Curve
 from arcl_tune.study.store.folder import CHECKPOINT, StudyFolder, weights_name
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.lease import RunLease
@@ -54,12 +56,15 @@ class TrainRunner:
                 self._begin(environment)
                 state = self._read_checkpoint()
                 code = RunningCode(self._study, self._stored.trial, run, bool(state), loads)
+                hardware.reset_peak_memory(device)
                 trainer = self._build(benchmarks[data], device)
                 code.begin()
                 run.class_order = trainer.benchmark.class_names
                 run.task_images = [len(trainer.scored.rows_of(t.current)) for t in trainer.tasks]
                 if state:
                     trainer.load_state_dict(state)
+                    if (curve := Curve(columns=state.get("curve", {}))).epochs > run.curve.epochs:
+                        run.curve = curve  # the worker was lost before it wrote the record
                     state.clear()
                 self._record(trainer)
                 self._train(trainer, code, on_task_end)
@@ -109,7 +114,7 @@ class TrainRunner:
         interval = 60 * self._study.spec.checkpoint_minutes
         saved_at = time.monotonic()
         while not trainer.finished:
-            task_ended = trainer.train_epoch() is not None
+            task_ended = self._train_epoch(trainer)
             if code.update():  # before any checkpoint that the new module has shaped
                 self._record()
             if task_ended and trainer.settings.record.task_weights and not trainer.finished:
@@ -117,17 +122,38 @@ class TrainRunner:
                 self._lease.save(weights_name(len(trainer.results)), trainer.final_state())
             if task_ended or time.monotonic() - saved_at >= interval:
                 # The checkpoint goes first, so the record never shows a task that could be lost.
-                self._lease.save(self._checkpoint.name, trainer.state_dict())
+                curve = {"curve": self._run.curve.columns}
+                self._lease.save(self._checkpoint.name, trainer.state_dict() | curve)
                 saved_at = time.monotonic()
             if task_ended or time.monotonic() - self._recorded_at >= PROGRESS_SECONDS:
                 self._record(trainer)
             if task_ended:
                 on_task_end(self._run)
 
+    def _train_epoch(self, trainer: Trainer) -> bool:
+        """Train an epoch, enter it in the curve, and return whether it has ended a task."""
+        run, before = self._run, trainer.last_epoch
+        try:
+            return trainer.train_epoch() is not None
+        finally:  # an epoch counts even if the evaluation after it fails
+            run.scalars = trainer.logged
+            if (epoch := trainer.last_epoch) and epoch is not before:
+                assert run.started_at
+                kind = "adversarial" if trainer.robust_loss.classifies_adversarial else "clean"
+                values = {
+                    TIME: 1000 * (now() - run.started_at).total_seconds(),
+                    "loss": epoch.loss,
+                    f"{kind}_train_accuracy": epoch.accuracy,
+                    "learning_rate": epoch.learning_rate,
+                    SPEED: epoch.images_per_second,
+                    MEMORY: hardware.peak_memory(trainer.scored.device),
+                }
+                run.curve.put(epoch.number, values)
+
     def _record(self, trainer: Trainer | None = None) -> None:
         run = self._run
         if trainer:
-            run.progress = trainer.progress
+            run.progress, run.scalars = trainer.progress, trainer.logged if trainer.epoch else {}
             del run.tasks[len(trainer.results) :]
             new_results = trainer.results[len(run.tasks) :]
             run.tasks += [TaskRecord(ended_at=now(), **asdict(result)) for result in new_results]

@@ -15,6 +15,7 @@ from arcl_tune.config.training import Precision
 from arcl_tune.metrics import TaskClasses, metric_names, metric_of, summarise
 from arcl_tune.study.store import resolution
 from arcl_tune.study.store.attack_records import AttackRecord
+from arcl_tune.study.store.curve import Curve
 from arcl_tune.study.store.identity import digests_of, fingerprint
 
 FORMAT = 2
@@ -140,6 +141,8 @@ class RunRecord(Record):
     seconds: float = 0
     progress: float = 0
     tasks: list[TaskRecord] = []
+    curve: Curve = Field(default_factory=Curve)
+    scalars: dict[str, list[float | None]] = {}  # logged in the task that follows `tasks`
     metrics: dict[str, float] = {}
     error: str | None = None
     traceback: str | None = None
