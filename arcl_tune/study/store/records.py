@@ -84,6 +84,7 @@ class TrialRecord(Record):
     settings: Values
     digests: dict[str, Digest] = {}  # by part of the run
     fingerprint: Digest  # trials that have the same one share their runs
+    results_known: int | None = None  # if a plug-in sampler proposed it: how many it had been told
 
     @property
     def label(self) -> str:
