@@ -51,11 +51,17 @@ class Classifier:
     @torch.no_grad()
     def on_log_scale(self, images: Tensor) -> "Classifier":
         """Return a classifier with log scores if these are probabilities, which mislead PGD."""
-        scores = self.scores(images)
-        if not (scores.min() >= 0 and (scores.sum(dim=1) - 1).abs().max() < 1e-3):
+        if not are_probabilities(self.scores(images)):
             return self
-        least = torch.finfo(scores.dtype).tiny
-        return replace(self, scores=lambda inputs: self.scores(inputs).clamp(min=least).log())
+        return replace(self, scores=lambda inputs: to_log_scale(self.scores(inputs)))
+
+
+def are_probabilities(scores: Tensor) -> bool:
+    return bool(scores.min() >= 0 and (scores.sum(dim=1) - 1).abs().max() < 1e-3)
+
+
+def to_log_scale(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp(min=torch.finfo(probabilities.dtype).tiny).log()
 
 
 def pgd_20(threat: ThreatSettings) -> Pgd:

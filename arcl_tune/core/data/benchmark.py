@@ -38,6 +38,7 @@ class Benchmark:
     class_names: list[str]
     tasks: int | str  # `data.tasks`: a number of equal tasks, or their sizes, such as "4,3,3"
     has_own_validation: bool = False  # `scored` is the user's validation split, not a carved one
+    dataset_labels: tuple[int, ...] = ()  # once `arranged`: each class's label in the dataset
 
     @property
     def classes(self) -> int:
@@ -58,7 +59,8 @@ class Benchmark:
         label_of = np.argsort(sequence)
         train, scored = (ImageSet(p.images, label_of[p.labels]) for p in (self.train, self.scored))
         names = [self.class_names[old] for old in sequence]
-        return replace(self, train=train, scored=scored, class_names=names, tasks=data.tasks)
+        relabelled = replace(self, train=train, scored=scored, class_names=names)
+        return replace(relabelled, tasks=data.tasks, dataset_labels=tuple(sequence))
 
     def channel_statistics(self) -> tuple[list[float], list[float]]:
         """Each channel's mean and standard deviation over the training pixels, in [0, 1]."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.nn import functional
 
 from arcl_tune.config.learners import IcarlSettings
@@ -10,6 +11,7 @@ from arcl_tune.core.batches import Batch, one_hot
 from arcl_tune.core.evaluation import Classifier
 from arcl_tune.core.learners.base import Step
 from arcl_tune.core.learners.herded import HerdedLearner
+from arcl_tune.core.network import FrozenNetwork
 
 _NEVER = -1e8  # the score of a class without exemplars; finite, so that attacks have a gradient
 
@@ -31,7 +33,6 @@ class Icarl(HerdedLearner):
         return Step(loss + self.settings.w_norm * norm, perturbed.admitted)
 
     def classifier(self) -> Classifier:
-        """Score by −‖φ − μ‖², less the term ‖φ‖² that all classes share."""
         network, buffer = self.run.frozen(), self.run.memory.buffer
         width = self.run.network.backbone.feature_count
         means = self.run.network.mean.new_zeros(self.run.task.classes, width)
@@ -39,7 +40,16 @@ class Icarl(HerdedLearner):
         for label in np.unique(buffer.labels):
             means[label] = self.features(network, buffer.rows[buffer.labels == label]).mean(dim=0)
             biases[label] = -means[label].square().sum()
-        return Classifier(
-            lambda images: functional.linear(network.features(images), 2 * means, biases),
-            objectives=(cross_entropy_ascent, margin_ascent),
-        )
+        objectives = cross_entropy_ascent, margin_ascent
+        return Classifier(NearestMeans(network, means, biases), objectives)
+
+
+class NearestMeans(nn.Module):
+    """Scores of −‖φ − μ‖² for the features φ, less the term ‖φ‖² that all classes share."""
+
+    def __init__(self, network: FrozenNetwork, means: Tensor, biases: Tensor) -> None:
+        super().__init__()
+        self.network, self.means, self.biases = network, nn.Buffer(means), nn.Buffer(biases)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return functional.linear(self.network.features(images), 2 * self.means, self.biases)

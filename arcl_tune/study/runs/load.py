@@ -15,7 +15,7 @@ from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.stored import as_trained
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.errors import InputError
-from arcl_tune.study.setup.inputs import Inputs, import_plugins
+from arcl_tune.study.setup.inputs import Inputs, import_plugins, import_references
 from arcl_tune.study.store.code import CodeOnDisk, is_core, known_code
 from arcl_tune.study.store.folder import StudyFolder, weights_name
 from arcl_tune.study.store.identity import DATA, WEIGHTS, plugins_of
@@ -26,6 +26,7 @@ from arcl_tune.study.store.tensors import load_trained_state
 if TYPE_CHECKING:
     import torch
 
+    from arcl_tune.core.deployment import DeployedClassifier
     from arcl_tune.core.trainer import Trainer
 
 
@@ -86,8 +87,34 @@ class StoredRun:
         trainer.load_final_state(load_trained_state(self.path / weights_name(after_task)))
         return trainer
 
+    def load_model(
+        self, device: "torch.device | None" = None, moved: Values | None = None
+    ) -> "DeployedClassifier":
+        """The run's final classifier, by default on the CPU. `moved` may have a data.path."""
+        import torch
 
-def reload_data(spec: StudySpec, runs: Runs, moved: Values) -> dict[str, Benchmark]:
+        from arcl_tune.core import deployment
+
+        run, device = self.run, device or torch.device("cpu")
+        state = load_trained_state(self.path / weights_name())
+        import_references(plugins_of(run.settings).values())
+        # An edit to a method that only trains leaves the model alone, as its scores will show.
+        if plugins_of(run.settings).keys() & {"learner.name", "backbone.name"}:
+            self.refuse_changed_plugins(CodeOnDisk())
+        settings = self.settings(pretrained=False)
+        with plugins.calling(f"loading trial {self.trial.number}, seed {run.seed}"):
+            if model := deployment.without_data(state, settings, run.seed, device):
+                return model
+            self.refuse_changed_plugins(CodeOnDisk())
+            spec = self.folder.read_study().spec
+            how = 'overrides={"data.path": PATH}'
+            (benchmark,) = reload_data(spec, [(self.trial, run)], moved or {}, how).values()
+            return deployment.with_data(state, settings, benchmark, run.seed, device)
+
+
+def reload_data(
+    spec: StudySpec, runs: Runs, moved: Values, option: str = "--set data.path=PATH"
+) -> dict[str, Benchmark]:
     """The very images that the runs were trained on, by digest. `moved` may have a data.path."""
     inputs = Inputs()
     import_plugins(trial.settings for trial, _ in runs)
@@ -97,10 +124,10 @@ def reload_data(spec: StudySpec, runs: Runs, moved: Values) -> dict[str, Benchma
         try:
             benchmark = inputs.load_data(values, spec.split)
         except InputError as error:
-            raise InputError(f"{error}\nIf the data has moved, add --set data.path=PATH.") from None
+            raise InputError(f"{error}\nIf the data has moved, add {option}.") from None
         if benchmark.digest != trial.digests.get(DATA):
             raise InputError(
                 f"the data is not what trial {trial.number} was trained and scored on; restore "
-                "the original data, or give its place with --set data.path=PATH"
+                f"the original data, or give its place with {option}"
             )
     return inputs.benchmarks

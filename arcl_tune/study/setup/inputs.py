@@ -77,10 +77,14 @@ def load_inputs(spec: StudySpec) -> Inputs:
 
 def import_plugins(runs: Iterable[Values]) -> None:
     """Make sure that this process holds the runs' plug-ins as their files now have them."""
-    started_at = psutil.Process().create_time() - 1  # it is known only to a second
-    names = (
+    import_references(
         name for values in runs for name in (values["data.name"], *plugins_of(values).values())
     )
+
+
+def import_references(names: Iterable[str]) -> None:
+    """The same for those of these names that are module:callable."""
+    started_at = psutil.Process().create_time() - 1  # it is known only to a second
     for reference in filter(plugins.is_plugin, dict.fromkeys(names)):
         plugins.load_as_on_disk(reference, unwatched_since=started_at)
 
