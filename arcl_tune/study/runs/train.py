@@ -12,7 +12,7 @@ import torch
 
 from arcl_tune.config import imports
 from arcl_tune.config.keys import is_plugins_own, to_values
-from arcl_tune.core import hardware
+from arcl_tune.core import deployment, hardware
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.trainer import Trainer
@@ -68,7 +68,7 @@ class TrainRunner:
                     state.clear()
                 self._record(trainer)
                 self._train(trainer, code, on_task_end)
-                self._lease.save(weights_name(), trainer.final_state())
+                self._lease.save(weights_name(), deployment.final_state(trainer))
                 run.metrics = run.training_metrics()
                 run.end("finished")
             except Diverged as divergence:
