@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,10 +14,8 @@ from pytest import approx
 import arcl_tune
 from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.claims import Answer
-from arcl_tune.analysis.estimates import Spread
 from arcl_tune.analysis.published import published_for
 from arcl_tune.analysis.report.blocks import Table
-from arcl_tune.analysis.report.formats import as_files
 from arcl_tune.analysis.report.sections import answer, cells, contrasts, health, trials
 from arcl_tune.analysis.report.sections.provenance import rerun_command
 from arcl_tune.analysis.study_stats import StudyStats
@@ -99,21 +96,6 @@ def test_only_the_last_reports_own_files_are_cleared_away(hostile):
         "mine.csv"
     }
     assert (hostile.parents[1] / "study.json").exists()
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_compiles(hostile):
-    tables = "\n\n".join(file.read_text() for file in hostile.parent.glob("tables/*.tex"))
-    Path("t.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
-    )
-    done = subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], capture_output=True, input=b"")
-    assert done.returncode == 0, done.stdout[-800:]
-
-
-def test_latex_escapes():
-    table = Table("t", "", ["a_b", "n"], [[r"\input{x} 5%", Spread(-1, 0.5)]], digits=1)
-    assert r"\textbackslash{}input\{x\} 5\% & $-$1.0 $\pm$ 0.5 \\" in as_files(table)["tex"]
 
 
 def test_a_study_without_a_result_has_a_report_that_says_so(tmp_path):

@@ -1,5 +1,6 @@
 """Write a study's report: the list of its sections."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from arcl_tune.analysis.answer import answer_of
@@ -29,7 +30,7 @@ from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.study.store.folder import StudyFolder
 
 
-def write_report(folder: StudyFolder, target: Path) -> Path:
+def write_report(folder: StudyFolder, target: Path, metrics: Sequence[str] = ()) -> Path:
     """Write the page, its figures and tables, and answer.json to `target`. Returns the page."""
     stats = StudyStats.of(folder, folder.snapshot())
     claims = answer_of(stats)
@@ -44,7 +45,7 @@ def _sections(folder: StudyFolder, stats: StudyStats, claims: Answer) -> Section
     return {
         **findings(stats, claims),
         "Attacks on a part of the images": cells.partial_attacks(stats),
-        "Accuracy against ε": robustness.blocks(claims),
+        "Accuracy against ε": robustness.blocks(stats, claims),
         "Task by task": tasks.blocks(stats),
         "Diagnostics": diagnostics.blocks(folder, stats.snapshot),
         "Health": health.blocks(stats),

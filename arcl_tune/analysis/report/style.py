@@ -1,33 +1,56 @@
-"""How figures look."""
+"""How figures look. Each is drawn at its size in a paper, and can be read without colour."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from arcl_tune.analysis.report.lettering import wrapped
+from arcl_tune.analysis.words import SCENARIO_NAMES, metric_name
 from arcl_tune.config.spec import Bounds
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MEASURED, FITTED, MUTED = PALETTE[0], PALETTE[1], PALETTE[-1]
-WIDTH = 10.0  # inches, which fill the page
+COLUMN, WIDTH = 3.25, 6.75  # inches: one column of a two-column paper, and both
+MOST_ACROSS = 5  # panels
+_MARKERS = "os^Dv<PX>"
+_DASHES = ("-", "--", "-.", ":")
 
 RC: dict[Any, Any] = {
     "text.parse_math": False,  # a user's $ is a dollar
-    "font.size": 9,
-    "axes.titlesize": 9.5,
+    "font.size": 7.5,  # which stays above 7 pt where a page is a little narrower
+    "axes.titlesize": 8,
+    "axes.labelsize": 8,
+    "figure.titlesize": 8,
+    "figure.labelsize": 8,
+    "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 3.5,
+    "hatch.linewidth": 0.4,
     "legend.frameon": False,
+    "legend.columnspacing": 1.2,
+    "legend.handlelength": 2.6,
+    "legend.handletextpad": 0.5,
     "pdf.fonttype": 42,  # publishers refuse Type 3
 }
 
 
-def shortened(name: str, most: int = 40) -> str:
-    """A user's name, cut to fit a legend."""
-    return name if len(name) <= most else f"{name[: most - 1]}…"
+def look(index: int) -> dict[str, Any]:
+    """The colour, marker and dashes of a figure's line."""
+    choices: dict[str, Sequence[str]] = {"color": PALETTE, "marker": _MARKERS, "linestyle": _DASHES}
+    return {option: values[index % len(values)] for option, values in choices.items()}
+
+
+def metric_label(metric: str) -> str:
+    """The label of a metric's axis."""
+    return f"{metric_name(metric)} (%)"
 
 
 def log_axis(axes: Axes, which: str = "x") -> None:
@@ -37,8 +60,9 @@ def log_axis(axes: Axes, which: str = "x") -> None:
     low, high = sorted(axis.get_view_interval())
     plain = FuncFormatter(lambda value, _: f"{value:g}")
     some = FuncFormatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "25" else "")
+    has_two_powers = math.floor(math.log10(high)) > math.ceil(math.log10(low))
     axis.set_major_formatter(plain)
-    axis.set_minor_formatter(some if high < 100 * low else NullFormatter())
+    axis.set_minor_formatter(NullFormatter() if has_two_powers else some)
 
 
 def at_least_a_point(axes: Axes) -> None:
@@ -63,12 +87,42 @@ def dot_colours(colour: str, is_feasible: bool) -> dict[str, Any]:
     return {"facecolors": "none", "edgecolors": colour, "linewidths": 0.7}
 
 
-def panels(figure: Figure, count: int, **options: Any) -> list[Axes]:
-    """A row of axes."""
-    return list(figure.subplots(1, count, squeeze=False, **options)[0])
+def inches(count: int, height: float, across: int = MOST_ACROSS) -> tuple[float, float]:
+    """The size of a figure of so many `panels`, each with this height. One panel fits a column."""
+    return WIDTH if count > 1 else COLUMN, height * math.ceil(count / across)
 
 
-def legend_below(figure: Figure, handles: Mapping[str, Any]) -> None:
-    """One legend under all panels, from each label's handle."""
-    columns = max(1, min(len(handles), 110 // (8 + max(map(len, handles), default=0))))
-    figure.legend(handles.values(), list(handles), loc="outside lower center", ncols=columns)
+def panels(figure: Figure, count: int, across: int = MOST_ACROSS, **options: Any) -> list[Axes]:
+    """So many axes, in as few rows as hold them."""
+    rows = math.ceil(count / across)
+    grid = list(figure.subplots(rows, math.ceil(count / rows), squeeze=False, **options).flat)
+    for spare in grid[count:]:
+        spare.remove()
+    return grid[:count]
+
+
+def title_panels(row: Sequence[Axes], metrics: Sequence[str], letters: int = 18) -> str:
+    """Title each panel with its metric. Returns the scenario that all share, or else ''."""
+    scenario, *others = {metric.split("/")[1] for metric in metrics}
+    for axes, metric in zip(row, metrics, strict=True):
+        axes.set_title(wrapped(metric_name(metric, "" if others else scenario), letters))
+    return "" if others else SCENARIO_NAMES[scenario]
+
+
+def line_inches(labels: Sequence[str], metrics: int) -> tuple[float, float]:
+    """The size of a figure of `line_panels`."""
+    lines = max(label.count("\n") + 1 for label in labels)
+    return WIDTH, (0.8 + len(labels) * (0.07 + 0.125 * lines)) * math.ceil(metrics / MOST_ACROSS)
+
+
+def line_panels(
+    figure: Figure, labels: Sequence[str], metrics: Sequence[str], quantity: str
+) -> list[Axes]:
+    """A panel for each metric, with a labelled line for each cell or comparison, from the top."""
+    row = panels(figure, len(metrics), sharey=True)
+    for axes in row:
+        axes.grid(axis="y", color="#eee")
+    row[0].set_yticks(range(len(labels)), labels)
+    row[0].set_ylim(len(labels) - 0.5, -0.5)
+    figure.supxlabel(f"{title_panels(row, metrics, 10)} {quantity}".strip())
+    return row

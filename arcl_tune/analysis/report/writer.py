@@ -4,19 +4,21 @@ import base64
 import io
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib.style
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from pydantic import BaseModel
 
-from arcl_tune.analysis.report import formats, style
+from arcl_tune.analysis.report import formats, lettering, style
 from arcl_tune.analysis.report.blocks import Block, Folded, Plot, Table
 from arcl_tune.study.store.files import write_atomically
 
 ROWS_SHOWN = 60
-_DOTS_PER_INCH = 150
+_DOTS_PER_INCH = 220
 _OWN_FILES = ".files"
 
 Sections = dict[str, Iterable[Block | Folded]]
@@ -48,15 +50,24 @@ def _unfolded(blocks: Iterable[Block | Folded]) -> Iterator[Block]:
         yield from block.blocks if isinstance(block, Folded) else [block]
 
 
-def _render(plot: Plot) -> dict[str, bytes]:
+@contextmanager
+def drawn(plot: Plot) -> Iterator[Figure]:
+    """The plot's figure, laid out. The report's style holds until the block ends."""
     # From the defaults, since a user's matplotlibrc may hand every label to LaTeX.
     with matplotlib.style.context(["default", style.RC]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure = Figure(figsize=plot.inches, dpi=_DOTS_PER_INCH, layout="constrained")
+        FigureCanvasAgg(figure)  # whose one renderer measures all the text
         plot.draw(figure)
-        png, pdf = io.BytesIO(), io.BytesIO()
+        lettering.lay_out(figure)
+        figure.set_layout_engine(None)  # or each file would be laid out again
+        yield figure
+
+
+def _render(plot: Plot) -> dict[str, bytes]:
+    png, pdf = io.BytesIO(), io.BytesIO()
+    with drawn(plot) as figure:
         figure.savefig(png, format="png")
-        figure.set_layout_engine("none")  # laid out once is enough
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return {"png": png.getvalue(), "pdf": pdf.getvalue()}
 

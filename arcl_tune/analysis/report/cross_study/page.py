@@ -1,6 +1,6 @@
 """Write a report on several studies: the list of its sections."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from arcl_tune.analysis.cross_study.answer import cross_study_answer
@@ -11,7 +11,7 @@ from arcl_tune.analysis.words import listed
 from arcl_tune.errors import InputError
 
 
-def write_cross_study_report(studies: Studies, target: Path) -> Path:
+def write_cross_study_report(studies: Studies, target: Path, metrics: Sequence[str] = ()) -> Path:
     """Write the page, its figures and tables, and answer.json to `target`. Returns the page."""
     entries = entries_of(studies)
     claims = cross_study_answer(studies, entries)

@@ -11,9 +11,10 @@ from arcl_tune.analysis.costs import costs
 from arcl_tune.analysis.differences import differences
 from arcl_tune.analysis.estimates import Interval, has_all_images
 from arcl_tune.analysis.report.blocks import Block, Plot, Table, settings_table
-from arcl_tune.analysis.report.style import MEASURED, MUTED, WIDTH, panels, shortened
+from arcl_tune.analysis.report.lettering import wrapped
+from arcl_tune.analysis.report.style import MEASURED, MUTED, line_inches, line_panels
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import SCENARIO_NAMES, cell_name, metric_name, percent
+from arcl_tune.analysis.words import SCENARIO_NAMES, cell_label, cell_name, metric_name, percent
 
 _MOST_DRAWN = 30
 _MOST_EFFECTS = 500
@@ -72,24 +73,30 @@ def _differences(stats: StudyStats) -> Iterator[Table | Plot]:
         "seeds disagree on the gap."
     )
     if len(contrasts) <= _MOST_DRAWN:
-        size = (WIDTH, 1.1 + 0.3 * len(contrasts))
+        size = line_inches(_line_labels(stats, contrasts), len(_compared(stats)))
         yield Plot("differences", caption, size, partial(_draw_differences, stats, contrasts))
     yield from _contrast_tables(stats, "differences", caption, contrasts, stats.difference)
 
 
+def _line_labels(stats: StudyStats, contrasts: list[Contrast]) -> list[str]:
+    """Each comparison's cell, and its baseline too unless all have the same one."""
+    pairs = [[cell_label(stats.spec, trial) for _, trial in c.weights] for c in contrasts]
+    if len({baseline for _, baseline in pairs}) == 1:
+        return [wrapped(cell, 30) for cell, _ in pairs]
+    return [f"{wrapped(cell, 34)}\n{wrapped(f'vs {baseline}', 34)}" for cell, baseline in pairs]
+
+
 def _draw_differences(stats: StudyStats, contrasts: list[Contrast], figure: Figure) -> None:
+    baseline, *others = {cell_label(stats.spec, c.weights[1][1]) for c in contrasts}
+    quantity = "gap" if others else wrapped(f"gap to {baseline}", 70)
     metrics = _compared(stats)
-    row = panels(figure, len(metrics), sharey=True)
+    row = line_panels(figure, _line_labels(stats, contrasts), metrics, f"{quantity} (points)")
     for axes, metric in zip(row, metrics, strict=True):
         axes.axvline(0, color=MUTED, linewidth=0.8)
         for place, contrast in enumerate(contrasts):
             if found := stats.difference(contrast, metric):
-                axes.errorbar(found.mean, place, xerr=found.margin, fmt="o", color=MEASURED, ms=4)
-        title = metric_name(metric, stats.scenario).replace(" ", "\n")
-        axes.set(title=title, xlabel=f"points{_images(stats, metric)}".replace(" (", "\n("))
-    labels = [shortened(c.label, 60) for c in contrasts]
-    row[0].set_yticks(range(len(contrasts)), labels, fontsize=8)
-    row[0].set_ylim(len(contrasts) - 0.5, -0.5)
+                axes.errorbar(found.mean, place, xerr=found.margin, fmt="o", color=MEASURED)
+        axes.set_xlabel(_images(stats, metric).strip())
 
 
 def _effects(stats: StudyStats) -> Iterator[Table | str]:

@@ -106,7 +106,8 @@ def _table(trials: list[Diagnosed]) -> Table:
         "treats task 1's exemplars like its other training images. An AUC of 1 means that the "
         "model has memorised the exemplars. A smaller Hessian trace means a flatter loss."
     )
-    return Table("diagnostics", caption, ["measure", *(trial.name for trial in trials)], rows)
+    columns = ["measure", *(trial.name for trial in trials)]
+    return Table("diagnostics", caption, columns, rows, digits=2)
 
 
 def _settings(trials: list[Diagnosed], split: Split) -> Iterator[Table]:

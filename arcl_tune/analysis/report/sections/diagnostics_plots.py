@@ -1,7 +1,6 @@
 """The figures of the diagnostics section."""
 
 import math
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,13 +14,17 @@ from matplotlib.ticker import MaxNLocator
 
 from arcl_tune.analysis.report import style
 from arcl_tune.analysis.report.blocks import Plot
+from arcl_tune.analysis.report.lettering import legend_below, wrapped
+from arcl_tune.analysis.words import point_name
 from arcl_tune.study.store.diagnosis import Diagnosis
 from arcl_tune.study.store.records import TrialRecord
+from arcl_tune.study.store.snapshot import Trial
 
 Series = tuple[Sequence[float], Sequence[float]]
 
 _MOST_STAGES = 5
-_SIZE = (style.WIDTH, 3.0)
+_SIGMA = "\N{GREEK SMALL LETTER SIGMA}"
+_SIZE = (style.WIDTH, 2.0)
 _BANDS = "Lines are means over seeds, and bands show the range of the seeds."
 _HEAD_ROWS = {
     "all": "whole head",
@@ -46,7 +49,8 @@ class Diagnosed:
     @property
     def name(self) -> str:
         """A name that is short enough for a legend."""
-        number, short = self.record.number, self.record.variant or self.record.label
+        number, short = self.record.number, self.record.variant
+        short = short or point_name(self.record.params, Trial(self.record, []))
         return f"{number}: {short}" if 0 < len(short) <= 28 else f"trial {number}"
 
     def findings(self, analysis: str) -> list[Any]:
@@ -65,7 +69,7 @@ def plots(trials: list[Diagnosed]) -> Iterator[Plot]:
             "rows. For every learner, the loss is taken over all outputs, as in ER. Lines are "
             "means over seeds."
         )
-        size = (style.WIDTH, 0.9 + 1.5 * len(some))
+        size = (style.WIDTH, 0.6 + 1.1 * len(some))
         yield Plot("diagnostics_head_gradients", caption, size, partial(_head_gradients, some))
     if having("cosine"):
         caption = (
@@ -73,25 +77,25 @@ def plots(trials: list[Diagnosed]) -> Iterator[Plot]:
             "model, on each task's scored images. At 1 the gradients point the same way. A lower "
             f"value means more biased gradients, which can mislead an attack. {_BANDS}"
         )
-        yield Plot("diagnostics_cosine", caption, _SIZE, partial(_cosine, trials))
+        yield Plot("diagnostics_cosine", caption, (style.COLUMN, 2.0), partial(_cosine, trials))
     if some := having("surfaces"):
         caption = (
             "The median class-IL margin on a plane through images of task 1, with the images at "
-            "the centre. Blue points are classified correctly and red points wrongly. The black "
-            "line is the decision boundary. Each title gives the share of correct points over all "
-            "images, and a fall from task to task shows forgetting. Values are means over seeds. "
-            "Each trial has its own colour scale."
+            "the centre. Blue points are classified correctly, and red, hatched ones wrongly. "
+            "The black line is the decision boundary. Each title gives the share of correct "
+            "points over all images, and a fall from task to task shows forgetting. Values are "
+            "means over seeds. Each trial has its own colour scale."
         )
         if _any_in_l2(some):
             caption += " Distances are in each trial's norm. L∞ follows the gradient's sign."
         rows, across = _surface_layout(some)
-        size = (min(style.WIDTH, across * (1.4 + 1.9 * len(_stages(some)))), 0.5 + 1.8 * rows)
+        size = (style.inches(across * len(_stages(some)), 0)[0], 0.3 + 1.55 * rows)
         yield Plot("diagnostics_surfaces", caption, size, partial(_surfaces, some))
     if having("weight_noise"):
         caption = (
             "Loss and accuracy on training images of all tasks, when each weight θ gets Gaussian "
-            "noise of standard deviation sigma × |θ|. The less a curve moves from its left end, "
-            f"the flatter the minimum is. {_BANDS}"
+            f"noise of standard deviation {_SIGMA} × |θ|. The less a curve moves from its left "
+            f"end, the flatter the minimum is. {_BANDS}"
         )
         yield Plot("diagnostics_weight_noise", caption, _SIZE, partial(_weight_noise, trials))
     if having("lipschitz"):
@@ -117,12 +121,13 @@ def _head_gradients(trials: list[Diagnosed], figure: Figure) -> None:
             if not axes.lines:
                 axes.annotate("none", (0.5, 0.5), xycoords=axes, ha="center", color=style.MUTED)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        panels[0].set_ylabel(textwrap.fill(trial.name, 20))
+        panels[0].set_ylabel(wrapped(trial.name, 16))
     grid[0, 0].set_ylim(bottom=0)
+    figure.supylabel("gradient's L2 norm")
     for top, bottom, title in zip(grid[0], grid[-1], _HEAD_ROWS.values(), strict=True):
         top.set_title(title)
         bottom.set_xlabel("tasks trained")
-    style.legend_below(figure, {", ".join(k): Line2D([], [], **v) for k, v in _HEAD_LINES.items()})
+    legend_below(figure, {", ".join(k): Line2D([], [], **v) for k, v in _HEAD_LINES.items()})
 
 
 def _cosine(trials: list[Diagnosed], figure: Figure) -> None:
@@ -168,14 +173,16 @@ def _surfaces(trials: list[Diagnosed], figure: Figure) -> None:
             )
             if plane.min() < 0 < plane.max():
                 axes.contour(offsets, offsets, plane, [0], colors="black", linewidths=1)
-            axes.plot(0, 0, "+", color="black")
-            axes.set(title=f"after task {task}: {correct:.0f}%", box_aspect=1)
-        panels[0].set_ylabel(textwrap.fill(trial.name, 20))
+            if plane.min() < 0:
+                axes.contourf(offsets, offsets, plane, [-limit, 0], colors="none", hatches=["////"])
+            axes.plot(0, 0, "+", color="black", ms=6)
+            axes.set(title=f"after task {task}:\n{correct:.0f}% correct", box_aspect=1)
+        panels[0].set_ylabel(wrapped(trial.name, 16))
         if mesh:
             figure.colorbar(mesh, ax=panels, label="margin", aspect=12, pad=0.02)
     uphill = "the gradient" if _any_in_l2(trials) else "the gradient's sign"
-    figure.supxlabel(f"along {uphill} (1/255)", fontsize="medium")
-    figure.supylabel("along random signs (1/255)", fontsize="medium")
+    figure.supxlabel(f"along {uphill} (1/255)")
+    figure.supylabel("along random signs\n(1/255)")
 
 
 def _any_in_l2(trials: list[Diagnosed]) -> bool:
@@ -186,10 +193,10 @@ def _weight_noise(trials: list[Diagnosed], figure: Figure) -> None:
     left, right = figure.subplots(1, 2)
     _curves(left, trials, "weight_noise", lambda found: (found.sigmas, found.loss))
     _curves(right, trials, "weight_noise", lambda found: (found.sigmas, found.accuracy))
-    left.set(xlabel="sigma", ylabel="cross-entropy")
+    left.set(xlabel=f"weight noise {_SIGMA}", ylabel="cross-entropy")
     if left.dataLim.ymax > 10 * left.dataLim.ymin:  # a deep network's loss explodes
         style.log_axis(left, "y")
-    right.set(xlabel="sigma", ylabel="class-IL accuracy (%)", ylim=(0, 102))
+    right.set(xlabel=f"weight noise {_SIGMA}", ylabel="class-IL accuracy (%)", ylim=(0, 102))
     _legend(figure, left)
 
 
@@ -200,9 +207,11 @@ def _lipschitz(trials: list[Diagnosed], figure: Figure) -> None:
     for index, trial in enumerate(trials):
         if targets := [found.targets for found in trial.findings("lipschitz") if found.targets]:
             x, y = _numbered(np.mean(targets, axis=0).tolist())
-            right.plot(_apart(x, index, len(trials)), y, "x", color=style.PALETTE[index], ms=8)
+            right.plot(_apart(x, index, len(trials)), y, "x", color=style.PALETTE[index], ms=6)
     layers = max(len(f.training_images) for trial in trials for f in trial.findings("lipschitz"))
-    left.set(title="on training images", xlabel="layer", ylabel="estimate", ylim=(0, None))
+    left.set(
+        title="on training images", xlabel="layer", ylabel="Lipschitz estimate", ylim=(0, None)
+    )
     right.set(title="on exemplars", xlabel="layer", xlim=(0.5, layers + 0.5))
     right.set_visible(bool(right.lines))
     left.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -221,12 +230,13 @@ def _apart(x: Sequence[float], index: int, count: int) -> Sequence[float]:
 def _curves(
     axes: Axes, trials: list[Diagnosed], analysis: str, curve: Callable[[Any], Series]
 ) -> None:
-    """Draw each trial's mean and range over seeds, in the same colour in every figure."""
-    for index, (trial, colour) in enumerate(zip(trials, style.PALETTE, strict=False)):
+    """Draw each trial's mean and range over seeds, with the same look in every figure."""
+    for index, trial in enumerate(trials):
+        look, colour = style.look(index), style.PALETTE[index]
         if curves := [c for c in map(curve, trial.findings(analysis)) if c[1]]:
             x, y = _apart(curves[0][0], index, len(trials)), np.array([c[1] for c in curves])
             low, high = y.min(axis=0), y.max(axis=0)
-            axes.plot(x, y.mean(axis=0), "o-", color=colour, markersize=3.5, label=trial.name)
+            axes.plot(x, y.mean(axis=0), label=trial.name, **look)
             axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
             if len(x) == 1:  # a band needs two points
                 axes.vlines(x, low, high, color=colour, alpha=0.3, linewidth=6)
@@ -234,4 +244,4 @@ def _curves(
 
 def _legend(figure: Figure, axes: Axes) -> None:
     handles, labels = axes.get_legend_handles_labels()
-    style.legend_below(figure, dict(zip(labels, handles, strict=True)))
+    legend_below(figure, dict(zip(labels, handles, strict=True)))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,14 +11,15 @@ from matplotlib.patches import Patch
 
 from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.importance import RESAMPLES, Importance, fewest_trials, importances
+from arcl_tune.analysis.report import style
 from arcl_tune.analysis.report.blocks import Block, Plot, Table, TableRows
-from arcl_tune.analysis.report.style import MEASURED, WIDTH, legend_below, panels
+from arcl_tune.analysis.report.lettering import legend_below, wrapped
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import metric_name
+from arcl_tune.analysis.words import metric_name, setting_name
 
-_NOT_DETECTED, _UNTESTED = "#cccccc", "#e6d3a8"
-_LEGEND = {MEASURED: "matters", _NOT_DETECTED: "not shown to matter", _UNTESTED: "not tested"}
-_COLOURS = {"matters": MEASURED, None: _UNTESTED}
+_COLOURS = {"matters": style.MEASURED, "not shown to matter": "#bbbbbb", "not tested": "white"}
+_KINDS = {"matters": "matters", None: "not tested"}
+_OUTLINE: dict[str, Any] = {"edgecolor": "#555555", "linewidth": 0.5}
 
 
 def blocks(stats: StudyStats, answer: Answer, only: Sequence[str] = ()) -> Iterator[Block]:
@@ -39,10 +41,10 @@ def blocks(stats: StudyStats, answer: Answer, only: Sequence[str] = ()) -> Itera
     caption = (
         "Each setting's share of the variance that single settings explain (fANOVA). The whiskers "
         f"cover 90% of {RESAMPLES} resamples of the trials. The shares add up to 100% even when no "
-        "setting matters. So also read each title: it says how much of the variance is seed noise. "
-        "Only an objective is tested for whether a setting matters."
+        "setting matters. So also read the line under each panel: it says how much of the "
+        "variance is seed noise. Only an objective is tested for whether a setting matters."
     )
-    size = (min(WIDTH, 5.5 * len(found)), 1.6 + 0.28 * len(knobs))
+    size = style.inches(len(found), 0.85 + 0.22 * len(knobs))
     yield Plot("importance", caption, size, partial(_draw, stats, found, verdicts))
     rows: TableRows = []
     for metric, shares in found.items():
@@ -71,14 +73,18 @@ def _draw(
 ) -> None:
     leading = next(iter(found.values()))
     keys = sorted(leading, key=lambda key: leading[key].share)
-    row = panels(figure, len(found), sharex=True, sharey=True)
+    row = style.panels(figure, len(found), sharey=True)
+    scenario, places, used = style.title_panels(row, list(found), 14), range(len(keys)), set()
     for axes, (metric, shares) in zip(row, found.items(), strict=True):
         noise = _noise_share(stats, metric)
         share, low, high = 100 * np.array([astuple(shares[key]) for key in keys]).T
-        colours = [_COLOURS.get(verdicts.get((metric, key)), _NOT_DETECTED) for key in keys]
-        axes.barh(keys, share, color=colours)
-        axes.hlines(keys, low, high, color="black", linewidth=1)
-        below = "one seed" if noise is None else f"seed noise {noise:.0f}%"
-        title = f"{metric_name(metric, stats.scenario)}\n{below}"
-        axes.set(title=title, xlabel="share, %", xlim=(0, 100))
-    legend_below(figure, {label: Patch(color=colour) for colour, label in _LEGEND.items()})
+        kinds = [_KINDS.get(verdicts.get((metric, key)), "not shown to matter") for key in keys]
+        used.update(kinds)
+        axes.barh(places, share, color=[_COLOURS[kind] for kind in kinds], **_OUTLINE)
+        axes.hlines(places, low, high, color="black", linewidth=0.8)
+        axes.set(xlim=(0, 100), xticks=[0, 50, 100])
+        axes.set_xlabel("one seed" if noise is None else f"seed noise {noise:.0f}%", size="medium")
+    row[0].set_yticks(places, [wrapped(setting_name(key, stats.trials), 26) for key in keys])
+    quantity = f"share of the variance in {scenario} scores (%)".replace("  ", " ")
+    patches = {k: Patch(facecolor=c, **_OUTLINE) for k, c in _COLOURS.items() if k in used}
+    legend_below(figure, patches, quantity)

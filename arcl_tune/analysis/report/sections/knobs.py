@@ -1,6 +1,5 @@
 """A figure for each varied setting, with each metric against its values."""
 
-import itertools
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -14,20 +13,25 @@ from arcl_tune.analysis.estimates import per_seed, t_interval
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.report import style
 from arcl_tune.analysis.report.blocks import Block, Plot
-from arcl_tune.analysis.report.style import FITTED, MEASURED, PALETTE, WIDTH
+from arcl_tune.analysis.report.lettering import legend_below, wrapped
+from arcl_tune.analysis.report.style import FITTED, MEASURED, PALETTE
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import metric_name
-from arcl_tune.config.keys import format_point, format_value
+from arcl_tune.analysis.words import SPLIT_NAMES, point_name, setting_name, value_name
 from arcl_tune.study.store.snapshot import Trial
 
 _MANY_POINTS = 400
 _MOST_TICKS = 8
+_NAMES_ACROSS = 32
+_LEAST_TICK_GAP = 0.11  # of the axis
 
 
 def blocks(stats: StudyStats) -> Iterator[Block]:
     for knob in stats.varied_knobs:
-        name = f"knob_{knob.key.replace('.', '_')}"
-        caption = f"The scores at each value of {knob.key}. Each dot is one run."
+        name, label = plot_name(knob.key), setting_name(knob.key, stats.trials)
+        label += "" if label == knob.key else f" ({knob.key})"
+        split = SPLIT_NAMES[stats.spec.split]
+        caption = f"The {split} scores at each value of {label}. Each dot is one run."
+        size = style.inches(len(stats.metrics), 1.9, _across(stats, knob))
         if stats.is_search:
             caption += (
                 " The fitted line is drawn only near trials. The darker 95% band holds for the "
@@ -36,19 +40,30 @@ def blocks(stats: StudyStats) -> Iterator[Block]:
             )
             if len(stats.varied_knobs) > 1:
                 caption += " The other settings scatter the dots, and the fit averages over them."
-            yield Plot(name, caption, (WIDTH, 3.0), partial(_draw_searched, stats, knob))
+            yield Plot(name, caption, size, partial(_draw_searched, stats, knob))
         elif len(_series(stats, knob)) <= len(PALETTE):
-            caption += " Lines join the means and are not fitted. Bars are 95% t intervals."
-            yield Plot(name, caption, (WIDTH, 3.4), partial(_draw_swept, stats, knob))
+            caption += " The large marks are means, and their bars are 95% t intervals."
+            yield Plot(name, caption, size, partial(_draw_swept, stats, knob))
         else:
-            yield f"A figure of {knob.key} would have too many lines. See the tables instead."
+            yield f"A figure of {label} would have too many lines. See the tables instead."
+
+
+def plot_name(key: str) -> str:
+    return f"knob_{key.replace('.', '_')}"
+
+
+def _across(stats: StudyStats, knob: Knob) -> int:
+    """The panels in a row, which must leave room to name each value that is not a number."""
+    names = 1 if knob.is_numeric else len(knob.levels(stats.trials))
+    return min(style.MOST_ACROSS, max(1, _NAMES_ACROSS // names))
 
 
 def _panels(figure: Figure, stats: StudyStats, knob: Knob) -> list[tuple[Axes, str]]:
-    row = style.panels(figure, len(stats.metrics))
-    for axes, metric in zip(row, stats.metrics, strict=True):
-        axes.set(title=metric_name(metric, stats.scenario), xlabel=knob.key)
-    row[0].set_ylabel(f"{metric_name(stats.metrics[0]).split()[0]}, %")
+    row = style.panels(figure, len(stats.metrics), _across(stats, knob))
+    scenario, label = style.title_panels(row, stats.metrics), setting_name(knob.key, stats.trials)
+    for axes in row:
+        axes.set_xlabel(wrapped(label, 18))
+    figure.supylabel(f"{scenario} score (%)".strip())
     return list(zip(row, stats.metrics, strict=True))
 
 
@@ -58,25 +73,36 @@ def _places(knob: Knob, values: list[Any], levels: list[Any]) -> np.ndarray:
 
 
 def label_axis(axes: Axes, knob: Knob, levels: list[Any], which: str = "x") -> None:
-    axis = axes.xaxis if which == "x" else axes.yaxis
+    """Give an axis the knob's scale, and a tick at each value if there is room for that."""
+    axis, places = axes.xaxis if which == "x" else axes.yaxis, _places(knob, levels, levels)
     if knob.is_log:
         style.log_axis(axes, which)
-    if not knob.is_numeric or knob.dimension.size <= _MOST_TICKS:
-        texts = [f"{level:g}" if knob.is_numeric else format_value(level)[-24:] for level in levels]
-        is_crowded = which == "x" and sum(map(len, texts)) > 16
-        turn: dict[str, Any] = {"rotation": 40, "ha": "right"} if is_crowded else {}
-        axis.set_ticks(_places(knob, levels, levels), texts, **turn)
+    is_few = knob.dimension.size <= _MOST_TICKS
+    if not knob.is_numeric or (is_few and all(np.diff(knob.positions(levels)) > _LEAST_TICK_GAP)):
+        axis.set_ticks(places, [tick_name(knob, level) for level in levels])
         axis.set_ticks([], minor=True)
+    if not knob.is_numeric:
+        axis.set_view_interval(-0.5, len(levels) - 0.5)
+
+
+def tick_name(knob: Knob, value: Any) -> str:
+    name = value_name(knob.key, value)
+    return name if len(name) <= 20 else f"…{name[-19:]}"
 
 
 def _dots(
-    axes: Axes, x: np.ndarray, values: np.ndarray, colour: str, is_feasible: bool = True
+    axes: Axes,
+    x: np.ndarray,
+    values: np.ndarray,
+    colour: str,
+    is_feasible: bool = True,
+    **more: Any,
 ) -> Any:
     is_crowded = values.size > _MANY_POINTS
-    size, alpha = (3, 0.25) if is_crowded else (13, 0.65)
+    size, alpha = (2, 0.25) if is_crowded else (8, 0.7)
     x = np.repeat(x, values.shape[1])
-    colours = style.dot_colours(colour, is_feasible)
-    return axes.scatter(x, values, size, alpha=alpha, rasterized=is_crowded, **colours)
+    options = style.dot_colours(colour, is_feasible) | {"alpha": alpha} | more
+    return axes.scatter(x, values, size, rasterized=is_crowded, **options)
 
 
 def _draw_searched(stats: StudyStats, knob: Knob, figure: Figure) -> None:
@@ -97,21 +123,22 @@ def _draw_searched(stats: StudyStats, knob: Knob, figure: Figure) -> None:
             if unranked := [trial for trial in reading if trial.status == status]:
                 at, floor = _places(knob, knob.values(unranked), levels), [0.03] * len(unranked)
                 on_the_axis = axes.get_xaxis_transform()
-                (legend[status],) = axes.plot(at, floor, marker, transform=on_the_axis)
+                (legend[status],) = axes.plot(at, floor, marker, ms=5, transform=on_the_axis)
         label_axis(axes, knob, levels)
         style.at_least_a_point(axes)
-    style.legend_below(figure, legend)
+    legend_below(figure, legend)
 
 
 def _draw_curve(axes: Axes, knob: Knob, curve: Curve, levels: list[Any]) -> Any:
     along = _places(knob, curve.values, levels)
     for lows, highs in ((curve.lows, curve.highs), curve.on_these_seeds):
         if knob.is_continuous:
-            axes.fill_between(along, lows, highs, color=FITTED, alpha=0.12, linewidth=0)
+            axes.fill_between(along, lows, highs, color=FITTED, alpha=0.15, linewidth=0)
         else:
-            axes.vlines(along, lows, highs, color=FITTED, alpha=0.18, linewidth=7)
+            axes.vlines(along, lows, highs, color=FITTED, alpha=0.18, linewidth=5)
     line = "--" if knob.is_numeric else "_"
-    return axes.plot(along, np.where(curve.is_near, curve.means, np.nan), line, color=FITTED)[0]
+    means = np.where(curve.is_near, curve.means, np.nan)
+    return axes.plot(along, means, line, color=FITTED, ms=7)[0]
 
 
 def _series(stats: StudyStats, knob: Knob) -> dict[str, list[Trial]]:
@@ -121,7 +148,7 @@ def _series(stats: StudyStats, knob: Knob) -> dict[str, list[Trial]]:
         params = trial.record.params
         if knob.key in params and trial.status == "finished":
             rest = {k: params[k] for k in stats.spec.grid if k != knob.key and k in params}
-            name = ", ".join(filter(None, (trial.record.variant, format_point(rest))))
+            name = ", ".join(filter(None, (trial.record.variant, point_name(rest, trial))))
             series.setdefault(name, []).append(trial)
     return series
 
@@ -132,18 +159,18 @@ def _draw_swept(stats: StudyStats, knob: Knob, figure: Figure) -> None:
         levels = [value for value in stats.spec.grid[knob.key] if value in levels]
     shifts = np.linspace(-0.2, 0.2, len(series)) * (len(series) > 1 and not knob.is_numeric)
     for axes, metric in _panels(figure, stats, knob):
-        for (name, trials), colour, shift in zip(series.items(), itertools.cycle(PALETTE), shifts):
+        for index, (name, trials) in enumerate(series.items()):
             trials = [trial for trial in trials if metric in trial.means]
             if not trials:
                 continue
-            x = _places(knob, knob.values(trials), levels) + shift
+            x = _places(knob, knob.values(trials), levels) + shifts[index]
             values = np.array([per_seed(trial, metric) for trial in trials])
             x, values = np.sort(x), values[np.argsort(x)]
-            _dots(axes, x, values, colour)
+            look = style.look(index) | ({} if knob.is_numeric else {"linestyle": ""})
+            _dots(axes, x, values, look["color"], marker=look["marker"], alpha=0.3)
             means, margins = values.mean(axis=1), [t_interval(row).margin for row in values]
-            line = "-" if knob.is_numeric else "_"
-            legend[name] = axes.errorbar(x, means, margins, fmt=line, color=colour, elinewidth=0.6)
+            legend[name] = axes.errorbar(x, means, margins, elinewidth=0.6, **look)[0]
         label_axis(axes, knob, levels)
         style.at_least_a_point(axes)
     if len(legend) > 1:
-        style.legend_below(figure, legend)
+        legend_below(figure, legend)

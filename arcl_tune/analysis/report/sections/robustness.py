@@ -1,6 +1,6 @@
 """The section on accuracy against ε, under the threats that `evaluate` was given."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 
@@ -9,18 +9,26 @@ from matplotlib.figure import Figure
 
 from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.report.blocks import Plot, Table, TableRows
-from arcl_tune.analysis.report.style import MUTED, PALETTE, WIDTH, legend_below, panels, shortened
+from arcl_tune.analysis.report.lettering import legend_below
+from arcl_tune.analysis.report.style import MUTED, PALETTE, WIDTH, look, panels
 from arcl_tune.analysis.robustness import Series
 from arcl_tune.analysis.robustness_curves import RobustnessCurve
-from arcl_tune.analysis.words import SCENARIO_NAMES, SPLIT_NAMES, attack_name, eps_text
+from arcl_tune.analysis.study_stats import StudyStats
+from arcl_tune.analysis.words import SCENARIO_NAMES, SPLIT_NAMES, attack_name, cell_label, eps_text
 from arcl_tune.config.threats import NORM_LABELS
 from arcl_tune.text import counted
 
-_COLOURS = [colour for colour in PALETTE if colour != MUTED]
-_LEAST_TICK_GAP = 0.09  # of the axis
+_MOST_NAMED = PALETTE.index(MUTED)
+_LEAST_TICK_GAP = 0.14  # of the axis
 
 
-def blocks(claims: Answer) -> Iterator[Plot | Table]:
+def blocks(stats: StudyStats, claims: Answer) -> Iterator[Plot | Table]:
+    attacked = {curve.trial for curve in claims.robustness}
+    names = {
+        number: (f"trial {number}: " if stats.is_search else "") + cell_label(stats.spec, trial)
+        for trial in stats.trials
+        if (number := trial.record.number) in attacked
+    }
     for series, group in groupby(claims.robustness, lambda curve: curve.series):
         curves = list(group)
         caption = (
@@ -31,19 +39,19 @@ def blocks(claims: Answer) -> Iterator[Plot | Table]:
         )
         if len(claims.seeds) > 1:
             caption += " Lines are means over seeds, and bands show one standard deviation."
-        yield Plot(_file_name(series), caption, (WIDTH, 3.8), partial(_draw, claims, curves))
+        yield Plot(_file_name(series), caption, (WIDTH, 2.2), partial(_draw, names, curves))
     if claims.robustness:
-        yield _table(claims)
+        yield _table(claims, names)
 
 
 def _file_name(series: Series) -> str:
     return "_".join(map(str, ("robustness", *filter(None, series))))
 
 
-def _table(claims: Answer) -> Table:
+def _table(claims: Answer, names: Mapping[int, str]) -> Table:
     rows: TableRows = [
         [
-            *(_label(claims, curve), attack_name(curve.attack, curve.steps)),
+            *(names[curve.trial], attack_name(curve.attack, curve.steps)),
             *(NORM_LABELS[curve.norm], eps_text(point.eps), curve.images),
             *(point.faa[scenario] for scenario in SCENARIO_NAMES),
         ]
@@ -58,35 +66,25 @@ def _table(claims: Answer) -> Table:
     return Table("robustness", caption, columns, rows)
 
 
-def _label(claims: Answer, curve: RobustnessCurve) -> str:
-    return f"trial {curve.trial}: {curve.name}" if claims.kind == "search" else curve.name
-
-
-def _draw(claims: Answer, curves: Sequence[RobustnessCurve], figure: Figure) -> None:
+def _draw(names: Mapping[int, str], curves: Sequence[RobustnessCurve], figure: Figure) -> None:
     row, lines = panels(figure, len(SCENARIO_NAMES), sharey=True), {}
-    coloured, others = curves[: len(_COLOURS)], curves[len(_COLOURS) :]
-    # A trial keeps its colour from figure to figure, if there are enough colours for that.
-    everywhere = sorted({curve.trial for curve in claims.robustness})
-    order = everywhere if len(everywhere) <= len(_COLOURS) else [c.trial for c in coloured]
-    labels = [_label(claims, curve) for curve in coloured]
-    if len(short := {shortened(label, 60): None for label in labels}) == len(labels):
-        labels = list(short)
-    else:  # they differ only in the part that would be cut
-        labels = [f"trial {curve.trial}" for curve in coloured]
+    named, others = curves[:_MOST_NAMED], curves[_MOST_NAMED:]
+    # A trial keeps its look from figure to figure, if there are enough colours for that.
+    order = list(names) if len(names) <= _MOST_NAMED else [curve.trial for curve in named]
     ticks = _ticks(sorted({point.eps for curve in curves for point in curve.points}))
     for axes, (scenario, title) in zip(row, SCENARIO_NAMES.items(), strict=True):
-        for curve, label in zip(coloured, labels, strict=True):
-            colour = _COLOURS[order.index(curve.trial)]
+        for curve in named:
+            own = look(order.index(curve.trial))
             eps, mean, sd = _coordinates(curve, scenario)
-            (lines[label],) = axes.plot(eps, mean, ".-", color=colour)
-            axes.fill_between(eps, mean - sd, mean + sd, color=colour, alpha=0.12, lw=0)
+            (lines[names[curve.trial]],) = axes.plot(eps, mean, **own)
+            axes.fill_between(eps, mean - sd, mean + sd, color=own["color"], alpha=0.1, lw=0)
         for curve in others:
             eps, mean, _ = _coordinates(curve, scenario)
             label = counted(len(others), "other trial")
             (lines[label],) = axes.plot(eps, mean, ".-", color=MUTED, lw=0.6, ms=2, zorder=1)
         axes.set(title=title, xlabel=f"ε in the {NORM_LABELS[curves[0].norm]} norm", ylim=(-2, 102))
         axes.set_xticks(ticks, list(map(eps_text, ticks)))
-    row[0].set_ylabel("FAA, %")
+    row[0].set_ylabel(f"FAA under {attack_name(curves[0].attack, curves[0].steps)} (%)")
     legend_below(figure, lines)
 
 

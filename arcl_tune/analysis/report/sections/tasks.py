@@ -9,10 +9,11 @@ from matplotlib.ticker import MaxNLocator
 
 from arcl_tune.analysis.ranking import distinct
 from arcl_tune.analysis.report.blocks import Plot, Table, TableRows
+from arcl_tune.analysis.report.lettering import legend_below, wrapped
 from arcl_tune.analysis.report.sections.cells import score_rows
-from arcl_tune.analysis.report.style import PALETTE, WIDTH, legend_below, shortened
+from arcl_tune.analysis.report.style import PALETTE, WIDTH, look
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import SCENARIO_NAMES, cell_name, metric_name
+from arcl_tune.analysis.words import SCENARIO_NAMES, cell_label, metric_name
 from arcl_tune.metrics import SHOWN_APART, mean_accuracy
 from arcl_tune.study.store.records import RunRecord
 from arcl_tune.study.store.snapshot import Trial
@@ -22,7 +23,7 @@ _MATRICES = {
     for scenario, name in SCENARIO_NAMES.items()
     for kind in ("clean", "robust")
 }
-_MOST_NUMBERED_TASKS = 6
+_MOST_NUMBERED_TASKS = 5
 AIA_AND_BWT = (
     "Average incremental accuracy (AIA) is the accuracy on the tasks trained so far, averaged over "
     "the ends of all tasks. Backward transfer (BWT) is the mean change in an earlier task's "
@@ -51,7 +52,7 @@ def blocks(stats: StudyStats) -> Iterator[Plot | Table]:
         which = "each cell" if all_fit else "the first cell and the best cells"
     yield curves_plot(stats, shown, which)
     caption = "The mean accuracy over seeds on each task (column) after training each task (row)."
-    size = (WIDTH, 2.7 * len(matrices))
+    size = (WIDTH, 1.95 * len(matrices))
     yield Plot("matrices", caption, size, partial(_draw_matrices, stats, matrices))
     if stats.is_search:
         yield from _incremental(stats, shown, which)
@@ -65,7 +66,7 @@ def curves_plot(stats: StudyStats, trials: list[Trial], which: str) -> Plot:
     if any(trial.runs[0].task_classes for trial in trials):
         caption += " Each task is weighted by its number of classes."
     caption += " Bands show one standard deviation over seeds."
-    return Plot("task_by_task", caption, (WIDTH, 3.5), partial(_draw_curves, stats, trials))
+    return Plot("task_by_task", caption, (WIDTH, 1.9), partial(_draw_curves, stats, trials))
 
 
 def _incremental(stats: StudyStats, trials: list[Trial], which: str) -> Iterator[Table]:
@@ -83,15 +84,15 @@ def _incremental(stats: StudyStats, trials: list[Trial], which: str) -> Iterator
             f"The {title} AIA and BWT of {which}, in percent, as mean ± standard deviation over "
             f"seeds. {AIA_AND_BWT}"
         )
-        yield Table(f"incremental_{scenario}", caption, columns, rows, fits_page=True)
+        yield Table(f"incremental_{scenario}", caption, columns, rows)
 
 
 def _name(stats: StudyStats, trial: Trial) -> str:
-    name, number = cell_name(stats.spec, trial), f"trial {trial.record.number}"
+    name, number = cell_label(stats.spec, trial), f"trial {trial.record.number}"
     if not stats.is_search:
         return name
     if stats.variants:
-        return f"{number}: {shortened(str(trial.record.variant))}"
+        return f"{number}: {trial.record.variant}"
     return f"{number}: {name}" if len(stats.knobs) < 3 else number
 
 
@@ -112,33 +113,35 @@ def _curve(run: RunRecord, name: str) -> list[float]:
 def _draw_curves(stats: StudyStats, trials: list[Trial], figure: Figure) -> None:
     row, lines = figure.subplots(1, len(_MATRICES), sharey=True), {}
     for axes, (name, title) in zip(row, _MATRICES.items(), strict=True):
-        for trial, colour in zip(trials, PALETTE, strict=False):
+        for index, trial in enumerate(trials):
             after = [len(task.accuracies[name]) for task in trial.runs[0].tasks]
             curves = np.array([_curve(run, name) for run in trial.runs])
             mean, sd = curves.mean(axis=0), curves.std(axis=0, ddof=len(curves) > 1)
-            (lines[_name(stats, trial)],) = axes.plot(after, mean, ".-", color=colour)
-            axes.fill_between(after, mean - sd, mean + sd, color=colour, alpha=0.12, lw=0)
+            (line,) = axes.plot(after, mean, markevery=1 + len(after) // 11, **look(index))
+            axes.fill_between(after, mean - sd, mean + sd, color=line.get_color(), alpha=0.1, lw=0)
+            lines[_name(stats, trial)] = line
         axes.set(title=title, xlabel="tasks trained", ylim=(0, 102))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    row[0].set_ylabel("accuracy, %")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    row[0].set_ylabel("accuracy (%)")
     legend_below(figure, lines)
 
 
 def _draw_matrices(stats: StudyStats, trials: list[Trial], figure: Figure) -> None:
     parts = figure.subfigures(len(trials), squeeze=False)[:, 0]
     for part, trial in zip(parts, trials, strict=True):
-        part.suptitle(_name(stats, trial), fontsize=9.5)
-        row = part.subplots(1, len(_MATRICES))
+        part.suptitle(wrapped(_name(stats, trial), 90))
+        row = part.subplots(1, len(_MATRICES), sharey=True)
+        row[0].set_ylabel("after task")
         for axes, (name, title) in zip(row, _MATRICES.items(), strict=True):
             matrix = _matrices(trial, name).mean(axis=0)
             edges = (0.5, len(matrix) + 0.5, len(matrix) + 0.5, 0.5)
             image = axes.imshow(matrix, "Blues", vmin=0, vmax=100, extent=edges)
-            axes.set_title(title)
+            axes.set(title=title, xlabel="on task")
             for axis in (axes.xaxis, axes.yaxis):
-                axis.set_major_locator(MaxNLocator(6, integer=True))
+                axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
             for (after, on), value in np.ndenumerate(matrix):
                 if len(matrix) <= _MOST_NUMBERED_TASKS and not np.isnan(value):
                     ink = "white" if value > 60 else "black"
                     text = f"{value:.0f}"
-                    axes.text(on + 1, after + 1, text, ha="center", va="center", color=ink, size=8)
-        part.colorbar(image, ax=list(row), label="accuracy, %", shrink=0.85)
+                    axes.text(on + 1, after + 1, text, ha="center", va="center", color=ink)
+        part.colorbar(image, ax=list(row), label="accuracy (%)", shrink=0.85, pad=0.02)

@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from arcl_tune.analysis.report.blocks import Block, Plot, Table, TableRows
-from arcl_tune.analysis.report.style import PALETTE, at_least_a_point, legend_below
+from arcl_tune.analysis.report.lettering import legend_below, wrapped
+from arcl_tune.analysis.report.style import COLUMN, at_least_a_point, look
 from arcl_tune.analysis.tuning import tunings_of
 from arcl_tune.analysis.words import metric_name
 from arcl_tune.config.confirmed import Tuning
 from arcl_tune.study.store.snapshot import Snapshot
 
-_MARKERS = "os^Dv"  # so that the lines differ in print too
 _MOST_MARKERS = 20
 
 
@@ -35,8 +35,7 @@ def blocks(snapshot: Snapshot) -> Iterator[Block]:
     )
     if any("dropped" in each.trials for each in tunings.values()):
         caption += " Trials that the search has dropped are left out."
-    size = (7.5, 3.6 + 0.1 * len(tunings))
-    yield Plot("tuning", caption, size, partial(_draw, tunings, objective))
+    yield Plot("tuning", caption, (COLUMN, 2.3), partial(_draw, tunings, objective))
     curves = itertools.zip_longest(*(each.best_so_far for each in tunings.values()))
     rows: TableRows = [[count, *scores] for count, scores in enumerate(curves, start=1)]
     yield Table("tuning", best, ["trials", *tunings], rows, digits=1)
@@ -44,21 +43,18 @@ def blocks(snapshot: Snapshot) -> Iterator[Block]:
 
 def _draw(tunings: Mapping[str, Tuning], objective: str, figure: Figure) -> None:
     axes, handles = figure.subplots(), {}
-    looks = zip(itertools.cycle(PALETTE), itertools.cycle(_MARKERS))
-    for (name, tuning), (colour, marker) in zip(tunings.items(), looks, strict=False):
+    for index, (name, tuning) in enumerate(tunings.items()):
         scores = np.array(tuning.best_so_far, float)
         label = name if tuning.winner is not None else f"{name} (no winner)"
         (handles[label],) = axes.step(
             np.arange(len(scores)) + 1,
             scores,
             where="post",
-            color=colour,
-            marker=marker,
-            markersize=4,
             markevery=1 + len(scores) // _MOST_MARKERS,
+            **look(index),
         )
     most = max(len(each.best_so_far) for each in tunings.values())
-    axes.set(xlabel="trials", ylabel=f"best validation {objective}, %")
+    axes.set(xlabel="trials", ylabel=wrapped(f"best validation {objective} (%)", 26))
     axes.set_xlim(0.5, most + 0.5)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     at_least_a_point(axes)
