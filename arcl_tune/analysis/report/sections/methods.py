@@ -44,7 +44,7 @@ def blocks(methods: Methods | None) -> Iterator[Table | Folded]:
     if methods.pairs:
         yield _differences(methods)
         settings = settings_table("methods", ((_versus(p), p.settings) for p in methods.pairs))
-        yield replace(settings, fits_page=True)
+        yield settings
     short = replace(_without(main, {_SETTINGS}), name="methods_short")
     yield Folded("The table of methods without the settings, for a printed page", [short])
 
@@ -70,7 +70,7 @@ def table(methods: Methods) -> Table:
     columns = ["method", *(metric_name(metric, scenario) for metric in methods.metrics)]
     columns += ["tuning trials", "tuning runs", "among the trials", _SETTINGS, "note"]
     empty = {heading for i, heading in enumerate(columns) if all(row[i] == "" for row in rows)}
-    whole = Table("methods", _caption(methods), columns, rows, digits=1, fits_page=True)
+    whole = Table("methods", _caption(methods), columns, rows, digits=1)
     return worst_cases.apart(_without(whole, empty), attacks)
 
 
@@ -112,7 +112,7 @@ def _differences(methods: Methods) -> Table:
         "disagree on the gap."
     )
     columns = ["comparison", *map(metric_name, methods.metrics)]
-    return Table("methods_differences", caption, columns, rows, digits=1, fits_page=True)
+    return Table("methods_differences", caption, columns, rows, digits=1)
 
 
 def _versus(pair: MethodPair) -> str:

@@ -1,0 +1,1 @@
+"""A table as LaTeX that fits a paper's page, and needs no package but booktabs."""
