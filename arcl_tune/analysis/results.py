@@ -1,7 +1,7 @@
 """`Results`, which the Python interface returns."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,11 +24,16 @@ class Results:
     raises no error, so check `is_complete`. The object does not follow a running study; call
     `arcl_tune.status` again for newer results.
 
+    It stands for its folder wherever a study is asked for, as in `arcl_tune.confirm(results)`.
+
     Attributes:
         path: The study's folder, as an absolute path.
         snapshot: The records from which the other attributes are computed. Its layout is
             internal, so prefer `rows`, `runs` and `trials`.
         is_running: Whether a command was working on the study when it was read.
+        running: One dict for each run that a worker was training, with its `trial`, `seed`,
+            `task`, `epoch`, `loss`, `node`, `idle_seconds` and the other keys that
+            docs/watching.md lists.
 
     Example:
         >>> results = arcl_tune.status("studies/aflc_alpha")
@@ -39,6 +44,7 @@ class Results:
     path: Path
     snapshot: Snapshot
     is_running: bool = False
+    running: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def rows(self) -> list[Row]:
@@ -225,6 +231,9 @@ class Results:
             >>> assert results.is_complete, results.counts
         """
         return self.snapshot.is_complete
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __repr__(self) -> str:
         return f"Results({str(self.path)!r}, runs={dict(self.counts)})"
