@@ -44,11 +44,11 @@ class PluginBackbone(WrappedBackbone):
         self.feature_count = features.shape[1]
 
     def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        with self.taking_a_batch_of(len(images)):
+        with self.taking_a_batch_of(images.shape[0]):
             # Batches are channels-last in memory, on which the usual `x.view(len(x), -1)` fails.
             output = self.module(images.clone(memory_format=torch.contiguous_format))
         features, maps = output if isinstance(output, tuple | list) else (output, ())
-        if len(images) == 1 and features.ndim == 1:  # the usual `x.squeeze()` took the batch too
+        if features.ndim == 1 and len(images) == 1:  # the usual `x.squeeze()` took the batch too
             features = features[None]
         return features, list(maps)
 

@@ -57,14 +57,14 @@ class TimmBackbone(WrappedBackbone):
 
     def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The features alone, since few runs read the maps."""
-        with self.taking_a_batch_of(len(images)):
+        with self.taking_a_batch_of(images.shape[0]):
             return self.module(self._resized(images)), []
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:
         """The output of each stage or block, for the models whose code gives those."""
         if not (intermediates := getattr(self.module, "forward_intermediates", None)):
             return []
-        with self.taking_a_batch_of(len(images)):
+        with self.taking_a_batch_of(images.shape[0]):
             return intermediates(self._resized(images), output_fmt="NCHW", intermediates_only=True)
 
     def under_vmap(self) -> AbstractContextManager[Any]:
