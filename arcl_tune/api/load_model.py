@@ -60,10 +60,10 @@ def load_model(
         >>> labels = model(images).argmax(dim=1)
     """
     moved, target = read_data_path(overrides), choose_device(str(device))
-    results = status(study)
-    chosen = _trial(results, _best(results) if trial is None else _to_number(trial, "trial"))
+    folder = StudyFolder(study)
+    chosen = _trial(folder, _best(status(study)) if trial is None else _to_number(trial, "trial"))
     run = _run(chosen, None if seed is None else _to_number(seed, "seed"))
-    model = StoredRun(StudyFolder(study), chosen.record, run).load_model(target, moved)
+    model = StoredRun(folder, chosen.record, run).load_model(target, moved)
     names = model.class_names
     if all(map(str.isdecimal, names)) and names != numbered_classes(len(names)):
         logger.warning(
@@ -91,13 +91,14 @@ def _best(results: Results) -> int:
     )
 
 
-def _trial(results: Results, number: int) -> Trial:
+def _trial(folder: StudyFolder, number: int) -> Trial:
     """The trial of this number, even if the study file no longer covers it."""
-    trials = results.snapshot.trials + results.snapshot.dropped
-    if found := next((trial for trial in trials if trial.record.number == number), None):
-        return found
-    present = f"its trials are 0 to {len(trials) - 1}" if trials else "it has no trials yet"
-    raise InputError(f"{results.snapshot.study.spec.name} has no trial {number}; {present}")
+    study = folder.read_study()
+    if folder.trial_file(number).exists():
+        return folder.read_with_runs(study, folder.read_trial(number))
+    count = len(folder.read_trials())
+    present = f"its trials are 0 to {count - 1}" if count else "it has no trials yet"
+    raise InputError(f"{study.spec.name} has no trial {number}; {present}")
 
 
 def _run(trial: Trial, seed: int | None) -> RunRecord:
