@@ -27,7 +27,7 @@ class Icarl(HerdedLearner):
         targets = one_hot(stream.labels, task.seen)
         if task.past:
             targets[:, : task.past] = self.previous(perturbed.images)[:, : task.past].sigmoid()
-        logits = run.network(perturbed.images)[:, : task.seen]
+        logits = run.supervise.classify(perturbed)[:, : task.seen]
         loss = functional.binary_cross_entropy_with_logits(logits, targets)
         norm = torch.stack([weight.square().sum() for weight in run.network.parameters()]).sum()
         return Step(loss + self.settings.w_norm * norm, perturbed.admitted)
