@@ -163,9 +163,11 @@ class StudyStats:
             self._effects[metric] = effects(model, self.knobs_error_rate) if model else {}
         return self._effects[metric]
 
-    def difference(self, contrast: Contrast, metric: str) -> Interval | None:
+    def difference(
+        self, contrast: Contrast, metric: str, error_rate: float | None = None
+    ) -> Interval | None:
         """The interval of the gap between two trials. They differ if and only if it excludes 0."""
         if (by_seed := contrast.by_seed(metric)) is None:
             return None
-        error_rate = self.trials_error_rate(metric)
+        error_rate = error_rate or self.trials_error_rate(metric)
         return self.scores(metric).difference(by_seed, error_rate, contrast.resolution(metric))

@@ -10,8 +10,15 @@ from arcl_tune.errors import InputError
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.locks import locked
 
+Writer = Callable[[Path, Sequence[str]], Path]  # from the target and the metrics to the page
 
-def report(study: PathLike, *others: PathLike, out: PathLike | None = None) -> Path:
+
+def report(
+    study: PathLike,
+    *others: PathLike,
+    out: PathLike | None = None,
+    metrics: str | Sequence[str] | None = None,
+) -> Path:
     """Write a report: an HTML page, its figures and tables, and `answer.json`.
 
     Args:
@@ -20,17 +27,21 @@ def report(study: PathLike, *others: PathLike, out: PathLike | None = None) -> P
             and each is compared with those before it. Nothing is written into the studies.
         out: The folder to write to. Default for one study: STUDY/report. Several studies need
             it. An earlier report there is replaced, and other files stay.
+        metrics: The columns of the main table, such as `["clean_faa", "task_il/robust_faa"]`. A
+            name without a scenario stands for both. Default: the objectives, and clean and robust
+            FAA and forgetting.
 
     Returns:
         The path of the report's page, `index.html`.
 
     Raises:
-        InputError: A folder holds no readable study, a study is given twice, or the report cannot
-            be written to `out`.
+        InputError: A folder holds no readable study, a study is given twice, a metric is unknown
+            or was not measured, or the report cannot be written to `out`.
 
     Example:
         >>> page = arcl_tune.report("studies/aflc_alpha", out="paper/alpha")
         >>> page = arcl_tune.report("studies/baselines", "studies/ours", out="paper/main")
+        >>> page = arcl_tune.report("studies/ours", metrics=["clean_faa", "robust_faa"])
     """
     folders = [StudyFolder(path) for path in (study, *others)]
     for folder in folders:
@@ -38,22 +49,29 @@ def report(study: PathLike, *others: PathLike, out: PathLike | None = None) -> P
     if others and not out:
         raise InputError("a report on several studies needs a folder of its own; give --out DIR")
     target = Path(out).expanduser().absolute() if out else folders[0].report
+    chosen = () if metrics is None else _chosen_metrics(folders, metrics)
     try:
         write = _writer_for_several(folders, target) if others else _writer_for_one(folders[0])
         target.mkdir(parents=True, exist_ok=True)
         with locked(target / ".lock"):
-            return write(target)
+            return write(target, chosen)
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error}; choose a folder with --out") from None
 
 
-def _writer_for_one(folder: StudyFolder) -> Callable[[Path], Path]:
+def _chosen_metrics(folders: Sequence[StudyFolder], given: str | Sequence[str]) -> list[str]:
+    from arcl_tune.analysis.metric_choice import chosen_metrics
+
+    return chosen_metrics(given, [t for folder in folders for t in folder.snapshot().trials])
+
+
+def _writer_for_one(folder: StudyFolder) -> Writer:
     from arcl_tune.analysis.report.page import write_report
 
     return partial(write_report, folder)
 
 
-def _writer_for_several(folders: Sequence[StudyFolder], target: Path) -> Callable[[Path], Path]:
+def _writer_for_several(folders: Sequence[StudyFolder], target: Path) -> Writer:
     for index, folder in enumerate(folders):
         if any(folder.path.samefile(earlier.path) for earlier in folders[:index]):
             raise InputError(f"{folder.path} is given twice; name each study once")

@@ -325,12 +325,16 @@ def export(
 def report(
     studies: Annotated[list[Path], argument("STUDY...", "The folder of one study, or of several.")],
     out: Annotated[Path | None, option("DIR", "Where to write. Default: STUDY/report.")] = None,
+    metrics: Annotated[
+        list[str] | None,
+        option("NAME,...", "The main table's metrics, such as clean_faa,task_il/robust_faa."),
+    ] = None,
 ) -> None:
     """Write a study's report, with figures and tables.
 
     The study need not be finished. Several studies are compared in one report, which needs --out.
     """
-    print(arcl_tune.report(*studies, out=out))
+    print(arcl_tune.report(*studies, out=out, metrics=metrics or None))
 
 
 @app.command()

@@ -56,7 +56,6 @@ class Table:
     digits: int = 1
     is_code: bool = False  # whether the last column holds commands
     titles: Mapping[int, str] = field(default_factory=dict)  # of blocks, by their first row
-    fits_page: bool = False
 
     @property
     def header(self) -> list[list[Span]]:

@@ -39,6 +39,9 @@ def as_files(table: Table) -> dict[str, str]:
 def _csv(table: Table) -> str:
     """The table unrounded, with a column for each part of an estimate."""
     parts = []
+    if table.titles:
+        titles = pd.Series(table.titles).reindex(range(len(table.rows))).ffill()
+        parts.append(pd.DataFrame({"block": titles.map(not_a_formula)}))
     for index, heading in enumerate(table.columns):
         cells = [row[index] for row in table.rows]
         if any(map(is_dataclass, cells)):

@@ -1,6 +1,6 @@
 """Headings and names as a paper prints them. The CSV files keep the keys of the study file."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from arcl_tune.analysis.report.blocks import Label
@@ -23,6 +23,7 @@ _METHOD_KEYS = (
     *(f"{component}.enabled" for component in COMPONENTS),
     *("regulariser.name", "buffer.policy"),
 )
+METHOD, TRIAL = Label("method", "Method"), Label("trial", "Trial")
 
 
 def capitalised(text: str) -> str:
@@ -105,7 +106,7 @@ def _part(key: str, settings: Values) -> str:
     return "" if is_unused else value_name(key, value)
 
 
-def _settings(params: Values, trial: Trial) -> Iterable[str]:
+def _settings(params: Values, trial: Trial) -> Iterator[str]:
     for key, value in params.items():
         if key not in _METHOD_KEYS:
             yield f"{_short_name(key, trial)} = {_value(key, value)}"
@@ -126,4 +127,4 @@ def _short_name(key: str, trial: Trial) -> str:
 
 def _value(key: str, value: Any) -> str:
     text = value_name(key, value)
-    return "−" + text[1:] if isinstance(value, int | float) and value < 0 else text
+    return text.replace("-", "−", 1) if isinstance(value, int | float) and value < 0 else text

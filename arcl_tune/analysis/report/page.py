@@ -80,7 +80,7 @@ def _of_variants(stats: StudyStats, claims: Answer) -> Sections:
 
 
 def _of_methods(stats: StudyStats, claims: Answer) -> Sections:
-    main, *differences = methods.blocks(claims.methods)
+    main, *differences = methods.blocks(stats, claims.methods)
     return {
         "The answer": [main, *answer.paragraphs(claims)],
         "Differences between the methods": differences,

@@ -3,10 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from arcl_tune.analysis.report.blocks import Table
+from arcl_tune.analysis.report.blocks import Label, Table, levels_of
 from arcl_tune.analysis.words import attack_name, listed
 
 _HEADING = "worst FAA"
+
+
+def attacks_text(attacks: Sequence[str]) -> str:
+    """What a worst case is taken over, such as 'PGD-20 and RayS'."""
+    return listed(["PGD-20", *map(attack_name, attacks)], len(attacks) + 1)
 
 
 def apart(table: Table, attacks: Sequence[Sequence[str]]) -> Table:
@@ -14,12 +19,14 @@ def apart(table: Table, attacks: Sequence[Sequence[str]]) -> Table:
     at = next((i for i, heading in enumerate(table.columns) if heading == _HEADING), None)
     if at is None:
         return table
-    over = [listed(["PGD-20", *map(attack_name, each)], len(each) + 1) for each in attacks]
+    over = list(map(attacks_text, attacks))
     sets = list(dict.fromkeys(own for own, row in zip(over, table.rows, strict=True) if row[at]))
     if len(sets) < 2:
         remark = "".join(f" Worst FAA is the worst case over {each}." for each in sets)
         return replace(table, caption=table.caption + remark)
-    headings = [f"{_HEADING} over {each}" for each in sets]
+    *groups, last = levels_of(table.columns[at])
+    names = ((f"{_HEADING} over {each}", [*groups, f"{last} over {each}"]) for each in sets)
+    headings = [Label(name, f"{name} ↑", levels) for name, levels in names]
     rows = [
         [*row[:at], *(row[at] if own == each else None for each in sets), *row[at + 1 :]]
         for own, row in zip(over, table.rows, strict=True)

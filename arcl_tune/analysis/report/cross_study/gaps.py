@@ -8,6 +8,7 @@ from arcl_tune.analysis.cross_study.pairs import FEW_ROWS
 from arcl_tune.analysis.report.blocks import Block, Table, TableRows, TableValue, settings_table
 from arcl_tune.analysis.report.cross_study.answer import how_tested
 from arcl_tune.analysis.report.cross_study.scores import PROTOCOL_COLUMNS, protocol_cells
+from arcl_tune.analysis.report.labels import metric_heading
 from arcl_tune.analysis.study_stats import MAIN_METRICS
 from arcl_tune.analysis.words import SCENARIO_NAMES, metric_name, percent
 
@@ -43,7 +44,7 @@ def _verdicts(answer: CrossStudyAnswer) -> Table:
         "and of the trials that a winner was chosen from."
     )
     columns = [*_NAME_COLUMNS, "metric", "gap", "verdict", "test"]
-    return Table("differences", caption, columns, rows, digits=1)
+    return Table("differences", caption, columns, rows)
 
 
 def _names(answer: CrossStudyAnswer, gap: GapClaim) -> list[TableValue]:
@@ -60,9 +61,9 @@ def _by_metric(answer: CrossStudyAnswer, scenario: str) -> Table:
         [*_names(answer, g), *(g.by_metric.get(_metric(g, scenario, n)) for n in MAIN_METRICS)]
         for g in gaps
     ]
-    labels = (metric_name(_metric(gaps[0], scenario, name), scenario) for name in MAIN_METRICS)
+    labels = (metric_heading(_metric(gaps[0], scenario, name), scenario) for name in MAIN_METRICS)
     caption = f"The same comparisons for each {SCENARIO_NAMES[scenario]} score, by the same test."
-    return Table(f"differences_{scenario}", caption, [*_NAME_COLUMNS, *labels], rows, 1)
+    return Table(f"differences_{scenario}", caption, [*_NAME_COLUMNS, *labels], rows)
 
 
 def _attacks(answer: CrossStudyAnswer) -> Iterator[Table]:
@@ -75,4 +76,4 @@ def _attacks(answer: CrossStudyAnswer) -> Iterator[Table]:
     if rows:
         caption = "The gaps in FAA under the attacks that both rows had on the same images."
         columns = [*_NAME_COLUMNS, "attack", "images", *SCENARIO_NAMES.values()]
-        yield Table("differences_attacks", caption, columns, rows, digits=1)
+        yield Table("differences_attacks", caption, columns, rows)

@@ -1,15 +1,20 @@
 """The tables of scores that all the studies share."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from arcl_tune.analysis.attack_sets import others_in_worst_case
 from arcl_tune.analysis.cross_study.claims import CrossStudyAnswer, RowClaim
-from arcl_tune.analysis.cross_study.entries import Entry
+from arcl_tune.analysis.cross_study.entries import Entry, Studies
 from arcl_tune.analysis.estimates import has_all_images, on_all_images, spread
+from arcl_tune.analysis.leaders import Conditions, Leaders
+from arcl_tune.analysis.metric_choice import usual_metrics
 from arcl_tune.analysis.report import worst_cases
-from arcl_tune.analysis.report.blocks import Table, TableRows, TableValue
+from arcl_tune.analysis.report.blocks import Label, Table, TableRows, TableValue
 from arcl_tune.analysis.report.cross_study.answer import without_a_row
+from arcl_tune.analysis.report.labels import METHOD, cell_label, metric_heading, with_notes
+from arcl_tune.analysis.report.paper_table import Blocks, main_table
 from arcl_tune.analysis.report.sections import choices
 from arcl_tune.analysis.report.sections.tasks import AIA_AND_BWT
 from arcl_tune.analysis.study_stats import MAIN_METRICS
@@ -20,6 +25,34 @@ from arcl_tune.metrics import ATTACKS, SHOWN_APART
 MOST_ROWS = 24  # that can be taken in at a glance
 PROTOCOL_COLUMNS = ("protocol", "split")
 _NAME_COLUMNS = (*PROTOCOL_COLUMNS, "row", "study", "cell")
+
+
+def main(
+    answer: CrossStudyAnswer, studies: Studies, entries: list[Entry], metrics: Sequence[str] = ()
+) -> Iterator[Table]:
+    """The main table. `metrics` are the user's choice, each as SCENARIO/NAME."""
+    if not (finished := [entry.trial for entry in entries if entry.is_finished]):
+        return
+    by_trial = {id(entry.trial): entry for entry in entries}
+    found = Blocks.of([entry.trial for entry in entries], may_be_single=True)
+    ordered = [by_trial[id(trial)] for trial in found.trials]
+    names: TableRows = [
+        [with_notes(name, _notes(answer.row(entry.number)))]
+        for entry, name in zip(ordered, _labels(studies, ordered, found.keys), strict=True)
+    ]
+    opening = " ".join(text for study in answer.studies for text in without_a_row(study))
+    metrics = metrics or usual_metrics(finished, (each.objective for each in answer.protocols))
+    leaders = Leaders.of_entries(entries, answer.confidence)
+    yield main_table(opening, found, [METHOD], names, metrics, leaders)
+
+
+def _labels(studies: Studies, entries: list[Entry], without: Collection[str]) -> Iterator[Label]:
+    """Each row's method, after its study's name if a comparable row has the same method."""
+    names = [cell_label(studies[e.study].study.spec, e.trial, without).printed for e in entries]
+    places = [(name, Conditions.of(e.trial)) for name, e in zip(names, entries, strict=True)]
+    uses = Counter(places)
+    for entry, name, place in zip(entries, names, places, strict=True):
+        yield Label(entry.name, f"{entry.study}: {name}" if uses[place] > 1 else name)
 
 
 def blocks(answer: CrossStudyAnswer, entries: list[Entry]) -> Iterator[Table]:
@@ -79,7 +112,7 @@ def _scores(
         ]
         for entry in entries
     ]
-    labels = (metric_name(_metric(entries[0], scenario, name), scenario) for name in names)
+    labels = (metric_heading(_metric(entries[0], scenario, name), scenario) for name in names)
     caption = (
         f"The {SCENARIO_NAMES[scenario]} scores on all images, in percent, as mean ± standard "
         "deviation over seeds. Robust scores are measured under PGD-20."
@@ -92,6 +125,11 @@ def _scores(
 
 
 def _note(row: RowClaim) -> str:
+    shared = [f"shares runs with row {row.shares_runs_with}"] if row.shares_runs_with else []
+    return "; ".join(_notes(row) + shared)
+
+
+def _notes(row: RowClaim) -> list[str]:
     notes = []
     if row.status != "finished":
         notes.append(str(row.status))
@@ -100,9 +138,7 @@ def _note(row: RowClaim) -> str:
         notes.append(f"tuned with another {', '.join(row.choice.changed_settings)}")
     if row.is_optimistic:
         notes.append(f"optimistic (best of {row.best_of:,})")
-    if row.shares_runs_with:
-        notes.append(f"shares runs with row {row.shares_runs_with}")
-    return "; ".join(notes)
+    return notes
 
 
 def _winners(answer: CrossStudyAnswer) -> Iterator[Table]:

@@ -1,18 +1,21 @@
 """Tables of scores: a sweep's cells, the published figures, and attacks on some of the images."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from statistics import fmean
 
 from arcl_tune.analysis.attack_sets import in_worst_faa, others_in_worst_case
 from arcl_tune.analysis.choices import choices_of
-from arcl_tune.analysis.estimates import on_all_images, spread, spread_of
+from arcl_tune.analysis.estimates import spread, spread_of
+from arcl_tune.analysis.leaders import Leaders
 from arcl_tune.analysis.published import published_for, side_by_side
 from arcl_tune.analysis.report import worst_cases
-from arcl_tune.analysis.report.blocks import Table, TableRows, settings_table
+from arcl_tune.analysis.report.blocks import Label, Table, TableRows, settings_table
+from arcl_tune.analysis.report.labels import cell_label, metric_heading, with_notes
+from arcl_tune.analysis.report.paper_table import bold_caption, score_on_all_images
 from arcl_tune.analysis.report.sections import choices
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import SCENARIO_NAMES, cell_name, metric_name
+from arcl_tune.analysis.words import SCENARIO_NAMES, metric_name
 from arcl_tune.metrics import ATTACKS, SCENARIOS, table_columns
 from arcl_tune.study.store.snapshot import Trial
 
@@ -23,36 +26,49 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
         yield from _published(stats)
 
 
-def score_rows(stats: StudyStats, trials: Sequence[Trial], metrics: Sequence[str]) -> TableRows:
-    """Each cell's name, with what a reader must know of it, and its scores."""
+def names(stats: StudyStats, trials: Sequence[Trial], without: Collection[str] = ()) -> list[Label]:
+    """Each cell's name, with what a reader must know of it, and `without` these settings."""
     chosen = {each.name: each for each in choices_of(stats.snapshot)}
-    rows: TableRows = []
+    found = []
     for trial in trials:
         notes: list[str] = [] if trial.status == "finished" else [trial.status]
         notes += choices.notes(chosen.get(trial.record.variant or ""))
-        state = f" ({', '.join(notes)})" if notes else ""
-        scores = (on_all_images(trial, metric) for metric in metrics)
-        rows.append([cell_name(stats.spec, trial) + state, *scores])
-    return rows
+        found.append(with_notes(cell_label(stats.spec, trial, without), notes))
+    return found
+
+
+def score_rows(
+    stats: StudyStats,
+    trials: Sequence[Trial],
+    metrics: Sequence[str],
+    leaders: Leaders | None = None,
+) -> TableRows:
+    """Each cell's name and its scores. Those of the `leaders` are bold."""
+    return [
+        [name, *(score_on_all_images(trial, metric, leaders) for metric in metrics)]
+        for name, trial in zip(names(stats, trials), trials, strict=True)
+    ]
 
 
 def _results(stats: StudyStats) -> Iterator[Table]:
     spec = stats.spec
     bounded = (metric for trial in spec.confirmed.values() for metric in trial.constraints)
-    names = table_columns([*spec.objectives, *bounded])
-    after_robust = names.index("robust_faa") + 1
-    names[after_robust:after_robust] = stats.strong_scores
+    shown = table_columns([*spec.objectives, *bounded])
+    after_robust = shown.index("robust_faa") + 1
+    shown[after_robust:after_robust] = stats.strong_scores
     other_settings = list(choices.other_settings(choices_of(stats.snapshot)))
+    leaders = Leaders.of_study(stats)
+    remarks = [*other_settings, bold_caption(leaders, stats.trials)]
     for scenario, title in SCENARIO_NAMES.items():
-        metrics = [f"{spec.split}/{scenario}/{name}" for name in names]
-        rows = score_rows(stats, stats.trials, metrics)
-        columns = ["cell", *(metric_name(m, scenario) for m in metrics)]
+        metrics = [f"{spec.split}/{scenario}/{name}" for name in shown]
+        rows = score_rows(stats, stats.trials, metrics, leaders)
+        columns = ["cell", *(metric_heading(m, scenario) for m in metrics)]
         caption = (
             f"The {title} scores of each cell, in percent, as mean ± standard deviation over "
             "seeds. Robust scores are measured under PGD-20. Learning is the accuracy on each task "
             "right after training on it."
         )
-        caption = " ".join([caption, *other_settings])
+        caption = " ".join(filter(None, [caption, *remarks]))
         table = Table(f"results_{scenario}", caption, columns, rows)
         yield worst_cases.apart(table, list(map(in_worst_faa, stats.trials)))
 
@@ -62,7 +78,7 @@ def _published(stats: StudyStats) -> Iterator[Table]:
     settings = []
     for trial in stats.trials:
         if trial.status == "finished" and (paper := published_for(trial)):
-            name = cell_name(stats.spec, trial)
+            name = cell_label(stats.spec, trial)
             for metric, ours, theirs in side_by_side(trial, paper):
                 rows.append([name, metric_name(metric), spread(ours), theirs, paper.source])
             settings.append((f"{name} vs {paper.source}", paper.differences_from(trial)))
@@ -72,7 +88,8 @@ def _published(stats: StudyStats) -> Iterator[Table]:
         "FAA + forgetting × (T − 1) / T."
     )
     if rows:
-        yield Table("published", caption, ["cell", "metric", "here", "published", "source"], rows)
+        columns = ["cell", "metric", "here", "published", "source"]
+        yield Table("published", caption, columns, rows, digits=2)  # as the papers print them
         yield settings_table("published", settings)
 
 
@@ -82,10 +99,10 @@ def partial_attacks(stats: StudyStats) -> Iterator[Table]:
     for attack, scenario, trial in itertools.product(ATTACKS, SCENARIOS, stats.trials):
         metric = f"{stats.spec.split}/{scenario}/{attack}_faa"
         if metric in trial.means and not (done := trial.runs[0].attacks[attack]).is_on_every_image:
-            names = cell_name(stats.spec, trial), metric_name(metric).removesuffix(" FAA")
+            named = cell_label(stats.spec, trial), metric_name(metric).removesuffix(" FAA")
             pgd = fmean(run.attacks[attack].pgd_faa[scenario] for run in trial.runs)
             worst = trial.worst_under(attack, scenario)
-            rows.append([*names, done.images, pgd, spread_of(trial, metric), worst])
+            rows.append([*named, done.images, pgd, spread_of(trial, metric), worst])
             others.append(others_in_worst_case(trial, attack))
     caption = (
         "FAA in percent, as means over seeds. The scores in a row were measured on the same "

@@ -10,11 +10,12 @@ from arcl_tune.analysis.comparisons import Contrast
 from arcl_tune.analysis.costs import costs
 from arcl_tune.analysis.differences import differences
 from arcl_tune.analysis.estimates import Interval, has_all_images
-from arcl_tune.analysis.report.blocks import Block, Plot, Table, settings_table
+from arcl_tune.analysis.report.blocks import Block, Label, Plot, Table, settings_table
+from arcl_tune.analysis.report.labels import cell_label, metric_heading
 from arcl_tune.analysis.report.lettering import wrapped
 from arcl_tune.analysis.report.style import MEASURED, MUTED, line_inches, line_panels
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import SCENARIO_NAMES, cell_label, cell_name, metric_name, percent
+from arcl_tune.analysis.words import SCENARIO_NAMES, percent
 
 _MOST_DRAWN = 30
 _MOST_EFFECTS = 500
@@ -40,13 +41,18 @@ def _contrast_tables(
     names = dict.fromkeys(metric.rpartition("/")[2] for metric in _compared(stats))
     for scenario in SCENARIO_NAMES:
         metrics = [f"{stats.spec.split}/{scenario}/{each}" for each in names]
-        rows = [[c.label, *(interval(c, metric) for metric in metrics)] for c in contrasts]
-        columns = [
-            "comparison",
-            *(metric_name(metric) + _images(stats, metric) for metric in metrics),
-        ]
-        yield Table(f"{name}_{scenario}", caption, columns, rows, digits=1)
-    yield settings_table(name, ((c.label, c.differences) for c in contrasts))
+        rows = [[_label(stats, c), *(interval(c, m) for m in metrics)] for c in contrasts]
+        columns = ["comparison", *(metric_heading(m, remark=_images(stats, m)) for m in metrics)]
+        yield Table(f"{name}_{scenario}", caption, columns, rows)
+    yield settings_table(name, ((_label(stats, c), c.differences) for c in contrasts))
+
+
+def _label(stats: StudyStats, contrast: Contrast) -> str:
+    """A contrast's name. That of two cells is printed with their names in the tables of scores."""
+    if len(contrast.weights) > 2:
+        return contrast.label
+    sides = (cell_label(stats.spec, trial).printed for _, trial in contrast.weights)
+    return Label(contrast.label, " vs ".join(sides))
 
 
 def _compared(stats: StudyStats) -> list[str]:
@@ -80,14 +86,14 @@ def _differences(stats: StudyStats) -> Iterator[Table | Plot]:
 
 def _line_labels(stats: StudyStats, contrasts: list[Contrast]) -> list[str]:
     """Each comparison's cell, and its baseline too unless all have the same one."""
-    pairs = [[cell_label(stats.spec, trial) for _, trial in c.weights] for c in contrasts]
+    pairs = [[cell_label(stats.spec, trial).printed for _, trial in c.weights] for c in contrasts]
     if len({baseline for _, baseline in pairs}) == 1:
         return [wrapped(cell, 30) for cell, _ in pairs]
     return [f"{wrapped(cell, 34)}\n{wrapped(f'vs {baseline}', 34)}" for cell, baseline in pairs]
 
 
 def _draw_differences(stats: StudyStats, contrasts: list[Contrast], figure: Figure) -> None:
-    baseline, *others = {cell_label(stats.spec, c.weights[1][1]) for c in contrasts}
+    baseline, *others = {cell_label(stats.spec, c.weights[1][1]).printed for c in contrasts}
     quantity = "gap" if others else wrapped(f"gap to {baseline}", 70)
     metrics = _compared(stats)
     row = line_panels(figure, _line_labels(stats, contrasts), metrics, f"{quantity} (points)")
@@ -118,7 +124,7 @@ def _effects(stats: StudyStats) -> Iterator[Table | str]:
 
 
 def _costs(stats: StudyStats) -> Iterator[Table]:
-    found, name = list(costs(stats.trials, stats.spec.split)), partial(cell_name, stats.spec)
+    found, name = list(costs(stats.trials, stats.spec.split)), partial(cell_label, stats.spec)
     rows = [[name(c.defended), c.crd, c.fri, c.rrd] for c in found]
     caption = (
         "The costs of the defense, averaged over class-IL and task-IL. CRD is the drop in clean "

@@ -1,26 +1,27 @@
-"""The table of methods in sentences and tables. It is written from the claims alone."""
+"""The table of methods in sentences and tables. The sentences need only the claims."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+from arcl_tune.analysis.leaders import Leaders
 from arcl_tune.analysis.methods import MethodPair, Methods
 from arcl_tune.analysis.report import worst_cases
 from arcl_tune.analysis.report.blocks import (
-    Folded,
     Table,
     TableRows,
     TableValue,
     cell_text,
     settings_table,
 )
+from arcl_tune.analysis.report.labels import chosen_settings, metric_heading
+from arcl_tune.analysis.report.paper_table import bold_caption, score_on_all_images
 from arcl_tune.analysis.report.sections import budgets, choices
+from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.words import SCENARIO_NAMES, eps_text, listed, metric_name, percent
-from arcl_tune.config.keys import format_point
 from arcl_tune.config.threats import NORM_LABELS
 from arcl_tune.text import counted
 
 _MOST_LISTED = 10
-_SETTINGS = "chosen settings"
 
 
 def paragraphs(methods: Methods) -> list[str]:
@@ -36,21 +37,23 @@ def paragraphs(methods: Methods) -> list[str]:
     return list(filter(None, found))
 
 
-def blocks(methods: Methods | None) -> Iterator[Table | Folded]:
-    """The main table, and then those that support it."""
+def blocks(stats: StudyStats, methods: Methods | None) -> Iterator[Table]:
+    """The table with each method's tuning, and then those of the differences."""
     if methods is None:
         return
-    yield (main := table(methods))
+    yield table(methods, stats)
     if methods.pairs:
         yield _differences(methods)
-        settings = settings_table("methods", ((_versus(p), p.settings) for p in methods.pairs))
-        yield settings
-    short = replace(_without(main, {_SETTINGS}), name="methods_short")
-    yield Folded("The table of methods without the settings, for a printed page", [short])
+        yield settings_table("methods", ((_versus(p), p.settings) for p in methods.pairs))
 
 
-def table(methods: Methods) -> Table:
-    """Each method's test scores, tuning budget and chosen settings."""
+def table(methods: Methods, stats: StudyStats | None = None) -> Table:
+    """Each method's test scores, tuning budget and chosen settings.
+
+    With `stats`, the leading scores are bold and the settings have their symbols.
+    """
+    cells = {cell.record.variant: cell for cell in stats.trials} if stats else {}
+    leaders = Leaders.of_study(stats) if stats else None
     rows: TableRows = []
     attacks: list[list[str]] = []
     for method, tuning in methods.tuning.items():
@@ -59,35 +62,43 @@ def table(methods: Methods) -> Table:
         for row in own:
             notes: list[str] = [row.status] if row.status != "finished" else []
             notes += choices.notes(row)
-            settings = format_point(row.params) or "nothing to tune"
-            scores = map(row.scores.get, methods.metrics)
+            cell = cells.get(row.name)
+            settings = chosen_settings(row.params, cell) or "nothing to tune"
+            scores = (
+                score_on_all_images(cell, metric, leaders) if cell else row.scores.get(metric)
+                for metric in methods.metrics
+            )
             rows.append([row.label, *scores, *budget, settings, ", ".join(notes)])
             attacks.append(row.worst_over)
         if tuning.winner is None and not own:
             rows.append([method, *(None for _ in methods.metrics), *budget, "", "no winner"])
             attacks.append([])
     scenario = methods.objective.rpartition("/")[0]
-    columns = ["method", *(metric_name(metric, scenario) for metric in methods.metrics)]
-    columns += ["tuning trials", "tuning runs", "among the trials", _SETTINGS, "note"]
+    columns = ["method", *(metric_heading(metric, scenario) for metric in methods.metrics)]
+    columns += ["tuning trials", "tuning runs", "among the trials", "chosen settings", "note"]
     empty = {heading for i, heading in enumerate(columns) if all(row[i] == "" for row in rows)}
-    whole = Table("methods", _caption(methods), columns, rows, digits=1)
-    return worst_cases.apart(_without(whole, empty), attacks)
+    caption = f"{_caption(methods)} {bold_caption(leaders, list(cells.values()))}".strip()
+    return worst_cases.apart(_without(Table("methods", caption, columns, rows), empty), attacks)
+
+
+def how_chosen(methods: Methods) -> str:
+    """A caption's sentences on how the methods were tuned."""
+    chosen_by = metric_name(next(iter(methods.tuning.values())).objective)
+    bounds = [f"{metric_name(metric)} {each}" for metric, each in methods.constraints.items()]
+    among = f", among the trials with {listed(bounds, len(bounds))}" if bounds else ""
+    text = f"The settings were chosen by {chosen_by} on the validation split{among}."
+    return " ".join([text, *_other_preset(methods), *choices.other_settings(methods.rows)])
 
 
 def _caption(methods: Methods) -> str:
     scenario = SCENARIO_NAMES[methods.objective.split("/")[1]]
-    chosen_by = metric_name(next(iter(methods.tuning.values())).objective)
-    bounds = [f"{metric_name(metric)} {each}" for metric, each in methods.constraints.items()]
-    among = f", among the trials with {listed(bounds, len(bounds))}" if bounds else ""
     eps = " or ".join(map(eps_text, methods.eps))
     norm = " or ".join(NORM_LABELS[each] for each in methods.norms)
-    text = (
+    return (
         f"Each method's {scenario} scores on the test split, in percent, as mean ± standard "
         f"deviation over {counted(methods.seeds, 'fresh seed')}. Robust scores are measured under "
-        f"{norm} PGD-20 with ε = {eps}. The settings were chosen by {chosen_by} on the "
-        f"validation split{among}."
+        f"{norm} PGD-20 with ε = {eps}. {how_chosen(methods)}"
     )
-    return " ".join([text, *_other_preset(methods), *choices.other_settings(methods.rows)])
 
 
 def _other_preset(methods: Methods) -> Iterator[str]:
@@ -111,8 +122,8 @@ def _differences(methods: Methods) -> Table:
         "of each column are corrected for comparing all pairs, and are wider where the seeds "
         "disagree on the gap."
     )
-    columns = ["comparison", *map(metric_name, methods.metrics)]
-    return Table("methods_differences", caption, columns, rows, digits=1)
+    columns = ["comparison", *map(metric_heading, methods.metrics)]
+    return Table("methods_differences", caption, columns, rows)
 
 
 def _versus(pair: MethodPair) -> str:

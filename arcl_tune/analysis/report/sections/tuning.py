@@ -38,7 +38,7 @@ def blocks(snapshot: Snapshot) -> Iterator[Block]:
     yield Plot("tuning", caption, (COLUMN, 2.3), partial(_draw, tunings, objective))
     curves = itertools.zip_longest(*(each.best_so_far for each in tunings.values()))
     rows: TableRows = [[count, *scores] for count, scores in enumerate(curves, start=1)]
-    yield Table("tuning", best, ["trials", *tunings], rows, digits=1)
+    yield Table("tuning", best, ["trials", *tunings], rows)
 
 
 def _draw(tunings: Mapping[str, Tuning], objective: str, figure: Figure) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from arcl_tune.analysis.claims import Answer, KnobVerdict
 from arcl_tune.analysis.estimates import spread_of
 from arcl_tune.analysis.report.blocks import Table, TableRows
+from arcl_tune.analysis.report.labels import chosen_settings, metric_heading
 from arcl_tune.analysis.report.sections import constraints
 from arcl_tune.analysis.study_stats import FAA_METRICS, StudyStats
 from arcl_tune.analysis.variants import variant_rows
@@ -25,14 +26,16 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
     for row in variant_rows(stats.snapshot):
         number = row.best.record.number if row.best else None
         scores = (spread_of(row.best, metric) if row.best else None for metric in metrics)
-        rows.append([row.name, number, row.settings, row.trials, *scores])
-    names = (metric_name(metric, stats.scenario) for metric in metrics)
+        params = row.best.record.params if row.best else {}
+        settings = chosen_settings(params, row.best) or row.settings
+        rows.append([row.name, number, settings, row.trials, *scores])
+    names = (metric_heading(metric, stats.scenario) for metric in metrics)
     caption = (
         f"The best trial of each variant, by {metric_name(spec.objectives[0])}. These are "
         "validation scores in percent, as mean ± standard deviation over seeds."
     )
     columns = ["variant", "best trial", "chosen settings", "finished trials", *names]
-    yield Table("variants", caption, columns, rows, digits=1)
+    yield Table("variants", caption, columns, rows)
 
 
 def paragraphs(answer: Answer) -> Iterator[str]:

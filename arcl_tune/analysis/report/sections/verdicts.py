@@ -34,7 +34,7 @@ def _knobs(found: Conclusion, suffix: str) -> Iterator[Table]:
     if found.fitted_trials < len(found.ranking) + len(found.infeasible):
         caption += f" The fit uses {found.fitted_trials} trials that are spread over the space."
     columns = ["knob", "fitted span", "p", "verdict", "more seeds to settle it"]
-    yield Table(f"knobs{suffix}", caption, columns, rows, digits=1)
+    yield Table(f"knobs{suffix}", caption, columns, rows)
 
 
 def _against_best(found: Conclusion, suffix: str) -> Iterator[Table]:
@@ -52,4 +52,4 @@ def _against_best(found: Conclusion, suffix: str) -> Iterator[Table]:
     if found.resolution:
         caption += f" One scored image is worth {found.resolution:.2g} points."
     columns = ["trial", "gap", "standing", "more seeds to settle it", "settings that differ"]
-    yield Table(f"against_best{suffix}", caption, columns, rows, digits=1)
+    yield Table(f"against_best{suffix}", caption, columns, rows)
