@@ -29,15 +29,17 @@ _LOOK_SECONDS = 5
 class RecordSearcher(Searcher):
     """Hands a queue's runs to one Tuner. Their number is limited, as a Tuner keeps every trial."""
 
-    def __init__(self, queue: WorkQueue, most: int, code: CodeWatch) -> None:
+    def __init__(self, queue: WorkQueue, most: int, code: CodeWatch, launch: Launch) -> None:
         super().__init__()
-        self._queue, self._allowance, self._code = queue, most, code
+        self._queue, self._allowance, self._code, self._launch = queue, most, code, launch
         self._runs: dict[str, RunId] = {}
 
     def suggest(self, trial_id: str) -> Any:
         if self._queue.is_exhausted or not self._allowance or self._code.edited():
             return Searcher.FINISHED
-        if (run := self._queue.start_next()) is None:
+        with self._launch.in_callers_folders():
+            run = self._queue.start_next()
+        if run is None:
             return None
         self._runs[trial_id] = run
         self._allowance -= 1
@@ -109,7 +111,7 @@ def drive(launch: Launch, scratch: Path) -> None:
         tune.Tuner(
             tune.with_resources(trainable, resources),
             tune_config=tune.TuneConfig(
-                search_alg=RecordSearcher(queue, slots * launch.turns_per_tuner, code),
+                search_alg=RecordSearcher(queue, slots * launch.turns_per_tuner, code, launch),
                 num_samples=-1,
                 max_concurrent_trials=slots,
                 # A new worker takes seconds to start, but a CUDA error would outlive its run.

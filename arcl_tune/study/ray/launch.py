@@ -1,6 +1,8 @@
 """What a command hands to Ray's driver, and the driver hands to every worker."""
 
 import os
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,3 +32,14 @@ class Launch:
             os.environ["HOME"] = str(self.home)
         if os.access(self.directory, os.X_OK):
             os.chdir(self.directory)
+
+    @contextmanager
+    def in_callers_folders(self) -> Iterator[None]:
+        """Enter those folders for a while, as the driver does for a plug-in sampler."""
+        home = Path.home()
+        with chdir(Path.cwd()):
+            self.enter_callers_folders()
+            try:
+                yield
+            finally:
+                os.environ["HOME"] = str(home)
