@@ -31,7 +31,7 @@ def execute_run(config: dict[str, int], launch: Launch) -> dict[str, Any]:
         run = AttackRunner(folder, trial, seed, launch.attack).execute(*context)
     else:
         runner = TrainRunner(folder, trial, seed)
-        run = runner.execute(*context, on_task_end=lambda run: tune.report(_progress(run)))
+        run = runner.execute(*context, lambda run: tune.report(_progress(run)), echo=False)
     return _progress(run) | {"record": run.model_dump_json()}
 
 

@@ -21,6 +21,7 @@ from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.locks import claimed
 from arcl_tune.study.store.records import RunRecord, TrialRecord
+from arcl_tune.study.store.run_log import with_whereabouts
 from arcl_tune.study.store.snapshot import Runs, Snapshot, Trial
 
 
@@ -80,7 +81,10 @@ def diagnose(
                 print(_progress(runner, name, f"{number} of {len(runners)}"), file=sys.stderr)
             if runner.pending:
                 errors = runner.execute(benchmarks[trial.digests[DATA]], target)
-                failures += [f"  {name}: {ANALYSES[key]}: {text}" for key, text in errors.items()]
+                failures += [
+                    f"  {name}: {ANALYSES[key]}: {with_whereabouts(text, runner.subject.path, run)}"
+                    for key, text in errors.items()
+                ]
     publish_report(folder)
     if failures:
         heading = "these analyses failed; run the same command to try them again:"

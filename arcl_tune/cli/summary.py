@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import compress, groupby
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rich import box
 from rich.console import Console
@@ -23,6 +23,8 @@ from arcl_tune.config.threats import NORM_LABELS
 from arcl_tune.metrics import ATTACKS, METRICS, SCENARIOS
 from arcl_tune.progress.display import format_duration
 from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.records import RunRecord, TrialRecord
+from arcl_tune.study.store.run_log import with_whereabouts
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 from arcl_tune.text import counted
 
@@ -38,7 +40,16 @@ NOTES_SHOWN = 10
 _BESIDE_OBJECTIVES = ("clean_faa", "robust_faa", "clean_forgetting", "clean_learning")
 _BESIDE_VARIANTS = ("clean_faa", "robust_faa")
 
+_PLACES = ("task", "epoch", "step")
+
 Output = Iterator[str | Table]
+
+
+class _Error(NamedTuple):
+    trial: TrialRecord
+    run: RunRecord
+    what: str  # follows the run's name
+    text: str
 
 
 def print_study(results: Results) -> None:
@@ -154,11 +165,34 @@ def _state(results: Results) -> Output:
         yield f"{shared} of the runs are the same as another {other}'s, and are trained only once."
     problems = [(trial, run) for trial, run in snapshot.distinct_runs if run.error]
     problems.sort(key=lambda pair: pair[1].status != "failed")
-    errors = [f"trial {t.number}, seed {run.seed} {run.status}: {run.error}" for t, run in problems]
-    yield from _first(errors, ERRORS_SHOWN)
-    for trial, run in snapshot.runs:
-        if results.is_running and run.started_at and run.status == "unfinished":
-            yield f"  trial {trial.number}, seed {run.seed}: {int(100 * run.progress)}%"
+    errors = [_Error(trial, run, f" {run.status}", run.error or "") for trial, run in problems]
+    yield from _errors(results, errors, ERRORS_SHOWN)
+    yield from _running(results)
+
+
+def _errors(results: Results, errors: list[_Error], most: int) -> Output:
+    folder, lines = StudyFolder(results.path), []
+    for trial, run, what, text in errors:
+        if len(lines) < most:  # the others are only counted
+            text = with_whereabouts(text, folder.run_folder(trial, run.seed), run)
+        lines.append(f"trial {trial.number}, seed {run.seed}{what}: {text}")
+    yield from _first(lines, most)
+
+
+def _running(results: Results) -> Output:
+    """A table of the runs that have a worker. Those that have been still the longest come last."""
+    rows = [
+        [
+            *(str(run[key]) for key in ("trial", "seed", "node", "stage")),
+            *(f"{run[k]}/{run[f'{k}s']}" if run[f"{k}s"] else "-" for k in _PLACES),
+            "-" if run["loss"] is None else f"{run['loss']:.4g}",
+            f"{format_duration(run['idle_seconds'])} ago",
+        ]
+        for run in sorted(results.running, key=lambda run: run["idle_seconds"] // 60)
+    ]
+    if rows:
+        yield f"\n{counted(len(rows), 'run')} under way"
+        yield _table(["trial", "seed", "node", "stage"], [*_PLACES, "loss", "last moved"], rows)
 
 
 def _scores(results: Results) -> Output:
@@ -243,14 +277,14 @@ def _attacks(results: Results) -> Output:
     for trial, run in snapshot.distinct_runs:
         label = f"trial {trial.number}, seed {run.seed}"
         signs += [f"{label}, {sign}" for each in run.attacks.values() for sign in each.warnings]
-        errors += [f"{label}, {name}: {error}" for name, error in run.attack_errors.items()]
+        errors += [_Error(trial, run, f", {key}", text) for key, text in run.attack_errors.items()]
     if signs:
         yield "\nSigns of masked gradients were found, so robust_faa may be too high."
         yield "Report the worst case for these runs:"
         yield from _first(signs, NOTES_SHOWN)
     if errors:
         yield "\nThese attacks failed:"
-        yield from _first(errors, NOTES_SHOWN)
+        yield from _errors(results, errors, NOTES_SHOWN)
 
 
 def _robustness(snapshot: Snapshot) -> Output:

@@ -103,7 +103,8 @@ def _file_of(name: str) -> Path | None:
     return Path(file).absolute() if isinstance(file, str) else None
 
 
-def _is_users(name: str, file: Path) -> bool:
+def is_users(name: str, file: Path) -> bool:
+    """Whether a module is the user's: a plug-in's own, or neither arcl-tune's nor a library's."""
     is_own = name.partition(".")[0] in _own_packages or not is_library(file)
     return is_own and file.suffix == ".py" and not file.resolve().is_relative_to(PACKAGE)
 
@@ -111,13 +112,13 @@ def _is_users(name: str, file: Path) -> bool:
 def _watched_import(name: str, package: str | None = None, level: int = 0) -> ModuleType:
     module = _import(name, package, level)
     name = getattr(module, "__name__", name)
-    if (file := _file_of(name)) and _is_users(name, file):
+    if (file := _file_of(name)) and is_users(name, file):
         _note(name, file)
     return module
 
 
 def _watched_execute(loader: SourceFileLoader, module: ModuleType) -> None:
-    if not _is_users(loader.name, file := Path(loader.path).absolute()):
+    if not is_users(loader.name, file := Path(loader.path).absolute()):
         return _execute(loader, module)
     _note(loader.name, file)
     _executed[file] = (module.__spec__, content := file.read_bytes())
@@ -135,7 +136,7 @@ def _note(name: str, file: Path) -> None:
         caller, place = frame.f_globals.get("__name__") or "", frame.f_code.co_filename
         if caller.startswith(f"{PACKAGE.name}.") and caller != __name__:
             return
-        if _is_users(caller, path := Path(place).absolute()):
+        if is_users(caller, path := Path(place).absolute()):
             for loads in _loads:
                 loads[path].setdefault(frame.f_lineno, {})[file] = name
             return

@@ -78,11 +78,18 @@ def calling(action: str) -> Iterator[None]:
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        libraries = ("<", sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
-        theirs = [frame for frame in frames if not frame.filename.startswith(libraries)]
-        place = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
+        place = f" at {line}" if (line := users_line(error)) else ""
         raise InputError(f"{action} failed{place}: {type(error).__name__}: {error}") from error
+
+
+def users_line(error: BaseException) -> str | None:
+    """FILE:LINE of the deepest frame in the user's code, of an error or else of its cause."""
+    for each in filter(None, (error, error.__cause__)):
+        for frame, line in reversed(list(traceback.walk_tb(each.__traceback__))):
+            module, file = frame.f_globals.get("__name__") or "", Path(frame.f_code.co_filename)
+            if imports.is_users(module, file):
+                return f"{file}:{line}"
+    return None
 
 
 def named_digest(reference: str) -> str:

@@ -159,7 +159,7 @@ class Trainer:
     def step(self, stream: Batch) -> Tensor:
         """Train on one batch, and return its loss."""
         self._optimiser.zero_grad()  # of what a method has computed between the steps
-        self.robust_loss.accuracy.begin_step(stream)
+        stream = self.robust_loss.accuracy.begin_step(stream)
         step = self.learner.step(stream)
         self.robust_loss.accuracy.end_step()
         if step.admitted is not None:

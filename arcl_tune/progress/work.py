@@ -11,6 +11,7 @@ from arcl_tune.study.store.attack_records import Attack
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.outcomes import AttackPlan, attack_progress
 from arcl_tune.study.store.records import RunId, RunRecord, TrialRecord
+from arcl_tune.study.store.run_log import with_whereabouts
 from arcl_tune.study.store.snapshot import Snapshot
 from arcl_tune.study.store.watcher import Watcher
 from arcl_tune.text import counted
@@ -40,7 +41,7 @@ class TrainingWork:
     """The progress of a study's training, read from its records."""
 
     def __init__(self, study_path: Path, notes: Sequence[str] = ()) -> None:
-        folder = StudyFolder(study_path)
+        self._folder = folder = StudyFolder(study_path)
         snapshot = folder.snapshot()
         self.total = snapshot.planned_runs
         self.opening = "\n".join([*notes, _opening(snapshot, study_path)])
@@ -48,18 +49,26 @@ class TrainingWork:
         self._states: dict[str, RunState] = {}
 
     def states(self) -> dict[str, RunState]:
-        objectives = self._watcher.study.spec.objectives
         for trial in self._watcher.changed():
             for run in () if trial.record.number in self._watcher.study.dropped else trial.runs:
-                source = f", taken from {run.reused_from}" if run.reused_from else ""
-                self._states[_label(trial.record, run)] = RunState(
+                self._states[trial.record.run_label(run.seed)] = RunState(
                     1 if run.is_settled else run.progress,
                     run.seconds,
-                    _outcome(run, objectives) + source if run.finished_at else None,
+                    self._outcome(trial.record, run) if run.finished_at else None,
                     run.finished_at,
-                    is_taken=bool(source),
+                    is_taken=bool(run.reused_from),
                 )
         return dict(self._states)
+
+    def _outcome(self, trial: TrialRecord, run: RunRecord) -> str:
+        source = f", taken from {run.reused_from}" if run.reused_from else ""
+        if run.error:
+            path = self._folder.run_folder(trial, run.seed)
+            return f"{run.status}{source}: {with_whereabouts(run.error, path, run)}"
+        if run.status != "finished":
+            return run.status
+        objectives = self._watcher.study.spec.objectives
+        return ", ".join(f"{n.split('/')[-1]} {run.metrics[n]:.2f}" for n in objectives) + source
 
 
 class AttackWork:
@@ -90,7 +99,7 @@ class AttackWork:
                 if key in run.attack_errors:
                     lines.append(f"failed: {run.attack_errors[key]}")
             outcome = ", ".join(dict.fromkeys(lines)) if len(lines) == len(shares) else None
-            states[_label(trial, run)] = RunState(fmean(shares), shares, outcome, outcome)
+            states[trial.run_label(run.seed)] = RunState(fmean(shares), shares, outcome, outcome)
         return states
 
     def _score(self, attack: Attack, faa: float) -> str:
@@ -119,13 +128,3 @@ def _opening(snapshot: Snapshot, path: Path) -> str:
         verb = "Resuming" if has_trained else "Training"
         return f"{verb} {plan} in {path}, from {int(100 * done / snapshot.planned_runs)}%."
     return f"Training {plan} in {path}."
-
-
-def _label(trial: TrialRecord, run: RunRecord) -> str:
-    return f"trial {trial.number}, seed {run.seed}" + (f" [{trial.label}]" if trial.label else "")
-
-
-def _outcome(run: RunRecord, metrics: list[str]) -> str:
-    if run.status != "finished":
-        return f"{run.status}: {run.error}" if run.error else run.status
-    return ", ".join(f"{name.split('/')[-1]} {run.metrics[name]:.2f}" for name in metrics)

@@ -39,7 +39,7 @@ def percent(steps, seen):
 
 @pytest.mark.parametrize(
     ("values", "is_adversarial"),
-    [({"learner.name": name}, True) for name in LEARNERS if name not in ("gdumb", "icarl")]
+    [({"learner.name": name}, True) for name in LEARNERS if name != "gdumb"]
     + [({"defense.name": name}, False) for name in ("none", "trades")]
     + [({"learner.name": "flair", "defense.name": "none"}, False), ({"aflc.enabled": True}, True)],
     ids=str,
@@ -64,6 +64,27 @@ def test_batches_that_cutmix_has_mixed_are_left_out():
     trainer.train_epoch()
     unmixed = [step for step in steps if torch.equal(step[0].images, step[1])]
     assert 0 < len(unmixed) < len(steps) and trainer.last_epoch.accuracy == percent(unmixed, 5)
+
+
+@evaluation_steps(0)
+def test_a_long_epoch_counts_the_stream_wherever_a_learner_first_classifies_it():
+    trainer = start(
+        SMALL | {"defense.name": "none", "data.train_per_class": 30, "train.batch_size": 2}
+    )
+    run, steps = trainer.learner.run, []
+
+    def step(stream):
+        other = run.images.batch(run.task_rows[:3])
+        run.supervise(other.joined(stream))
+        with torch.inference_mode():
+            stream.joined(other)
+        result = run.supervise(stream.joined(other).joined(other))
+        steps.append((stream, None, result.logits[: len(stream)]))
+        return Step(result.losses.mean() + run.supervise(stream).losses.mean())
+
+    trainer.learner.step = step
+    trainer.train_epoch()
+    assert len(steps) > 64 and trainer.last_epoch.accuracy == percent(steps, 5)
 
 
 def mixed_in_place(stream):

@@ -1,7 +1,7 @@
 """Attack one trained run, from where the attack stopped, and add the scores to its record."""
 
+import socket
 import time
-import traceback
 import zlib
 from collections.abc import Iterator, Mapping
 
@@ -21,13 +21,14 @@ from arcl_tune.core.trainer import Trainer
 from arcl_tune.errors import StudyError
 from arcl_tune.metrics import ATTACKS, SCENARIOS, mean_accuracy
 from arcl_tune.study.runs.load import StoredRun
+from arcl_tune.study.runs.output import logged_output
 from arcl_tune.study.store.attack_records import Attack, AttackRecord
 from arcl_tune.study.store.code import ATTACK_ROOTS, CodeOnDisk, refuse_edited_core
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.lease import RunLease
 from arcl_tune.study.store.outcomes import OWN_PGD, AttackPlan, Outcomes, outcomes_name
-from arcl_tune.study.store.records import RunRecord, TrialRecord, describe_error, now
+from arcl_tune.study.store.records import RunRecord, TrialRecord, now
 
 # The same on every device, since an attack's random draws follow its batches.
 _PIXELS_PER_BATCH = 500 * 32 * 32
@@ -51,8 +52,15 @@ class AttackRunner:
         run, benchmark = self._run, benchmarks[self._trial.digests[DATA]]
         if not (left := self._plan.left_for(run, benchmark)):
             return run
-        with self._lease.held(device, versions) as environment, hardware.true_float32():
+        with (
+            self._lease.held(device, versions) as environment,
+            logged_output(self._lease.path, run.settings, echo=False) as log,
+            hardware.true_float32(),
+        ):
             for key, attack in left.items():
+                log.note(
+                    f"Attacking with {key} on {socket.gethostname()}, {environment['device']}."
+                )
                 try:
                     trainer = StoredRun(self._folder, self._trial, run).load(benchmark, device)
                     refuse_edited_core([ATTACK_ROOTS])
@@ -61,9 +69,9 @@ class AttackRunner:
                         outcomes = self._attack(attack, trainer, classifier, pgd)
                     self._score(attack, trainer, outcomes, pgd, environment)
                     run.attack_errors.pop(key, None)
+                    log.note(f"The attack {key} finished.")
                 except Exception as error:
-                    run.attack_errors[key] = describe_error(error)
-                    traceback.print_exc()
+                    run.attack_errors[key] = log.note_failure(f"The attack {key}", error)
                 self._lease.write("run.json", run)
         return run
 

@@ -7,9 +7,9 @@ from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.errors import InputError
 from arcl_tune.study.runs.analyses import Analyses, NotApplicable
 from arcl_tune.study.runs.load import StoredRun
+from arcl_tune.study.runs.output import logged_output
 from arcl_tune.study.store.diagnosis import DIAGNOSIS_FILE, Diagnosis, read_diagnosis
 from arcl_tune.study.store.provenance import code_versions
-from arcl_tune.study.store.records import describe_error
 
 
 class DiagnosisRunner:
@@ -35,16 +35,18 @@ class DiagnosisRunner:
         if environment not in record.environments:
             record.environments.append(environment)
         analyses = Analyses(subject, self.reference, benchmark, device)
-        for name in names:
-            record.errors.pop(name, None)
-            try:
-                with hardware.true_float32():
-                    setattr(record, name, getattr(analyses, name)())
-            except NotApplicable as reason:
-                record.not_applicable[name] = str(reason)
-            except InputError:
-                raise
-            except Exception as error:
-                record.errors[name] = describe_error(error)
-            subject.folder.write(subject.path / DIAGNOSIS_FILE, record)
+        with logged_output(subject.path, subject.run.settings, echo=True) as log:
+            log.note(f"Diagnosing on {environment['device']}.")
+            for name in names:
+                record.errors.pop(name, None)
+                try:
+                    with hardware.true_float32():
+                        setattr(record, name, getattr(analyses, name)())
+                except NotApplicable as reason:
+                    record.not_applicable[name] = str(reason)
+                except InputError:
+                    raise
+                except Exception as error:
+                    record.errors[name] = log.note_failure(f"The analysis {name}", error)
+                subject.folder.write(subject.path / DIAGNOSIS_FILE, record)
         return {name: record.errors[name] for name in names if name in record.errors}

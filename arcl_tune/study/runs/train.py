@@ -2,9 +2,11 @@
 
 import logging
 import shutil
+import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -12,20 +14,23 @@ import torch
 
 from arcl_tune.config import imports
 from arcl_tune.config.keys import is_plugins_own, to_values
-from arcl_tune.core import deployment, hardware
+from arcl_tune.core import deployment
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.study.runs.load import StoredRun
+from arcl_tune.study.runs.narrator import Narrator
+from arcl_tune.study.runs.output import logged_output
 from arcl_tune.study.runs.running_code import RunningCode
-from arcl_tune.study.store.curve import MEMORY, SPEED, TIME, Curve
+from arcl_tune.study.store.curve import Curve
 from arcl_tune.study.store.folder import CHECKPOINT, StudyFolder, weights_name
 from arcl_tune.study.store.identity import DATA
-from arcl_tune.study.store.lease import RunLease
-from arcl_tune.study.store.records import RunRecord, TaskRecord, TrialRecord, describe_error, now
+from arcl_tune.study.store.lease import RunLease, Superseded
+from arcl_tune.study.store.records import RunRecord, TaskRecord, TrialRecord, now
 from arcl_tune.study.store.tensors import load_tensors
 
 PROGRESS_SECONDS = 5
+POSITION_SECONDS = 2
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +43,8 @@ class TrainRunner:
         self._study, self._run = self._lease.study, self._lease.run
         self._stored = StoredRun(folder, trial, self._run)
         self._checkpoint = self._lease.path / CHECKPOINT
-        self._recorded_at = time.monotonic()
+        self._recorded_at = self._counted_at = time.monotonic()
+        self._recording, self._is_record_behind = threading.Lock(), False
 
     def execute(
         self,
@@ -46,35 +52,45 @@ class TrainRunner:
         device: torch.device,
         versions: Mapping[str, str],
         on_task_end: Callable[[RunRecord], None] = lambda run: None,
+        echo: bool = True,
     ) -> RunRecord:
-        """Train the run and return its record, which also holds any divergence or error."""
+        """Train the run and return its record, which also holds any divergence or error.
+
+        Without `echo`, what its plug-ins print goes only to the run's log.
+        """
         run, data = self._run, self._stored.trial.digests[DATA]
         if run.is_settled:
             return run
-        with self._lease.held(device, versions) as environment, imports.watching() as loads:
+        with (
+            self._lease.held(device, versions) as environment,
+            logged_output(self._lease.path, run.settings, echo) as log,
+            self._shown(narrator := Narrator(run, log, device)),
+            imports.watching() as loads,
+        ):
             try:
+                narrator.launch(self._stored.trial, environment)
                 self._begin(environment)
                 state = self._read_checkpoint()
                 code = RunningCode(self._study, self._stored.trial, run, bool(state), loads)
-                hardware.reset_peak_memory(device)
                 trainer = self._build(benchmarks[data], device)
                 code.begin()
                 run.class_order = trainer.benchmark.class_names
                 run.task_images = [len(trainer.scored.rows_of(t.current)) for t in trainer.tasks]
                 if state:
                     trainer.load_state_dict(state)
-                    if (curve := Curve(columns=state.get("curve", {}))).epochs > run.curve.epochs:
-                        run.curve = curve  # the worker was lost before it wrote the record
+                    narrator.resume(trainer, Curve(columns=state.get("curve", {})))
                     state.clear()
                 self._record(trainer)
-                self._train(trainer, code, on_task_end)
+                self._train(trainer, code, narrator, on_task_end)
                 self._lease.save(weights_name(), deployment.final_state(trainer))
                 run.metrics = run.training_metrics()
                 run.end("finished")
+                log.note("The run finished.")
             except Diverged as divergence:
                 run.end("diverged", str(divergence))
+                log.note(f"The run diverged: {divergence}")
             except Exception as error:
-                run.end("failed", describe_error(error))
+                run.end("failed", log.note_failure("The run", error))
                 run.traceback = traceback.format_exc()
             self._record()
         if run.is_settled:
@@ -109,12 +125,17 @@ class TrainRunner:
         return Trainer(settings, benchmark, run.seed, device)
 
     def _train(
-        self, trainer: Trainer, code: RunningCode, on_task_end: Callable[[RunRecord], None]
+        self,
+        trainer: Trainer,
+        code: RunningCode,
+        narrator: Narrator,
+        on_task_end: Callable[[RunRecord], None],
     ) -> None:
         interval = 60 * self._study.spec.checkpoint_minutes
         saved_at = time.monotonic()
         while not trainer.finished:
-            task_ended = self._train_epoch(trainer)
+            with narrator.epoch(trainer):
+                task_ended = trainer.train_epoch() is not None
             if code.update():  # before any checkpoint that the new module has shaped
                 self._record()
             if task_ended and trainer.settings.record.task_weights and not trainer.finished:
@@ -127,36 +148,46 @@ class TrainRunner:
                 saved_at = time.monotonic()
             if task_ended or time.monotonic() - self._recorded_at >= PROGRESS_SECONDS:
                 self._record(trainer)
+            else:
+                self._run.progress, self._is_record_behind = trainer.progress, True
             if task_ended:
                 on_task_end(self._run)
 
-    def _train_epoch(self, trainer: Trainer) -> bool:
-        """Train an epoch, enter it in the curve, and return whether it has ended a task."""
-        run, before = self._run, trainer.last_epoch
+    @contextmanager
+    def _shown(self, narrator: Narrator) -> Iterator[None]:
+        """Keep the run's position and its record current from a thread, even if a step hangs."""
+        stopping, first = threading.Event(), narrator.position()
+
+        def follow() -> None:
+            shown = first
+            while not stopping.wait(POSITION_SECONDS):
+                if (position := narrator.position()) != shown:  # the file's age says when it moved
+                    self._lease.show(shown := position)
+                is_due = time.monotonic() - self._recorded_at >= PROGRESS_SECONDS
+                if self._is_record_behind and is_due:
+                    with suppress(OSError, Superseded):  # training meets these at its next write
+                        self._record()
+
+        self._lease.show(first)
+        (thread := threading.Thread(target=follow, name="position", daemon=True)).start()
         try:
-            return trainer.train_epoch() is not None
-        finally:  # an epoch counts even if the evaluation after it fails
-            run.scalars = trainer.logged
-            if (epoch := trainer.last_epoch) and epoch is not before:
-                assert run.started_at
-                kind = "adversarial" if trainer.robust_loss.classifies_adversarial else "clean"
-                values = {
-                    TIME: 1000 * (now() - run.started_at).total_seconds(),
-                    "loss": epoch.loss,
-                    f"{kind}_train_accuracy": epoch.accuracy,
-                    "learning_rate": epoch.learning_rate,
-                    SPEED: epoch.images_per_second,
-                    MEMORY: hardware.peak_memory(trainer.scored.device),
-                }
-                run.curve.put(epoch.number, values)
+            yield
+        finally:
+            stopping.set()
+            thread.join()
+            self._lease.show(None)
 
     def _record(self, trainer: Trainer | None = None) -> None:
         run = self._run
-        if trainer:
-            run.progress, run.scalars = trainer.progress, trainer.logged if trainer.epoch else {}
-            del run.tasks[len(trainer.results) :]
-            new_results = trainer.results[len(run.tasks) :]
-            run.tasks += [TaskRecord(ended_at=now(), **asdict(result)) for result in new_results]
-        earlier, self._recorded_at = self._recorded_at, time.monotonic()
-        run.seconds += self._recorded_at - earlier
-        self._lease.write("run.json", run)
+        with self._recording:
+            if trainer:
+                run.progress = trainer.progress
+                run.scalars = trainer.logged if trainer.epoch else {}
+                del run.tasks[len(trainer.results) :]
+                new_results = trainer.results[len(run.tasks) :]
+                run.tasks += [TaskRecord(ended_at=now(), **asdict(new)) for new in new_results]
+            self._is_record_behind, moment = False, time.monotonic()
+            run.seconds += moment - self._counted_at
+            self._counted_at = moment
+            self._lease.write("run.json", run)
+            self._recorded_at = moment

@@ -8,6 +8,7 @@ from math import inf
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.outcomes import AttackPlan, attack_progress
 from arcl_tune.study.store.records import RunId, RunRecord, TrialRecord
+from arcl_tune.study.store.run_log import RunLog
 
 RETRIES_AFTER_LOST_WORKER = 3
 KEPT_DYING = "the worker process kept dying, perhaps out of memory; see ray.log"
@@ -39,6 +40,10 @@ class WorkQueue(ABC):
         self._running.remove((number, seed))
         trial = self._folder.read_trial(number)
         run = self._folder.read_run(self._study, trial, seed)
+        if not reported:
+            self._folder.position_file(trial, seed).unlink(missing_ok=True)
+            with RunLog(self._folder.run_folder(trial, seed)) as log:
+                log.note(f"The worker was lost; see {self._folder.ray_log}.")
         if reported and reported != run:  # a network filesystem may show an older file for a while
             self._folder.write_run(trial, run := reported)
         elif not reported and not self._is_done(run):

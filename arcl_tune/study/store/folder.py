@@ -29,6 +29,7 @@ class StudyFolder:
         self.lock = self.path / ".lock"
         self.ray_lock = self.path / ".ray.lock"
         self.mirror_lock = self.path / ".mirror.lock"
+        self.positions = self.path / ".running"
         self.shared_scratch = self.path / ".scratch"  # Tune's, when every node must see it
 
     def trial_file(self, number: int) -> Path:
@@ -39,6 +40,9 @@ class StudyFolder:
 
     def run_file(self, trial: TrialRecord, seed: int) -> Path:
         return self.run_folder(trial, seed) / "run.json"
+
+    def position_file(self, trial: TrialRecord, seed: int) -> Path:
+        return self.positions / trial.run_key(seed)
 
     def weights_file(self, digest: str) -> Path:
         return self.path / "weights" / f"{digest}.pt"

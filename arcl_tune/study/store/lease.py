@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ import torch
 from arcl_tune.core import hardware
 from arcl_tune.study.store.files import write_atomically
 from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.positions import Position
 from arcl_tune.study.store.records import Record, TrialRecord
 from arcl_tune.study.store.tensors import save_tensors
 
@@ -29,6 +30,7 @@ class RunLease:
         self.study = folder.read_study()
         self.run = folder.read_run(self.study, trial, seed)
         self._folder = folder
+        self._position_file = folder.position_file(trial, seed)
         self._token = uuid.uuid4().hex.encode()
 
     @contextmanager
@@ -46,6 +48,19 @@ class RunLease:
     def save(self, name: str, state: dict[str, Any]) -> None:
         self._require_hold()
         save_tensors(self.path / name, state)
+
+    def show(self, position: Position | None) -> None:
+        """Tell `status` where the run stands, or that it has stopped. A fault here is ignored."""
+        with suppress(OSError, Superseded):
+            self._require_hold()
+            if position:
+                # Not `write_atomically`: no crash needs this file, and its sync is slow.
+                partial = self._position_file.with_suffix(".partial")
+                partial.parent.mkdir(exist_ok=True)
+                partial.write_text(position.model_dump_json())
+                partial.replace(self._position_file)
+            else:
+                self._position_file.unlink()
 
     def _require_hold(self) -> None:
         if (self.path / ".worker").read_bytes() != self._token:

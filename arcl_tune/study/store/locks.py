@@ -1,6 +1,7 @@
 """File locks, which end with their process, and the claim of one command on a study."""
 
 import fcntl
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -48,5 +49,7 @@ def claimed(folder: StudyFolder) -> Iterator[None]:
             raise InputError(f"cannot use {folder.path} for the study: {error}") from None
         with locked(folder.ray_lock):
             pass  # a killed driver's Ray process holds this until its workers are gone
+        shutil.rmtree(folder.positions, ignore_errors=True)  # a killed command's runs are waiting
+        stack.callback(shutil.rmtree, folder.positions, ignore_errors=True)
         folder.restore_damaged_records()
         yield

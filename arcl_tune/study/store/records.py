@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, model_validator
 
 from arcl_tune.config.keys import Values, format_point
+from arcl_tune.config.plugins import users_line
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.spec import Cell, StudySpec
 from arcl_tune.config.stored import as_trained, restated
@@ -32,8 +33,9 @@ def now() -> datetime:
 
 
 def describe_error(error: BaseException) -> str:
-    """An error's type and message, as a record keeps them."""
-    return "".join(traceback.format_exception_only(error)).strip()
+    """An error's type, its message and its line in the user's code, as a record keeps them."""
+    text, line = "".join(traceback.format_exception_only(error)).strip(), users_line(error)
+    return f"{text} (at {line})" if line and line not in text else text
 
 
 class Record(BaseModel):
@@ -90,6 +92,9 @@ class TrialRecord(Record):
     def label(self) -> str:
         point = format_point(self.params)
         return f"{self.variant} ({point})" if self.variant and point else self.variant or point
+
+    def run_label(self, seed: int) -> str:
+        return f"trial {self.number}, seed {seed}" + (f" [{self.label}]" if self.label else "")
 
     def run_key(self, seed: int) -> str:
         return f"{self.fingerprint}-seed{seed}"
@@ -249,4 +254,4 @@ class RunRecord(Record):
         return resolution.mean_accuracy_step(attack.task_images or in_proportion, classes)
 
     def end(self, status: Status, error: str | None = None) -> None:
-        self.status, self.error, self.finished_at = status, error, now()
+        self.status, self.error, self.traceback, self.finished_at = status, error, None, now()

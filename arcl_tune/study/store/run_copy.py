@@ -12,6 +12,7 @@ from arcl_tune.study.store.files import link_or_copy
 from arcl_tune.study.store.folder import StudyFolder, weights_name
 from arcl_tune.study.store.outcomes import OWN_PGD, Outcomes, outcomes_name
 from arcl_tune.study.store.records import FORMAT, Record, RunRecord, TrialRecord
+from arcl_tune.study.store.run_log import RunLog
 from arcl_tune.study.store.tensors import load_trained_state
 
 R = TypeVar("R", bound=Record)
@@ -72,6 +73,9 @@ class Original:
             folder.write(target / name, each)
         # Until this write, the study's own attempt can still resume from its checkpoint.
         folder.write_run(trial, record)
+        with RunLog(target) as log:  # not a link, since each study may append to its own
+            log.add_log_of(self.path)
+            log.note(f"Taken from the study {self.study_name}.")
         for path in target.glob("*.pt"):
             if path.name not in self._models:
                 path.unlink()
