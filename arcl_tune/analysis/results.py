@@ -9,6 +9,7 @@ from arcl_tune.analysis import ranking
 from arcl_tune.analysis.attack_sets import attack_images
 from arcl_tune.analysis.choices import feasibility, retrained, winning_cells
 from arcl_tune.analysis.rows import Row, flatten, rows_of
+from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class Results:
     `arcl_tune.status` again for newer results.
 
     It stands for its folder wherever a study is asked for, as in `arcl_tune.confirm(results)`.
+    A notebook shows it as the study's state, with the answer and the main table of its report.
 
     Attributes:
         path: The study's folder, as an absolute path.
@@ -234,6 +236,11 @@ class Results:
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+    def _repr_html_(self) -> str:
+        from arcl_tune.analysis.report.notebook import summary_html  # it imports the statistics
+
+        return summary_html(StudyFolder(self.path), self.snapshot, self.is_running)
 
     def __repr__(self) -> str:
         return f"Results({str(self.path)!r}, runs={dict(self.counts)})"

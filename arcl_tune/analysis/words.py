@@ -80,36 +80,13 @@ def _title(model: type[Section]) -> str | None:
     return model.model_config.get("title")
 
 
-def point_name(params: Values, trial: Trial) -> str:
-    """Some of a trial's values for readers, such as "DER++, no RAER, AFLC's α = 2"."""
-
-    def text(key: str, value: Any) -> str:
-        name, shown = setting_name(key, [trial]), value_name(key, value)
-        if key.endswith(".enabled") and name != key:
-            return name if value else f"no {name}"
-        if key in ("learner.name", "defense.name"):
-            return f"no {name}" if value == "none" else shown
-        return f"{name} = {shown}"
-
-    return ", ".join(text(*item) for item in params.items())
-
-
 def cell_name(spec: StudySpec, trial: Trial, separator: str = ", ") -> str:
-    """A trial's variant, and its grid point or its searched values, as they are typed."""
-    parts = trial.record.variant, format_point(_varied(spec, trial), separator)
-    return separator.join(filter(None, parts)) or f"trial {trial.record.number}"
-
-
-def cell_label(spec: StudySpec, trial: Trial) -> str:
-    """A `cell_name` for a paper, with the names of the settings in place of their keys."""
-    parts = trial.record.variant, point_name(_varied(spec, trial), trial)
-    return ", ".join(filter(None, parts)) or f"trial {trial.record.number}"
-
-
-def _varied(spec: StudySpec, trial: Trial) -> Values:
+    """A trial's variant, and its grid point or its searched values."""
     variant, params = trial.record.variant, trial.record.params
     varied = spec.grid.keys() | (spec.space.keys() - spec.variants.get(variant or "", {}).keys())
-    return {key: value for key, value in params.items() if key in varied or not variant}
+    shown = {key: value for key, value in params.items() if key in varied or not variant}
+    name = separator.join(filter(None, (variant, format_point(shown, separator))))
+    return name or f"trial {trial.record.number}"
 
 
 def with_values(params: Values) -> str:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.claims import Answer
+from arcl_tune.analysis.report.blocks import Block
+from arcl_tune.analysis.report.layout import ANSWER, Sections, arranged
 from arcl_tune.analysis.report.sections import (
     answer,
     budgets,
@@ -14,6 +16,7 @@ from arcl_tune.analysis.report.sections import (
     health,
     importance,
     knobs,
+    main_table,
     methods,
     pairs,
     provenance,
@@ -25,7 +28,7 @@ from arcl_tune.analysis.report.sections import (
     variants,
     verdicts,
 )
-from arcl_tune.analysis.report.writer import Sections, replace_files, report_files
+from arcl_tune.analysis.report.writer import replace_files, report_files
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.study.store.folder import StudyFolder
 
@@ -34,13 +37,37 @@ def write_report(folder: StudyFolder, target: Path, metrics: Sequence[str] = ())
     """Write the page, its figures and tables, and answer.json to `target`. Returns the page."""
     stats = StudyStats.of(folder, folder.snapshot())
     claims = answer_of(stats)
-    sections = _sections(folder, stats, claims)
-    replace_files(target, report_files("page.html", sections, claims, study=stats.snapshot.study))
+    sections = {ANSWER: answer_blocks(stats, claims, metrics), **_evidence(folder, stats, claims)}
+    page = arranged(sections, _leading_figures(stats, claims))
+    replace_files(target, report_files("page.html", page, claims, study=stats.snapshot.study))
     return target / "index.html"
 
 
-def _sections(folder: StudyFolder, stats: StudyStats, claims: Answer) -> Sections:
-    """The blocks of each section, by title, in the order of the page."""
+def answer_blocks(stats: StudyStats, claims: Answer, metrics: Sequence[str] = ()) -> list[Block]:
+    """The answer's paragraphs and the study's main table."""
+    paragraphs, main = answer.paragraphs(claims), main_table.blocks(stats, claims, metrics)
+    return [*main, *paragraphs] if claims.methods else [*variants.blocks(stats), *paragraphs, *main]
+
+
+def _leading_figures(stats: StudyStats, claims: Answer) -> list[str]:
+    """The names of the figures that can show the answer, the most telling first."""
+    names = []
+    if stats.variants:
+        names = ["tuning"]
+    elif stats.is_search and not claims.other_objectives:
+        by_span = sorted(claims.knobs, key=lambda key: -(claims.knobs[key].span or 0))
+        by_span.sort(key=lambda key: claims.knobs[key].verdict != "matters")
+        names = list(map(knobs.plot_name, by_span))
+    elif not stats.is_search:
+        names = ["differences"]
+        match stats.varied_knobs:
+            case [knob] if knob.is_numeric and None not in knob.values(stats.finished):
+                names.insert(0, knobs.plot_name(knob.key))  # which shows every cell
+    return [*names, "pareto", "task_by_task"]
+
+
+def _evidence(folder: StudyFolder, stats: StudyStats, claims: Answer) -> Sections:
+    """The blocks of each section after the answer, by title, in the order of the page."""
     findings = _of_variants if stats.variants else _of_methods if claims.methods else _of_one_study
     return {
         **findings(stats, claims),
@@ -55,7 +82,6 @@ def _sections(folder: StudyFolder, stats: StudyStats, claims: Answer) -> Section
 
 def _of_one_study(stats: StudyStats, claims: Answer) -> Sections:
     return {
-        "The answer": answer.paragraphs(claims),
         "Scores": cells.blocks(stats),
         "Comparisons": contrasts.blocks(stats),
         "The effect of each setting": knobs.blocks(stats),
@@ -69,7 +95,6 @@ def _of_one_study(stats: StudyStats, claims: Answer) -> Sections:
 def _of_variants(stats: StudyStats, claims: Answer) -> Sections:
     budget = " ".join(budgets.sentences(claims.tuning))
     sections: Sections = {
-        "The answer": [*variants.blocks(stats), *answer.paragraphs(claims)],
         "Tuning": [budget, *tuning.blocks(stats.snapshot)] if stats.finished else [],
         "Clean against robust": trials.front(stats),
     }
@@ -80,11 +105,10 @@ def _of_variants(stats: StudyStats, claims: Answer) -> Sections:
 
 
 def _of_methods(stats: StudyStats, claims: Answer) -> Sections:
-    main, *differences = methods.blocks(stats, claims.methods)
+    chosen, *differences = methods.blocks(stats, claims.methods)
     return {
-        "The answer": [main, *answer.paragraphs(claims)],
         "Differences between the methods": differences,
-        "Tuning": tuning.blocks(stats.snapshot),
+        "Tuning": [chosen, *tuning.blocks(stats.snapshot)],
         "Scores": cells.blocks(stats),
         "Clean against robust": trials.front(stats),
     }

@@ -27,6 +27,7 @@ RC: dict[Any, Any] = {
     "axes.labelsize": 8,
     "figure.titlesize": 8,
     "figure.labelsize": 8,
+    "figure.constrained_layout.wspace": 0.04,
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,

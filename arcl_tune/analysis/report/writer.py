@@ -1,9 +1,10 @@
 """Turn a report's sections into files, and write them in place of an earlier report's."""
 
 import base64
+import hashlib
 import io
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,40 +15,41 @@ from matplotlib.figure import Figure
 from pydantic import BaseModel
 
 from arcl_tune.analysis.report import formats, lettering, style
-from arcl_tune.analysis.report.blocks import Block, Folded, Plot, Table
+from arcl_tune.analysis.report.blocks import Plot, Table
+from arcl_tune.analysis.report.definitions import defined_in
+from arcl_tune.analysis.report.layout import Page, unfolded
 from arcl_tune.study.store.files import write_atomically
 
 ROWS_SHOWN = 60
 _DOTS_PER_INCH = 220
 _OWN_FILES = ".files"
 
-Sections = dict[str, Iterable[Block | Folded]]
-"""The blocks of each section, by title, in the order of the page. Empty ones are omitted."""
-
 
 def report_files(
-    template: str, given: Sections, claims: BaseModel, **context: Any
+    template: str, sections: Page, claims: BaseModel, **context: Any
 ) -> dict[str, bytes]:
     """The page, its figures and tables, and answer.json, by their paths in the report's folder."""
-    sections = {title: blocks for title, found in given.items() if (blocks := list(found))}
     files = {"answer.json": claims.model_dump_json(indent=1).encode()}
     images = {}
-    for block in _unfolded(block for blocks in sections.values() for block in blocks):
+    for block in unfolded(sections):
         if isinstance(block, Table):
             for suffix, text in formats.as_files(block).items():
                 files[f"tables/{block.name}.{suffix}"] = text.encode()
         elif isinstance(block, Plot):
             files |= {f"figures/{block.name}.{kind}": data for kind, data in _render(block).items()}
             images[block.name] = base64.b64encode(files[f"figures/{block.name}.png"]).decode()
+    script = formats.TEMPLATES.get_template("page.js").render()
     page = formats.TEMPLATES.get_template(template).render(
-        sections=sections, images=images, rows_shown=ROWS_SHOWN, **context
+        sections=sections,
+        images=images,
+        rows_shown=ROWS_SHOWN,
+        column=style.COLUMN,
+        defined_in=defined_in,
+        script=script,
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **context,
     )
     return files | {"index.html": page.encode()}
-
-
-def _unfolded(blocks: Iterable[Block | Folded]) -> Iterator[Block]:
-    for block in blocks:
-        yield from block.blocks if isinstance(block, Folded) else [block]
 
 
 @contextmanager

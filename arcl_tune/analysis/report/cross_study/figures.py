@@ -16,11 +16,12 @@ from arcl_tune.analysis.estimates import spread_of
 from arcl_tune.analysis.report import style
 from arcl_tune.analysis.report.blocks import Block, Plot
 from arcl_tune.analysis.report.cross_study.scores import MOST_ROWS
+from arcl_tune.analysis.report.labels import cell_label
 from arcl_tune.analysis.report.lettering import label_points, legend_below, wrapped
 from arcl_tune.analysis.report.sections import tasks
 from arcl_tune.analysis.report.style import MEASURED, MUTED, PALETTE
 from arcl_tune.analysis.study_stats import MAIN_METRICS, StudyStats
-from arcl_tune.analysis.words import SPLIT_NAMES, cell_label, cell_name, listed, percent
+from arcl_tune.analysis.words import SPLIT_NAMES, cell_name, listed, percent
 from arcl_tune.config.keys import Values
 from arcl_tune.metrics import metric_of
 from arcl_tune.study.store.snapshot import Snapshot, Trial
@@ -119,7 +120,7 @@ def _plots(answer: CrossStudyAnswer, studies: Studies, group: Group) -> Iterator
 def _label(studies: Studies, entry: Entry) -> str:
     spec = studies[entry.study].study.spec
     is_plain = entry.cell == cell_name(spec, entry.trial)
-    cell = cell_label(spec, entry.trial) if is_plain else entry.cell
+    cell = cell_label(spec, entry.trial).printed if is_plain else entry.cell
     return f"{entry.number}. {entry.study}: {cell}"
 
 

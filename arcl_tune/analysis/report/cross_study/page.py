@@ -6,7 +6,8 @@ from pathlib import Path
 from arcl_tune.analysis.cross_study.answer import cross_study_answer
 from arcl_tune.analysis.cross_study.entries import Studies, entries_of
 from arcl_tune.analysis.report.cross_study import answer, figures, gaps, scores, sources
-from arcl_tune.analysis.report.writer import Sections, earlier_files, replace_files, report_files
+from arcl_tune.analysis.report.layout import ANSWER, Sections, arranged
+from arcl_tune.analysis.report.writer import earlier_files, replace_files, report_files
 from arcl_tune.analysis.words import listed
 from arcl_tune.errors import InputError
 
@@ -16,7 +17,7 @@ def write_cross_study_report(studies: Studies, target: Path, metrics: Sequence[s
     entries = entries_of(studies)
     claims = cross_study_answer(studies, entries)
     sections: Sections = {
-        "The answer": answer.paragraphs(claims),
+        ANSWER: [*answer.paragraphs(claims), *scores.main(claims, studies, entries, metrics)],
         "Scores": scores.blocks(claims, entries),
         "Figures": figures.blocks(claims, studies, entries),
         "Comparisons": gaps.blocks(claims),
@@ -24,8 +25,9 @@ def write_cross_study_report(studies: Studies, target: Path, metrics: Sequence[s
         "Health": sources.health_blocks(studies),
         "Provenance": sources.provenance_blocks(studies),
     }
+    page = arranged(sections, ["scores*", "task_by_task*"])
     heading = listed(list(studies), most=8)
-    files = report_files("cross_study.html", sections, claims, heading=heading, count=len(studies))
+    files = report_files("cross_study.html", page, claims, heading=heading, count=len(studies))
     _refuse_to_overwrite(target, files)
     replace_files(target, files)
     return target / "index.html"

@@ -14,8 +14,8 @@ from matplotlib.ticker import MaxNLocator
 
 from arcl_tune.analysis.report import style
 from arcl_tune.analysis.report.blocks import Plot
+from arcl_tune.analysis.report.labels import chosen_settings
 from arcl_tune.analysis.report.lettering import legend_below, wrapped
-from arcl_tune.analysis.words import point_name
 from arcl_tune.study.store.diagnosis import Diagnosis
 from arcl_tune.study.store.records import TrialRecord
 from arcl_tune.study.store.snapshot import Trial
@@ -50,7 +50,7 @@ class Diagnosed:
     def name(self) -> str:
         """A name that is short enough for a legend."""
         number, short = self.record.number, self.record.variant
-        short = short or point_name(self.record.params, Trial(self.record, []))
+        short = short or chosen_settings(self.record.params, Trial(self.record, [])).printed
         return f"{number}: {short}" if 0 < len(short) <= 28 else f"trial {number}"
 
     def findings(self, analysis: str) -> list[Any]:
@@ -176,7 +176,7 @@ def _surfaces(trials: list[Diagnosed], figure: Figure) -> None:
             if plane.min() < 0:
                 axes.contourf(offsets, offsets, plane, [-limit, 0], colors="none", hatches=["////"])
             axes.plot(0, 0, "+", color="black", ms=6)
-            axes.set(title=f"after task {task}:\n{correct:.0f}% correct", box_aspect=1)
+            axes.set_title(f"after task {task}:\n{correct:.0f}% correct")
         panels[0].set_ylabel(wrapped(trial.name, 16))
         if mesh:
             figure.colorbar(mesh, ax=panels, label="margin", aspect=12, pad=0.02)

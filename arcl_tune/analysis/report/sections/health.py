@@ -8,6 +8,7 @@ from arcl_tune.analysis.report.blocks import Block, Table, TableRows
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.words import listed
 from arcl_tune.study.store.records import Status
+from arcl_tune.study.store.snapshot import Snapshot
 from arcl_tune.text import counted
 
 _STATUSES = get_args(Status)
@@ -16,11 +17,8 @@ _STATUSES = get_args(Status)
 def blocks(stats: StudyStats) -> Iterator[Block]:
     snapshot, counts = stats.snapshot, stats.snapshot.counts
     findings = health.findings_of(snapshot)
-    statuses = listed([f"{counts[status]:,} {status}" for status in _STATUSES])
-    yield f"The study has {counted(snapshot.planned_runs, 'run')}: {statuses}."
-    for kind, count in sorted(health.runs_by_finding(findings).items()):
-        if kind not in _STATUSES:
-            yield f"The checks found “{kind}” in {counted(count, 'run')}."
+    yield statuses(snapshot)
+    yield from _warnings(findings)
     for knob in stats.knobs if stats.ranked else ():
         if edge := knob.edge_of(stats.ranked[0]):
             yield f"The best trial's {knob.key} is at the {edge} edge of its range."
@@ -39,3 +37,24 @@ def blocks(stats: StudyStats) -> Iterator[Block]:
         yield Table("health", "Each finding, and the run in which it was found.", columns, rows)
     elif counts["finished"]:
         yield "No run with a buffer collapsed to the last task or lost a class from its buffer."
+
+
+def statuses(snapshot: Snapshot) -> str:
+    counts = listed([f"{snapshot.counts[status]:,} {status}" for status in _STATUSES])
+    return f"The study has {counted(snapshot.planned_runs, 'run')}: {counts}."
+
+
+def errors(snapshot: Snapshot) -> Iterator[str]:
+    """The warnings about runs that failed or diverged."""
+    return _warnings([each for each in health.findings_of(snapshot) if each.kind in _STATUSES])
+
+
+def _warnings(findings: list[health.Finding]) -> Iterator[str]:
+    """A paragraph for each kind of finding, with its first case, since the page folds the table."""
+    for kind, count in sorted(health.runs_by_finding(findings).items()):
+        trial, run, _, detail = next(each for each in findings if each.kind == kind)
+        which = "The first is" if count > 1 else "That is"
+        yield (
+            f"The checks found “{kind}” in {counted(count, 'run')}. "
+            f"{which} trial {trial.number} on seed {run.seed}: {detail.removesuffix('.')}."
+        )

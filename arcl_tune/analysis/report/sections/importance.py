@@ -13,6 +13,7 @@ from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.importance import RESAMPLES, Importance, fewest_trials, importances
 from arcl_tune.analysis.report import style
 from arcl_tune.analysis.report.blocks import Block, Plot, Table, TableRows
+from arcl_tune.analysis.report.labels import setting_heading
 from arcl_tune.analysis.report.lettering import legend_below, wrapped
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.words import metric_name, setting_name
@@ -51,7 +52,15 @@ def blocks(stats: StudyStats, answer: Answer, only: Sequence[str] = ()) -> Itera
         name, noise = metric_name(metric), _noise_share(stats, metric)
         for key, each in sorted(shares.items(), key=lambda item: -item[1].share):
             numbers = (100 * number for number in astuple(each))
-            rows.append([name, key, *numbers, noise, verdicts.get((metric, key))])
+            rows.append(
+                [
+                    name,
+                    setting_heading(key, stats.trials),
+                    *numbers,
+                    noise,
+                    verdicts.get((metric, key)),
+                ]
+            )
     ends = ["5th percentile", "95th percentile"]
     columns = ["metric", "knob", "share, %", *ends, "seed noise, %", "verdict"]
     yield Table("importance", "Each setting's importance, in numbers.", columns, rows, digits=0)

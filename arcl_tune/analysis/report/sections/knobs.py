@@ -13,10 +13,11 @@ from arcl_tune.analysis.estimates import per_seed, t_interval
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.report import style
 from arcl_tune.analysis.report.blocks import Block, Plot
+from arcl_tune.analysis.report.labels import chosen_settings, setting_value
 from arcl_tune.analysis.report.lettering import legend_below, wrapped
 from arcl_tune.analysis.report.style import FITTED, MEASURED, PALETTE
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import SPLIT_NAMES, point_name, setting_name, value_name
+from arcl_tune.analysis.words import SPLIT_NAMES, setting_name
 from arcl_tune.study.store.snapshot import Trial
 
 _MANY_POINTS = 400
@@ -86,7 +87,7 @@ def label_axis(axes: Axes, knob: Knob, levels: list[Any], which: str = "x") -> N
 
 
 def tick_name(knob: Knob, value: Any) -> str:
-    name = value_name(knob.key, value)
+    name = setting_value(knob.key, value).printed
     return name if len(name) <= 20 else f"…{name[-19:]}"
 
 
@@ -148,7 +149,9 @@ def _series(stats: StudyStats, knob: Knob) -> dict[str, list[Trial]]:
         params = trial.record.params
         if knob.key in params and trial.status == "finished":
             rest = {k: params[k] for k in stats.spec.grid if k != knob.key and k in params}
-            name = ", ".join(filter(None, (trial.record.variant, point_name(rest, trial))))
+            name = ", ".join(
+                filter(None, (trial.record.variant, chosen_settings(rest, trial).printed))
+            )
             series.setdefault(name, []).append(trial)
     return series
 

@@ -10,11 +10,12 @@ from matplotlib.figure import Figure
 from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.report.blocks import Plot, Table, TableRows
 from arcl_tune.analysis.report.lettering import legend_below
+from arcl_tune.analysis.report.sections.tasks import trial_name
 from arcl_tune.analysis.report.style import MUTED, PALETTE, WIDTH, look, panels
 from arcl_tune.analysis.robustness import Series
 from arcl_tune.analysis.robustness_curves import RobustnessCurve
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import SCENARIO_NAMES, SPLIT_NAMES, attack_name, cell_label, eps_text
+from arcl_tune.analysis.words import SCENARIO_NAMES, SPLIT_NAMES, attack_name, eps_text
 from arcl_tune.config.threats import NORM_LABELS
 from arcl_tune.text import counted
 
@@ -24,11 +25,7 @@ _LEAST_TICK_GAP = 0.14  # of the axis
 
 def blocks(stats: StudyStats, claims: Answer) -> Iterator[Plot | Table]:
     attacked = {curve.trial for curve in claims.robustness}
-    names = {
-        number: (f"trial {number}: " if stats.is_search else "") + cell_label(stats.spec, trial)
-        for trial in stats.trials
-        if (number := trial.record.number) in attacked
-    }
+    names = {n: trial_name(stats, t) for t in stats.trials if (n := t.record.number) in attacked}
     for series, group in groupby(claims.robustness, lambda curve: curve.series):
         curves = list(group)
         caption = (

@@ -9,11 +9,12 @@ from matplotlib.ticker import MaxNLocator
 
 from arcl_tune.analysis.ranking import distinct
 from arcl_tune.analysis.report.blocks import Plot, Table, TableRows
+from arcl_tune.analysis.report.labels import cell_label, chosen_settings, metric_heading
 from arcl_tune.analysis.report.lettering import legend_below, wrapped
 from arcl_tune.analysis.report.sections.cells import score_rows
 from arcl_tune.analysis.report.style import PALETTE, WIDTH, look
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import SCENARIO_NAMES, cell_label, metric_name
+from arcl_tune.analysis.words import SCENARIO_NAMES
 from arcl_tune.metrics import SHOWN_APART, mean_accuracy
 from arcl_tune.study.store.records import RunRecord
 from arcl_tune.study.store.snapshot import Trial
@@ -52,7 +53,7 @@ def blocks(stats: StudyStats) -> Iterator[Plot | Table]:
         which = "each cell" if all_fit else "the first cell and the best cells"
     yield curves_plot(stats, shown, which)
     caption = "The mean accuracy over seeds on each task (column) after training each task (row)."
-    size = (WIDTH, 1.95 * len(matrices))
+    size = (WIDTH, 1.85 * len(matrices))
     yield Plot("matrices", caption, size, partial(_draw_matrices, stats, matrices))
     if stats.is_search:
         yield from _incremental(stats, shown, which)
@@ -76,7 +77,7 @@ def _incremental(stats: StudyStats, trials: list[Trial], which: str) -> Iterator
     for scenario, title in SCENARIO_NAMES.items():
         metrics = [f"{stats.spec.split}/{scenario}/{name}" for name in SHOWN_APART]
         rows: TableRows = score_rows(stats, trials, metrics)
-        columns = ["cell", *(metric_name(metric, scenario) for metric in metrics)]
+        columns = ["cell", *(metric_heading(metric, scenario) for metric in metrics)]
         if stats.is_search:
             rows = [[t.record.number, *row] for t, row in zip(trials, rows, strict=True)]
             columns[:1] = ["trial", "settings"]
@@ -87,13 +88,14 @@ def _incremental(stats: StudyStats, trials: list[Trial], which: str) -> Iterator
         yield Table(f"incremental_{scenario}", caption, columns, rows)
 
 
-def _name(stats: StudyStats, trial: Trial) -> str:
-    name, number = cell_label(stats.spec, trial), f"trial {trial.record.number}"
+def trial_name(stats: StudyStats, trial: Trial) -> str:
+    """A trial's name in a legend."""
     if not stats.is_search:
-        return name
-    if stats.variants:
-        return f"{number}: {trial.record.variant}"
-    return f"{number}: {name}" if len(stats.knobs) < 3 else number
+        return cell_label(stats.spec, trial).printed
+    record = trial.record
+    name = record.variant or chosen_settings(record.params, trial).printed
+    is_short = name and (stats.variants or len(stats.knobs) < 3)
+    return f"trial {record.number}: {name}" if is_short else f"trial {record.number}"
 
 
 def _matrices(trial: Trial, name: str) -> np.ndarray:
@@ -119,7 +121,7 @@ def _draw_curves(stats: StudyStats, trials: list[Trial], figure: Figure) -> None
             mean, sd = curves.mean(axis=0), curves.std(axis=0, ddof=len(curves) > 1)
             (line,) = axes.plot(after, mean, markevery=1 + len(after) // 11, **look(index))
             axes.fill_between(after, mean - sd, mean + sd, color=line.get_color(), alpha=0.1, lw=0)
-            lines[_name(stats, trial)] = line
+            lines[trial_name(stats, trial)] = line
         axes.set(title=title, xlabel="tasks trained", ylim=(0, 102))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     row[0].set_ylabel("accuracy (%)")
@@ -129,13 +131,13 @@ def _draw_curves(stats: StudyStats, trials: list[Trial], figure: Figure) -> None
 def _draw_matrices(stats: StudyStats, trials: list[Trial], figure: Figure) -> None:
     parts = figure.subfigures(len(trials), squeeze=False)[:, 0]
     for part, trial in zip(parts, trials, strict=True):
-        part.suptitle(wrapped(_name(stats, trial), 90))
+        part.suptitle(wrapped(trial_name(stats, trial), 90))
         row = part.subplots(1, len(_MATRICES), sharey=True)
         row[0].set_ylabel("after task")
         for axes, (name, title) in zip(row, _MATRICES.items(), strict=True):
             matrix = _matrices(trial, name).mean(axis=0)
             edges = (0.5, len(matrix) + 0.5, len(matrix) + 0.5, 0.5)
-            image = axes.imshow(matrix, "Blues", vmin=0, vmax=100, extent=edges)
+            image = axes.imshow(matrix, "Blues", vmin=0, vmax=100, extent=edges, aspect="auto")
             axes.set(title=title, xlabel="on task")
             for axis in (axes.xaxis, axes.yaxis):
                 axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
@@ -144,4 +146,4 @@ def _draw_matrices(stats: StudyStats, trials: list[Trial], figure: Figure) -> No
                     ink = "white" if value > 60 else "black"
                     text = f"{value:.0f}"
                     axes.text(on + 1, after + 1, text, ha="center", va="center", color=ink)
-        part.colorbar(image, ax=list(row), label="accuracy (%)", shrink=0.85, pad=0.02)
+        part.colorbar(image, ax=list(row), label="accuracy (%)", pad=0.02)

@@ -16,11 +16,16 @@ from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.estimates import on_all_images
 from arcl_tune.analysis.report import style, worst_cases
 from arcl_tune.analysis.report.blocks import Block, Plot, Table, TableRows
+from arcl_tune.analysis.report.labels import (
+    cell_label,
+    metric_heading,
+    setting_heading,
+    setting_value,
+)
 from arcl_tune.analysis.report.lettering import label_points, legend_below, wrapped
 from arcl_tune.analysis.report.style import COLUMN, FITTED, MEASURED, MUTED, PALETTE
 from arcl_tune.analysis.study_stats import StudyStats
-from arcl_tune.analysis.words import cell_label, metric_name
-from arcl_tune.config.keys import format_value
+from arcl_tune.analysis.words import metric_name
 from arcl_tune.metrics import METRICS, table_columns
 from arcl_tune.study.store.snapshot import Trial
 
@@ -75,16 +80,17 @@ def table(stats: StudyStats, answer: Answer) -> Table:
     unranked = [trial for trial in stats.trials if trial.status != "finished"]
     trials = stats.ranked + stats.infeasible + unranked
     for trial in trials:
-        values = (trial.record.params.get(knob.key) for knob in stats.knobs)
-        settings = (None if value is None else format_value(value) for value in values)
+        values = ((knob.key, trial.record.params.get(knob.key)) for knob in stats.knobs)
+        settings = (None if value is None else setting_value(key, value) for key, value in values)
         standing = "behind" if trial.record.number in behind else "tied"
         state: str = trial.status
         if trial.status == "finished":
             state = standing if stats.is_feasible(trial) else "infeasible"
         scores = (on_all_images(trial, name) for name in metrics)
         rows.append([trial.record.number, *settings, *scores, state])
-    names = [metric_name(name, stats.scenario) for name in metrics]
-    columns = ["trial", *(knob.key for knob in stats.knobs), *names, "standing"]
+    names = [metric_heading(name, stats.scenario) for name in metrics]
+    knobs = (setting_heading(knob.key, stats.trials) for knob in stats.knobs)
+    columns = ["trial", *knobs, *names, "standing"]
     caption = (
         f"All trials, ranked by {metric_name(stats.spec.objectives[0])}. Scores are in percent, as "
         "mean ± standard deviation over seeds. A tied trial is within seed noise of the best."
@@ -147,13 +153,14 @@ def _draw_front(stats: StudyStats, figure: Figure) -> None:
             for i, t in enumerate(trials)
         )
         legend_below(
-            figure, {cell_label(stats.spec, t): m for t, m in zip(trials, marks, strict=True)}
+            figure,
+            {cell_label(stats.spec, t).printed: m for t, m in zip(trials, marks, strict=True)},
         )
         return
     _dots(axes, stats, point, MEASURED)
     named = trials if len(trials) <= _MOST_LABELS else front[:: 1 + len(front) // _MOST_LABELS]
     if not stats.is_search:
-        key = (f"{trial.record.number}: {cell_label(stats.spec, trial)}" for trial in named)
+        key = (f"{trial.record.number}: {cell_label(stats.spec, trial).printed}" for trial in named)
         legend_below(figure, dict.fromkeys(key, Line2D([], [], linestyle="")))
     if named:
         label_points(axes, {str(trial.record.number): point(trial) for trial in named}, figure)
