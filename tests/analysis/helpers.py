@@ -3,6 +3,7 @@
 import csv
 import html
 import re
+from unittest import mock
 
 from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.config.study_file import Options, load_sweep
@@ -10,6 +11,13 @@ from arcl_tune.study.store.snapshot import Snapshot, Trial
 from benchmarks.simulation import finished_run, search_design, study_of
 
 OBJECTIVE = "val/class_il/balanced_faa"
+HOSTILE = r"=<b>$\frac{α_1$ & 50% |[x]*~^#"
+
+
+def not_drawing():
+    """A context in which a report's figures are empty files, which saves most of its time."""
+    blank = {"png": b"", "pdf": b""}
+    return mock.patch("arcl_tune.analysis.report.writer._render", return_value=blank)
 
 
 def sweep_design(content):

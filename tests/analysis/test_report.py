@@ -24,9 +24,7 @@ from arcl_tune.metrics import METRICS, SCENARIOS, summarise
 from arcl_tune.study.store.attack_records import AttackRecord
 from arcl_tune.study.store.records import now
 from benchmarks.simulation import ALPHA, THREE_KNOBS, planted, scored, search_design, stored
-from tests.analysis.helpers import OBJECTIVE, rows_of, sweep_design, text_of
-
-HOSTILE = r"=<b>$\frac{α_1$ & 50% |[x]*~^#"
+from tests.analysis.helpers import HOSTILE, OBJECTIVE, not_drawing, rows_of, sweep_design, text_of
 
 
 def simulated(design, truth=lambda settings: 50):
@@ -35,7 +33,8 @@ def simulated(design, truth=lambda settings: 50):
 
 def test_a_half_finished_search_gets_a_whole_self_contained_report(tmp_path, monkeypatch):
     monkeypatch.setattr("arcl_tune.analysis.importance.RESAMPLES", 2)
-    stats = simulated(search_design(THREE_KNOBS, 16), planted)
+    space = ALPHA | {"lider.w_target": THREE_KNOBS["lider.w_target"]}
+    stats = simulated(search_design(space, 16), planted)
     first, second, third = (trial.runs[0] for trial in stats.snapshot.trials[:3])
     first.end("diverged", "not finite"), second.end("failed", "<oops>")
     third.status = "unfinished"
@@ -46,11 +45,12 @@ def test_a_half_finished_search_gets_a_whole_self_contained_report(tmp_path, mon
     assert "<oops>" in text
     assert {"knob_aflc_alpha", "pairs", "importance", "pareto", "progress", "matrices"} <= figures
     for name in figures:
-        assert (page.parent / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+        pdf = (page.parent / f"figures/{name}.pdf").read_bytes()
+        assert pdf.startswith(b"%PDF") and b"/FontFile2" in pdf and b"/Type3" not in pdf
     sources = re.findall(r'src="(.{22})', page.read_text())
     assert sources == ["data:image/png;base64,"] * len(figures)
     assert all(
-        (page.parent / link).is_file() for link in re.findall('href="(.*?)"', page.read_text())
+        (page.parent / link).is_file() for link in re.findall('href="([^#].*?)"', page.read_text())
     )
     rows = rows_of(page.parent / "tables/trials.csv")
     scores = [run.metrics[OBJECTIVE] for run in stats.trials[int(rows[0]["trial"])].runs]
@@ -80,7 +80,8 @@ def hostile(tmp_path_factory):
     for name in ("stale.csv", "mine.csv"):
         (folder.report / "tables" / name).touch()
     (folder.report / ".files").write_text("tables/stale.csv\n../study.json")
-    return arcl_tune.report(folder.path)
+    with not_drawing():
+        return arcl_tune.report(folder.path)
 
 
 def test_a_users_name_stays_text(hostile):
@@ -147,7 +148,7 @@ def test_a_winner_that_was_chosen_early_is_said_to_be():
     assert "after 2 of its 14 trials" in opening and "beforehand" not in opening
 
 
-def test_the_page_the_file_and_the_terminal_give_one_answer(tmp_path, capsys):
+def test_the_page_the_file_and_the_terminal_give_one_answer(tmp_path, capsys, blank_figures):
     stats = simulated(search_design(ALPHA, 8, seeds=3), planted)
     for _, run in stats.snapshot.runs[:14]:
         run.tasks[-1].accuracies["class_il/clean"] = [90.0, 0.0]

@@ -1,0 +1,81 @@
+"""The order of the page, and its summary in a notebook."""
+
+import base64
+import hashlib
+import html
+import re
+
+import numpy as np
+import pytest
+
+import arcl_tune
+from arcl_tune.analysis.report.definitions import defined_in
+from arcl_tune.analysis.words import metric_name
+from arcl_tune.metrics import ATTACKS, METRICS
+from benchmarks.simulation import ALPHA, scored, search_design, stored
+from tests.analysis.helpers import HOSTILE, sweep_design
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
+
+def simulated(design, truth=lambda settings: 50):
+    return scored(*design, truth, np.random.default_rng(0))
+
+
+def test_the_page_leads_with_the_answer_and_folds_lists_but_no_warning(tmp_path):
+    design = search_design({"raer.rho": {"low": 1, "high": 11}} | ALPHA, 9, seeds=2)
+    stats = simulated(design, lambda settings: 30 + 5 * settings["aflc.alpha"])
+    stats.snapshot.trials[0].runs[1].end("failed", "out of memory")
+    stats.snapshot.trials[1].runs[0].tasks[-1].buffer[3] = 0
+    source = arcl_tune.report(stored(stats, tmp_path / "s").path).read_text()
+
+    first = re.search("<section.*?</section>", source, re.S)[0]
+    order = ["has the best", "figures/knob_aflc_alpha.pdf", "Health:", "tables/main.tex"]
+    assert sorted(order, key=first.index) == order
+    assert source.count("figures/knob_aflc_alpha.pdf") == 1
+    contents = re.findall('<a href="#(.*?)">(.*?)</a>', source)
+    assert contents == re.findall('<section id="(.*?)">\n<h2>(.*?)</h2>', source)
+    assert [title for _, title in contents[:2]] == ["The answer", "What the metrics mean"]
+
+    unfolded = re.sub("<details>.*?</details>", "", source, flags=re.S)
+    for name in ("trials", "against_best", "commands", "health"):
+        assert f"tables/{name}.csv" in source and f"tables/{name}.csv" not in unfolded
+    assert "trial 0 on seed 1: out of memory" in unfolded
+    assert "trial 1 on seed 0: The final buffer lacks 1 of the 10 classes" in unfolded
+
+    terms = set(re.findall("<dt>(.*?)</dt>", source))
+    assert {"FAA", "balanced FAA", "forgetting", "BWT"} <= terms and not {"CRD", "worst"} & terms
+    (script,) = re.findall("<script>(.*?)</script>", source, re.S)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    assert f"script-src 'sha256-{digest}'" in source
+
+
+@pytest.mark.parametrize("name", [*METRICS, *(f"{a}_faa" for a in (*ATTACKS, "worst"))])
+def test_every_word_of_a_metrics_name_is_defined(name):
+    label = metric_name(f"val/task_il/{name}")
+    assert set(label.split()) == set(" ".join(defined_in(label)).split())
+
+
+def test_a_notebook_shows_the_pages_answer_and_main_table(tmp_path):
+    variants = {HOSTILE: {}, "plain": {"defense.name": "none"}}
+    path = stored(simulated(sweep_design({"variants": variants})), tmp_path / "s").path
+    summary, page = arcl_tune.status(path)._repr_html_(), arcl_tune.report(path).read_text()
+    answer = re.search("<section.*?</section>", page, re.S)[0]
+    parts = re.findall("<p>.*?</p>|<table.*?</table>", answer, re.S)
+    assert len(parts) > 3 and parts[-1].startswith("<table") and all(p in summary for p in parts)
+    assert "is complete. The study has 6 runs: 6 finished" in summary
+    assert HOSTILE in html.unescape(summary) and "=<b>" not in summary
+    (style,) = re.findall("<style>(.*?)</style>", summary, re.S)
+    selectors = [each for rule in re.findall("([^{}]*){", style) for each in rule.split(",")]
+    assert selectors and all(each.strip().startswith(".arcl-tune ") for each in selectors)
+
+
+@pytest.mark.parametrize("trials", [0, 1])
+def test_a_notebook_shows_a_study_without_a_result(trials, tmp_path):
+    study, records = search_design(ALPHA, 4, seeds=1)
+    stats = simulated((study, records[:trials]))
+    for _, run in stats.snapshot.runs:
+        run.end("failed", "<oops>")
+    summary = arcl_tune.status(stored(stats, tmp_path / "s").path)._repr_html_()
+    assert "is stopped" in summary and "nothing to conclude" in summary
+    assert summary.count("&lt;oops&gt;") == trials and "<table" not in summary
