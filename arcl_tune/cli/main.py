@@ -1,9 +1,11 @@
 """The entry point: errors and signals become messages and exit statuses."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import FrameType
 
 from arcl_tune.cli.commands import app
@@ -14,6 +16,7 @@ _REPEAT_SECONDS = 0.5
 
 
 def main() -> None:
+    _replace_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         with interruptible():
@@ -24,6 +27,15 @@ def main() -> None:
     except (InputError, StudyError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _replace_closed_streams() -> None:
+    """Point each closed standard stream at the null device, before another file gets its number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = Path(os.devnull).open(mode, errors="backslashreplace")  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
 
 
 class Interrupted(BaseException):

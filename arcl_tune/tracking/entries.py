@@ -1,20 +1,30 @@
 """What MLflow should show for a run and for a trial. Pure functions of the records."""
 
 import hashlib
-import json
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+from arcl_tune.analysis.choices import feasibility
 from arcl_tune.analysis.rows import buffer_tallies
 from arcl_tune.config.keys import Values, format_value
+from arcl_tune.study.store.folder import StudyFolder, model_path
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.records import RunRecord, Status, StudyRecord
 from arcl_tune.study.store.snapshot import Trial
+from arcl_tune.tracking import view
 from arcl_tune.tracking.curves import MetricPoint, curves, milliseconds
+from arcl_tune.tracking.notes import as_text
 
 REPORT = "report"  # the key of the report's entry
-OPTIONAL_TAGS = ("variant", "dropped", "reused_from", "kept_after_changes_to")
+# The tags that an entry may lose, and the names of its scores. Any others are the user's.
+OPTIONAL_TAGS = re.compile(
+    r"variant|dropped|feasible|reused_from|kept_after_changes_to|.+\.(images|warnings|worst_faa)"
+)
+SCORES = re.compile(rf"(val|test)/.+|{view.OBJECTIVE}|{view.ORDER}")
 
 Identity = tuple[str, int | None]
 
@@ -30,19 +40,24 @@ class Entry:
     ended_at: int | None
     params: dict[str, str]
     tags: dict[str, str]
-    metrics: list[MetricPoint] = field(default_factory=list)
-    means: dict[str, float] | None = None  # a trial's; they change when a seed is added
-    artifacts: dict[str, Any] = field(default_factory=dict)
-    files: Path | None = None  # a folder of further artifacts
+    note: str = ""  # in Markdown
+    curves: list[MetricPoint] = field(default_factory=list)  # the oldest point first
+    scores: dict[str, float] = field(default_factory=dict)  # a seed or an attack may change them
+    step: int = 0  # of the scores
+    artifacts: dict[str, Any] = field(default_factory=dict)  # by name: JSON, a file or a folder
 
     @property
     def identity(self) -> Identity:
         return identity_of(self.key, self.started_at, is_run=self.tags["kind"] == "run")
 
-    @property
+    @cached_property
     def revision(self) -> str:
         """A digest that changes whenever the entry must be written again."""
-        return hashlib.sha256(repr(self).encode()).hexdigest()[:12]
+        return digest(self)
+
+
+def digest(content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
 
 
 def identity_of(key: str, started_at: int, is_run: bool) -> Identity:
@@ -50,14 +65,18 @@ def identity_of(key: str, started_at: int, is_run: bool) -> Identity:
     return key, started_at if is_run else None
 
 
-def run_entry(study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool) -> Entry:
+def run_entry(
+    folder: StudyFolder, study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool
+) -> Entry:
     assert run.started_at
     number = trial.record.number
-    ended_at = milliseconds(run.finished_at) if run.finished_at else None
     tags = {"kind": "run", "trial": str(number), "seed": str(run.seed), "status": run.status}
     tags |= {"data_digest": trial.record.digests.get(DATA, ""), **_place_tags(study, trial)}
     tags |= {"reused_from": run.reused_from} if run.reused_from else {}
     tags |= {"kept_after_changes_to": ", ".join(run.kept_with)} if run.kept_with else {}
+    if weights := model_path(trial.record, run):
+        call = f"arcl_tune.load_model({str(folder.path)!r}, trial={number}, seed={run.seed})"
+        tags |= {"model": weights, "load_model": call}
     tags["precision"] = run.settings["train.precision"]
     for name, attack in run.attacks.items():
         tags |= {
@@ -65,31 +84,35 @@ def run_entry(study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool) -
             f"{name}.warnings": " ".join(attack.warnings),
             **{f"{name}.{key}.worst_faa": str(faa) for key, faa in attack.worst_faa.items()},
         }
+    tags |= {f"{_valid(name)}.images": str(a.images) for name, a in run.other_threats.items()}
     for name in run.environments[0]:
         tags[name] = ", ".join(dict.fromkeys(env.get(name, "unknown") for env in run.environments))
     tags["mlflow.source.git.commit"] = run.environments[-1]["commit"]
-    artifacts = {
+    artifacts: dict[str, Any] = {
         "matrices.json": run.matrices,
         "buffer.json": {"classes": run.class_order, **buffer_tallies(run)},
     }
-    # A later attack may lower a score, and MLflow shows the value with the latest time.
-    scored_at = max([ended_at or 0, *(milliseconds(a.finished_at) for a in run.attacks.values())])
-    scores = [
-        (name, value, scored_at if run.basis_of(name) else ended_at or 0, len(run.tasks))
-        for name, value in run.metrics.items()
-    ]
     return Entry(
         key=trial.record.run_key(run.seed),
         name=_name(study, trial, f", seed {run.seed}"),
         state=_state(run.status, is_live),
         started_at=milliseconds(run.started_at),
-        ended_at=ended_at,
+        ended_at=milliseconds(run.finished_at) if run.finished_at else None,
         params=_params(run.settings | {"seed": run.seed, "split": run.split}),
-        tags=tags | {"mlflow.note.content": run.error or ""},
+        tags=tags,
+        note=as_text(run.error or ""),
+        curves=sorted(curves(run), key=lambda point: point[2]),
         # Final names appear only at the end: after one task, any run would top the table.
-        metrics=curves(run) + scores,
+        scores=run.metrics | _under_other_threats([run]),
+        step=len(run.tasks),
         artifacts=artifacts if run.finished_at else {},
     )
+
+
+def train_entry(folder: StudyFolder, study: StudyRecord, run: Entry) -> Entry:
+    """A run of `train` among others. It has no trial above it, so it is a row of the table."""
+    scores = run.scores | view.table_scores(study.spec, run.scores)
+    return replace(run, name=folder.path.name, scores=scores)
 
 
 def trial_key(trial: Trial) -> str:
@@ -101,6 +124,8 @@ def trial_entry(study: StudyRecord, trial: Trial, is_live: bool) -> Entry:
     started = [run for run in trial.runs if run.started_at]
     ends = [milliseconds(run.finished_at) for run in trial.runs if run.finished_at]
     ended_at = max(ends) if trial.status != "unfinished" else None
+    feasible = None if record.number in study.dropped else feasibility(study.spec, trial)
+    scores = trial.statistics | _under_other_threats(trial.runs)
     return Entry(
         key=trial_key(trial),
         name=_name(study, trial, f": {record.label}" if record.label else ""),
@@ -114,8 +139,9 @@ def trial_entry(study: StudyRecord, trial: Trial, is_live: bool) -> Entry:
             "seeds": ",".join(str(run.seed) for run in trial.runs),
             "status": trial.status,
             **_place_tags(study, trial),
+            **({} if feasible is None else {"feasible": format_value(feasible)}),
         },
-        means=trial.statistics,
+        scores=scores | view.table_scores(study.spec, trial.means) | view.sort_key(study, trial),
     )
 
 
@@ -125,6 +151,7 @@ def report_entry(report: Path) -> Entry | None:
     if not page.exists():
         return None
     written_at = page.stat().st_mtime_ns // 10**6
+    parts = (page, report / "figures", report / "tables")
     return Entry(
         key=REPORT,
         name="report",
@@ -132,21 +159,27 @@ def report_entry(report: Path) -> Entry | None:
         started_at=written_at,
         ended_at=written_at,
         params={},
-        tags={"kind": "report", "mlflow.note.content": "The report is index.html under Artifacts."},
-        files=report,
+        tags={"kind": "report"},
+        note="Open index.html under Artifacts.",
+        artifacts={path.name: path for path in parts if path.exists()},
     )
 
 
-def table_view(study: StudyRecord) -> str:
-    """A saved view of the runs table, which by default shows no setting and no metric."""
-    spec = study.spec
-    shown = [*spec.objectives, *spec.constraints]
-    faas = [f"{spec.split}/class_il/{name}_faa" for name in ("clean", "robust")]
-    metrics = [f"metrics.`{name}`" for name in dict.fromkeys(shown + faas)]
-    # Not sorted by score: MLflow would ungroup the trials and put one lucky seed on top.
-    in_variants = (key for own in spec.variants.values() for key in own)
-    params = [f"params.`{key}`" for key in dict.fromkeys([*spec.space, *in_variants, *spec.grid])]
-    return json.dumps({"selectedColumns": metrics + params})
+def _under_other_threats(runs: list[RunRecord]) -> dict[str, float]:
+    """The mean scores under the other threats that all these runs met, on as many images."""
+    scores = {}
+    for name, first in runs[0].other_threats.items():
+        each = [run.other_threats[name] for run in runs if name in run.other_threats]
+        if [attack.images for attack in each] == [first.images] * len(runs):
+            for scenario in first.faa:
+                mean = fmean(attack.faa[scenario] for attack in each)
+                scores[f"{runs[0].split}/{scenario}/{_valid(name)}_faa"] = mean
+    return scores
+
+
+def _valid(attack: str) -> str:
+    """An attack's key as a part of an MLflow name, which cannot hold an exponent's plus sign."""
+    return attack.replace("+", "")
 
 
 def _name(study: StudyRecord, trial: Trial, detail: str) -> str:

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from arcl_tune.errors import InputError
+from arcl_tune.tracking.client_settings import client_settings
 from arcl_tune.tracking.mirror import Mirror
-from arcl_tune.tracking.store import Store, without_credentials
+from arcl_tune.tracking.store import Store, cause_of
 
 SYNC_SECONDS, LONGEST_PAUSE_SECONDS = 3, 30
 _SHARE_OF_A_CORE = 0.01  # the runs need the rest
@@ -27,6 +28,7 @@ def mirrored(study_path: Path, store: Store) -> Iterator[None]:
     mirror = Mirror(study_path, store)
     stopping = threading.Event()
 
+    @client_settings()  # the thread may outlive the block
     def follow() -> None:
         is_failing = False
         while True:
@@ -36,8 +38,7 @@ def mirrored(study_path: Path, store: Store) -> Iterator[None]:
                 is_failing = False
             except Exception as error:
                 if is_last or not is_failing:
-                    cause = without_credentials(str(error)).partition("\n")[0][:300]
-                    logger.warning("MLflow is behind: %s\n%s", cause, _BEHIND)
+                    logger.warning("MLflow is behind: %s\n%s", cause_of(error), _BEHIND)
                 is_failing = True
             if is_last:
                 return
@@ -45,16 +46,18 @@ def mirrored(study_path: Path, store: Store) -> Iterator[None]:
             stopping.wait(min(max(SYNC_SECONDS, pause), LONGEST_PAUSE_SECONDS))
 
     thread = threading.Thread(target=follow, name="mlflow-mirror", daemon=True)
-    thread.start()
     patience = LAST_SYNC_SECONDS_IF_INTERRUPTED
-    try:
-        yield
-        patience = LAST_SYNC_SECONDS
-    except InputError:  # it usually comes before any training, with nothing to wait for
-        patience = patience if (study_path / "runs").exists() else 0
-        raise
-    finally:
-        stopping.set()
-        thread.join(patience)
-        if thread.is_alive() and patience:
-            logger.warning("MLflow is behind: it did not catch up in time.\n%s", _BEHIND)
+    with client_settings():  # here, so that the environment does not change under other threads
+        thread.start()
+        try:
+            yield
+            patience = LAST_SYNC_SECONDS
+        except InputError:  # it usually comes before any training, with nothing to wait for
+            patience = patience if (study_path / "runs").exists() else 0
+            raise
+        finally:
+            mirror.computes_answer = patience == LAST_SYNC_SECONDS
+            stopping.set()
+            thread.join(patience)
+            if thread.is_alive() and patience:
+                logger.warning("MLflow is behind: it did not catch up in time.\n%s", _BEHIND)

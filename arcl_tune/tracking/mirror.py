@@ -1,79 +1,82 @@
 """Copy a study's records to its MLflow experiment. It is safe to repeat or to interrupt."""
 
 import logging
-import math
 import os
-import time
 import uuid
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.locks import locked
 from arcl_tune.study.store.records import StudyRecord
 from arcl_tune.study.store.snapshot import Trial
 from arcl_tune.study.store.watcher import Watcher
-from arcl_tune.tracking import entries
-from arcl_tune.tracking.curves import MetricPoint
+from arcl_tune.tracking import description, entries
 from arcl_tune.tracking.entries import Entry, Identity
-from arcl_tune.tracking.store import DamagedStore, Store
+from arcl_tune.tracking.experiment import Experiment, open_experiment
+from arcl_tune.tracking.runs import REVISION_TAG, MlflowRuns
+from arcl_tune.tracking.store import DamagedStore, Store, cause_of
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-STUDY_TAG, KEY_TAG, REVISION_TAG = "arcl.study", "arcl.key", "arcl.revision"
-VIEW = "arcl-tune"
-SET_ASIDE = "set aside"
-_PARENT_TAG, _VIEW_TAG = "mlflow.parentRunId", f"mlflow.sharedViewState.{VIEW}"
+_FAULTS_IN_A_ROW = 3  # then uploads wait for the last pass, since each fault may be a long wait
+_UNANSWERED = "unanswered"
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass
-class _MlflowRun:
-    """An MLflow run that exists already, and the revision of the entry that it shows."""
-
-    run_id: str
-    revision: str | None
-    is_deleted: bool
-    parent: str | None
 
 
 class Mirror:
     """Keeps one study's MLflow experiment equal to its records."""
 
-    def __init__(self, study_path: Path, store: Store) -> None:
+    def __init__(
+        self, study_path: Path, store: Store, on_trial: Callable[[], None] = lambda: None
+    ) -> None:
+        self.computes_answer = True  # which takes seconds
         self._folder = StudyFolder(study_path)
         self._store = store
+        self._on_trial = on_trial
         self._token = uuid.uuid4().hex
         self._watcher: Watcher | None = None
-        self._experiment_id = ""
+        self._experiment: Experiment
+        self._runs: MlflowRuns
         self._owners: dict[str, int] = {}  # by fingerprint: the trial under which its runs are
-        self._shown_as_running: set[int] = set()
-        self._mirrored: dict[Identity, _MlflowRun] = {}
+        self._for_last_pass: set[int] = set()  # trials that show as running, or lack something
         self._current: dict[int, list[Identity]] = {}  # by trial: what its records stand for
+        self._basis: str | None = None  # of the description
+        self._faults = Counter[str]()  # by part: how many in a row
+        self._warned: set[str] = set()
+
+    def experiment(self) -> Experiment:
+        """The study's experiment. It is created if need be, and no run is written."""
+        name, study = self._folder.path.name, self._folder.read_study()
+
+        def attempt() -> Experiment:
+            with self._store.writing() as client:
+                return open_experiment(client, self._store, name, study)
+
+        return _after_repair(attempt)
 
     def sync(self, is_live: bool) -> str:
         """Write what has changed, and return the experiment's id.
 
-        Unless `is_live`, unfinished runs are shown as stopped.
+        Unless `is_live`, unfinished runs are shown as stopped, and the description gets the answer.
         """
-        try:
-            return self._attempt(is_live)
-        except DamagedStore as damage:
-            logger.warning("%s", damage)
-            return self._attempt(is_live)
+        return _after_repair(lambda: self._attempt(is_live))
 
     def _attempt(self, is_live: bool) -> str:
         try:
             with self._only_writer(), self._store.writing() as client:
-                return self._sync(client, is_live)
+                self._sync(client, is_live)
         except BaseException:
             self._watcher = None  # a write may or may not have arrived, so look again
             raise
+        return self._experiment.id
 
     @contextmanager
     def _only_writer(self) -> Iterator[None]:
@@ -89,169 +92,125 @@ class Mirror:
                 last_writer.write(self._token)
             yield
 
-    def find_experiment(self) -> str | None:
-        with self._store.writing() as client:
-            found = client.get_experiment_by_name(self._name(client, self._folder.read_study()))
-        return found.experiment_id if found else None
+    def _open(self, client: "MlflowClient") -> Watcher:
+        watcher = Watcher(self._folder)
+        study, trials = watcher.study, self._folder.read_trials()
+        self._experiment = open_experiment(client, self._store, self._folder.path.name, study)
+        self._runs = MlflowRuns(client, self._experiment, study.id)
+        self._basis = self._experiment.basis(client)
+        by_rank = sorted(trials, key=lambda trial: (trial.number in study.dropped, trial.number))
+        self._owners = {trial.fingerprint: trial.number for trial in reversed(by_rank)}
+        return watcher
 
-    def _sync(self, client: "MlflowClient", is_live: bool) -> str:
-        if self._watcher is None:
-            self._watcher = Watcher(self._folder)
-            self._experiment_id = self._open_experiment(client, self._watcher.study)
-            self._mirrored = _existing_runs(client, self._experiment_id)
-            dropped, trials = self._watcher.study.dropped, self._folder.read_trials()
-            by_rank = sorted(trials, key=lambda trial: (trial.number in dropped, trial.number))
-            self._owners = {trial.fingerprint: trial.number for trial in reversed(by_rank)}
-        while not is_live and self._shown_as_running:
-            self._watcher.forget(self._shown_as_running.pop())
-        for trial in self._watcher.changed():
-            number = trial.record.number
-            self._current[number] = self._write_trial(client, self._watcher.study, trial, is_live)
-            if is_live and trial.status == "unfinished":
-                self._shown_as_running.add(number)
-            else:
-                self._shown_as_running.discard(number)
+    def _sync(self, client: "MlflowClient", is_live: bool) -> None:
+        watcher = self._watcher = self._watcher or self._open(client)
+        study = watcher.study
+        if not is_live:
+            self._faults.clear()
+            while self._for_last_pass:
+                watcher.forget(self._for_last_pass.pop())
+        if not self._basis:
+            self._withdraw_answer(client, study)
+        for trial in watcher.changed():
+            self._write_trial(client, study, trial, is_live)
+            self._on_trial()
         current = {identity for each in self._current.values() for identity in each}
-        for identity in self._mirrored.keys() - current - {(entries.REPORT, None)}:
-            _set_aside(client, self._mirrored.pop(identity))
+        for identity in self._runs.known.keys() - current - {(entries.REPORT, None)}:
+            self._withdraw_answer(client, study)
+            self._runs.set_aside(client, identity)
+        if self._experiment.is_shared:
+            return
         if report := entries.report_entry(self._folder.report):
             self._write(client, report)
-        return self._experiment_id
+        if not is_live and self.computes_answer:
+            with self._tolerating("the answer"):
+                basis, answer = description.answer_source(self._folder)
+                if basis != self._basis:
+                    self._describe(client, study, answer(), basis)
 
     def _write_trial(
         self, client: "MlflowClient", study: StudyRecord, trial: Trial, is_live: bool
-    ) -> list[Identity]:
-        """Write a trial and its runs, and return what they are found by."""
+    ) -> None:
+        """Write a trial and its runs."""
         number, started = trial.record.number, [run for run in trial.runs if run.started_at]
         is_owner = self._owners.setdefault(trial.record.fingerprint, number) == number
-        if not (started or (entries.trial_key(trial), None) in self._mirrored):
-            return []
-        parent = self._write(client, entry := entries.trial_entry(study, trial, is_live))
-        children = [entries.run_entry(study, trial, run, is_live) for run in started if is_owner]
-        for child in children:
-            self._write(client, child, parent)
-        return [each.identity for each in (entry, *children)]
+        own = started if is_owner else []
+        found = [entries.run_entry(self._folder, study, trial, run, is_live) for run in own]
+        if self._experiment.is_shared:
+            found = [entries.train_entry(self._folder, study, entry) for entry in found]
+        elif started or (entries.trial_key(trial), None) in self._runs.known:
+            found.insert(0, entries.trial_entry(study, trial, is_live))
+        self._current[number] = [entry.identity for entry in found]
+        self._for_last_pass.discard(number)
+        parent = None
+        for entry in found:
+            if not self._runs.shows(entry):
+                self._withdraw_answer(client, study)
+            if not self._write(client, entry, parent) or entry.state == "RUNNING":
+                self._for_last_pass.add(number)
+            if entry.tags["kind"] == "trial":
+                if entry.identity not in self._runs.known:
+                    return
+                parent = self._runs.known[entry.identity].run_id
 
-    def _name(self, client: "MlflowClient", study: StudyRecord) -> str:
-        """The folder's name, unless another study has it in a store that others may share."""
-        name = self._folder.path.name
-        holder = client.get_experiment_by_name(name) if self._store.users_uri else None
-        is_taken = holder and holder.tags.get(STUDY_TAG) != study.id
-        return f"{name} ({study.id[:8]})" if is_taken else name
+    def _write(self, client: "MlflowClient", entry: Entry, parent: str | None = None) -> bool:
+        """Write an entry, and say whether MLflow has all of it now."""
+        from mlflow.exceptions import MlflowException
 
-    def _open_experiment(self, client: "MlflowClient", study: StudyRecord) -> str:
-        name, location = self._name(client, study), self._store.artifact_location(study.id)
-        view = entries.table_view(study)
-        if found := client.get_experiment_by_name(name):
-            if found.lifecycle_stage == "deleted":
-                client.restore_experiment(found.experiment_id)
-            if self._store.users_uri or found.artifact_location == location:
-                if found.tags.get(_VIEW_TAG) != view:
-                    client.set_experiment_tag(found.experiment_id, _VIEW_TAG, view)
-                return found.experiment_id
-            # It mirrors a folder that was since replaced or moved; artifact paths cannot follow.
-            earlier = found.experiment_id
-            client.rename_experiment(earlier, f"{name} (earlier, {earlier})")
-        tags = {STUDY_TAG: study.id, "mlflow.experimentKind": "custom_model_development"}
-        return client.create_experiment(name, location, tags | {_VIEW_TAG: view})
+        run = self._runs.known.get(entry.identity)
+        before = run.progress if run else None
+        try:
+            self._runs.write(client, entry, parent)
+        except MlflowException as error:
+            if error.error_code != "INVALID_PARAMETER_VALUE":
+                raise
+            self._warn("some runs", error)  # one that it refuses must not hold back the others
+            return False
+        run = self._runs.known[entry.identity]
+        if self._runs.lacks_artifacts(entry) and self._faults["artifacts"] < _FAULTS_IN_A_ROW:
+            with self._tolerating("artifacts"):
+                self._runs.upload(client, entry)
+        if run.progress != before:
+            client.set_tag(run.run_id, REVISION_TAG, run.progress, synchronous=True)
+        return not self._runs.lacks_artifacts(entry)
 
-    def _write(self, client: "MlflowClient", entry: Entry, parent: str | None = None) -> str:
-        from mlflow.entities import Metric, Param, RunTag
+    def _withdraw_answer(self, client: "MlflowClient", study: StudyRecord) -> None:
+        """Take the answer out of the description, before the runs that it rests on change."""
+        if self._basis != _UNANSWERED:
+            with self._tolerating("the answer"):
+                self._describe(client, study, description.NO_ANSWER, _UNANSWERED)
 
-        created = None
-        if entry.identity not in self._mirrored:
-            tags = {KEY_TAG: entry.key, "mlflow.source.name": "arcl-tune"}
-            tags |= {_PARENT_TAG: parent} if parent else {}
-            created = client.create_run(self._experiment_id, entry.started_at, tags, entry.name)
-            self._mirrored[entry.identity] = _MlflowRun(created.info.run_id, None, False, parent)
-        mirrored = self._mirrored[entry.identity]
-        run_id, revision = mirrored.run_id, entry.revision
-        if parent and parent != mirrored.parent and not mirrored.is_deleted:
-            client.set_tag(run_id, _PARENT_TAG, parent, synchronous=True)
-            mirrored.parent = parent
-        if mirrored.is_deleted or mirrored.revision == revision:
-            return run_id
-        points, shown = entry.metrics, created or client.get_run(run_id)
-        if entry.means is not None:
-            points = _corrections(shown.data.metrics, entry.means)
-        elif points and entry.ended_at:
-            points = points + _withdrawals(shown.data.metrics, points)
-        if shown.info.run_name != entry.name:
-            client.update_run(run_id, name=entry.name)
-        for tag in (shown.data.tags.keys() & entries.OPTIONAL_TAGS) - entry.tags.keys():
-            client.delete_tag(run_id, tag)
-        client.log_batch(
-            run_id,
-            metrics=[Metric(*point) for point in points],
-            params=[Param(*pair) for pair in entry.params.items()],
-            tags=[RunTag(*pair) for pair in entry.tags.items()],
-            synchronous=True,
-        )
-        for name, content in entry.artifacts.items():
-            client.log_dict(run_id, content, name)
-        if entry.files:
-            client.log_artifact(run_id, str(entry.files / "index.html"))
-            for kind in ("figures", "tables"):
-                if (entry.files / kind).is_dir():
-                    client.log_artifacts(run_id, str(entry.files / kind), kind)
-        if entry.state == "RUNNING":
-            client.update_run(run_id, status=entry.state)
-        else:
-            client.set_terminated(run_id, entry.state, entry.ended_at)
-        client.set_tag(run_id, REVISION_TAG, revision, synchronous=True)
-        mirrored.revision = revision
-        return run_id
+    def _describe(self, client: "MlflowClient", study: StudyRecord, text: str, basis: str) -> None:
+        self._basis = basis
+        text += f"\n\n{description.about_the_table(study.spec, self._experiment.page)}"
+        if self._experiment.is_shared:
+            text = description.of_train(self._experiment.page)
+        self._experiment.describe(client, text, basis)
+
+    @contextmanager
+    def _tolerating(self, part: str) -> Iterator[None]:
+        """Let no fault in this part hold back the metrics."""
+        try:
+            yield
+            self._faults[part] = 0
+        except Exception as error:
+            self._faults[part] += 1
+            self._warn(part, error)
+
+    def _warn(self, part: str, error: Exception) -> None:
+        if part not in self._warned:
+            self._warned.add(part)
+            logger.warning(
+                "MLflow lacks %s of %s: %s\nThe rest is copied, and the study's folder has "
+                "everything. 'arcl-tune ui' tries again.",
+                *(part, self._folder.path.name, cause_of(error)),
+            )
 
 
-def _set_aside(client: "MlflowClient", mirrored: _MlflowRun) -> None:
-    """Mark an MLflow run whose record was replaced, and move its scores to other names."""
-    from mlflow.entities import Metric
-
-    if mirrored.is_deleted:
-        return
-    run_id, shown = mirrored.run_id, client.get_run(mirrored.run_id)
-    metrics = shown.data.metrics
-    scores = {n: v for n, v in metrics.items() if not n.startswith(("curve/", "set_aside/"))}
-    former = {f"set_aside/{name}": v for name, v in scores.items() if not math.isnan(v)}
-    # MLflow shows the value at the highest step, and a run's scores are at its last task.
-    history = client.get_metric_history(run_id, next(iter(scores))) if scores else []
-    step = max((point.step for point in history), default=0)
-    moment = time.time_ns() // 10**6
-    values = former | dict.fromkeys(scores, math.nan)
-    points = [Metric(name, value, moment, step) for name, value in values.items()]
-    client.log_batch(run_id, metrics=points, synchronous=True)
-    name = (shown.info.run_name or "").removeprefix(f"{SET_ASIDE}: ")
-    client.update_run(run_id, status="KILLED", name=f"{SET_ASIDE}: {name}")
-    for tag in ("kind", "status"):  # the status last, since it says that all is done
-        client.set_tag(run_id, tag, SET_ASIDE, synchronous=True)
-
-
-def _corrections(shown: dict[str, float], means: dict[str, float]) -> list[MetricPoint]:
-    """The means that have changed. NaN replaces a stale one, since MLflow deletes no metric."""
-    stale = {name: math.nan for name, value in shown.items() if not math.isnan(value)}
-    moment = time.time_ns() // 10**6
-    return [(name, v, moment, 0) for name, v in (stale | means).items() if shown.get(name) != v]
-
-
-def _withdrawals(shown: dict[str, float], points: list[MetricPoint]) -> list[MetricPoint]:
-    """NaN for each score that a run's record no longer has, dated so that a new one replaces it."""
-    names, _, moments, steps = zip(*points, strict=True)
-    stale = (name for name, value in shown.items() if name not in names and not math.isnan(value))
-    return [(name, math.nan, max(moments) + 1, max(steps)) for name in stale]
-
-
-def _existing_runs(client: "MlflowClient", experiment_id: str) -> dict[Identity, _MlflowRun]:
-    """The experiment's runs. Deleted runs are included, so that they stay deleted."""
-    from mlflow.entities import ViewType
-
-    runs, token = {}, None
-    while True:
-        page = client.search_runs([experiment_id], run_view_type=ViewType.ALL, page_token=token)
-        for run in page:
-            tags, is_deleted = run.data.tags, run.info.lifecycle_stage == "deleted"
-            if KEY_TAG in tags and tags.get("status") != SET_ASIDE:
-                parent, revision = tags.get(_PARENT_TAG), tags.get(REVISION_TAG)
-                identity = entries.identity_of(tags[KEY_TAG], run.info.start_time, bool(parent))
-                runs[identity] = _MlflowRun(run.info.run_id, revision, is_deleted, parent)
-        if not (token := page.token):
-            return runs
+def _after_repair(work: Callable[[], T]) -> T:
+    """Do some work on the store, and once more if a damaged store had to be replaced."""
+    try:
+        return work()
+    except DamagedStore as damage:
+        logger.warning("%s", damage)
+        return work()

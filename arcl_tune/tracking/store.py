@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shutil
 import sqlite3
 import uuid
 from collections.abc import Iterator
@@ -14,19 +15,16 @@ from urllib.parse import quote
 
 from arcl_tune.errors import StudyError
 from arcl_tune.study.store.locks import locked
+from arcl_tune.tracking.client_settings import client_settings
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-PRIVATE_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
-_CLIENT_DEFAULTS = {
-    # By default one call to a dead server blocks for four minutes.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # it would print the URI's password too
-    # A pooled connection would go on writing to a store that was deleted between two searches.
-    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
-}
+PREFIX_VARIABLE = "ARCL_TUNE_EXPERIMENT_PREFIX"
+_WITHOUT_A_SERVER = ("", "file", "sqlite", "postgresql", "mysql", "mssql")
+_OTHER_SCHEMA = re.compile("out-of-date database schema|Can't locate revision")
+
+logger = logging.getLogger(__name__)
 
 
 class DamagedStore(StudyError):
@@ -39,10 +37,12 @@ class Store:
 
     root: Path
     users_uri: str | None
+    prefix: str = ""  # of each experiment's name
 
     @classmethod
     def at(cls, root: Path) -> "Store":
-        return cls(root.expanduser().resolve(), os.environ.get("MLFLOW_TRACKING_URI") or None)
+        uri, prefix = os.environ.get("MLFLOW_TRACKING_URI"), os.environ.get(PREFIX_VARIABLE, "")
+        return cls(root.expanduser().resolve(), uri or None, prefix if uri else "")
 
     @property
     def database(self) -> Path:
@@ -53,8 +53,15 @@ class Store:
         return self.users_uri or _sqlite_uri(self.database)
 
     @property
+    def scheme(self) -> str:
+        """The kind of store, such as sqlite, https or arn. It is empty for a plain path."""
+        found = re.match(r"databricks(?=$|[-:])|[a-z][a-z0-9.-]*(?=(\+\w+)?:)", self.uri.lower())
+        return found[0] if found else ""
+
+    @property
     def is_server(self) -> bool:
-        return self.uri.startswith(("http://", "https://", "databricks"))
+        """Whether the store is a service, which has its own web interface and artifact store."""
+        return self.scheme not in _WITHOUT_A_SERVER
 
     def artifact_location(self, study_id: str) -> str | None:
         """Where a study's artifacts go; None for a server, which chooses for itself."""
@@ -63,21 +70,43 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator["MlflowClient"]:
         """An MLflow client. The SQLite store is locked for as long as the client is held."""
-        for name, value in (PRIVATE_MLFLOW | _CLIENT_DEFAULTS).items():
-            os.environ.setdefault(name, value)
-        from mlflow import MlflowClient
-
-        for name in ("mlflow.store", "alembic"):  # they log each error that they also raise
-            logging.getLogger(name).setLevel(logging.CRITICAL)
-        with nullcontext() if self.users_uri else locked(self.root / ".mlflow.lock"):
+        if self.scheme == "databricks" and not self.prefix.startswith("/"):
+            raise StudyError(
+                "Databricks names each experiment by a path in its workspace; set "
+                f"{PREFIX_VARIABLE} to a folder there, such as /Users/YOU/"
+            )
+        lock = nullcontext() if self.users_uri else locked(self.root / ".mlflow.lock")
+        with client_settings(), lock:
             if not self.users_uri and not self.database.exists():
                 self._create_database()
             try:
-                yield MlflowClient(self.uri)
+                yield self._client()
             except Exception as error:
                 if not self.users_uri:
                     self._explain(error)
                 raise
+
+    def _client(self) -> "MlflowClient":
+        from mlflow import MlflowClient
+
+        try:
+            return MlflowClient(self.uri)
+        except Exception as error:
+            if hasattr(error, "supported_uri_schemes"):
+                raise StudyError(
+                    f"MLflow does not know the scheme '{self.scheme}' in MLFLOW_TRACKING_URI; "
+                    "install the service's plug-in, such as azureml-mlflow or sagemaker-mlflow"
+                ) from None
+            if not _OTHER_SCHEMA.search(str(error)):
+                raise
+        if self.users_uri:
+            raise StudyError(
+                "another version of MLflow made the database in MLFLOW_TRACKING_URI. If that was "
+                'an older one, back it up and run: mlflow db upgrade "$MLFLOW_TRACKING_URI". '
+                "If it was a newer one, run: pip install --upgrade mlflow"
+            )
+        self._upgrade_database()
+        return MlflowClient(self.uri)
 
     def _explain(self, error: BaseException | None) -> None:
         """Raise SQLite's own message, which MLflow hides. A damaged store is first renamed."""
@@ -101,6 +130,25 @@ class Store:
         migrate(partial)
         partial.replace(self.database)
 
+    def _upgrade_database(self) -> None:
+        """Give the store this MLflow's schema. A copy is migrated, since a migration may fail."""
+        import mlflow.db
+
+        partial = self.root / f".mlflow-partial-{uuid.uuid4().hex}"
+        try:
+            shutil.copy(self.database, partial)
+            mlflow.db.commands(["upgrade", _sqlite_uri(partial)], standalone_mode=False)
+            partial.replace(self.database)
+        except Exception as error:
+            raise StudyError(
+                f"another version of MLflow made {self.database}, and this one cannot upgrade it "
+                f"({cause_of(error)}). Run 'pip install --upgrade mlflow', or move that file away "
+                "so that 'arcl-tune ui' builds a new one from the studies."
+            ) from None
+        finally:
+            partial.unlink(missing_ok=True)
+        logger.warning("%s was upgraded for MLflow %s.", self.database, mlflow.__version__)
+
 
 def migrate(path: Path) -> None:
     """Make an empty store, which MLflow does by running each of its migrations."""
@@ -112,6 +160,12 @@ def migrate(path: Path) -> None:
 def _sqlite_uri(path: Path) -> str:
     """The path as a URI. An unescaped ? or % would silently open another database."""
     return "sqlite:///" + re.sub("[%?]", lambda match: quote(match[0]), str(path))
+
+
+def cause_of(error: Exception) -> str:
+    """An error in one line without credentials. Only a library's message is cut short."""
+    line = without_credentials(str(error)).strip().partition("\n")[0] or type(error).__name__
+    return line if isinstance(error, StudyError) else line[:300]
 
 
 def without_credentials(text: str) -> str:

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,11 +15,15 @@ from pathlib import Path
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.store.folder import StudyFolder, studies_in
 from arcl_tune.study.store.locks import is_running
-from arcl_tune.tracking.mirror import VIEW, Mirror
-from arcl_tune.tracking.store import PRIVATE_MLFLOW, Store, without_credentials
+from arcl_tune.text import counted
+from arcl_tune.tracking.client_settings import client_settings
+from arcl_tune.tracking.mirror import Mirror
+from arcl_tune.tracking.store import Store, cause_of, without_credentials
 
 HOST = "127.0.0.1"
 DEFAULT_PORTS = range(5000, 5100)
+HEAD_START_SECONDS = 3  # for the copying, so that a small study is whole when its page opens
+PROGRESS_SECONDS = 5
 
 logger = logging.getLogger(__name__)
 
@@ -26,42 +31,84 @@ logger = logging.getLogger(__name__)
 def open_interface(
     study: Path | None, root: Path, port: int | None, announce: Callable[[str], None]
 ) -> None:
-    """Serve until interrupted, unless the user's tracking server has an interface already."""
-    if study:
-        folder = StudyFolder(study)
-        folder.read_study()
-        root, studies = folder.path.parent, [folder.path]
-    else:
-        studies = [file.parent for file in studies_in(root.expanduser())]
-    if not studies:
-        raise InputError(f"no study under {root.absolute()}; run a search first, or give --root")
-    store = Store.at(root)
-    experiment_ids = _catch_up(store, studies)
-    page = "/#/experiments?workflowType=machine_learning"
-    if len(studies) == 1 and experiment_ids:
-        page = page.replace("?", f"/{experiment_ids[0]}/runs?viewStateShareKey={VIEW}&")
-    if store.is_server:
-        announce(f"MLflow is at {without_credentials(store.uri).rstrip('/')}{page}")
-        return
-    port = _free_port(port)
-    with _serving(store, port) as server:
-        if server.poll() is None:
-            announce(f"MLflow is at http://{HOST}:{port}{page}  (press Ctrl-C to stop it)")
-        server.wait()
+    """Serve until interrupted, unless the user's tracking server has an interface already.
 
-
-def _catch_up(store: Store, studies: list[Path]) -> list[str]:
-    """Mirror each study that no driver is mirroring, and return the experiments' ids."""
-    experiment_ids = []
-    for path in studies:
+    Missing runs are copied meanwhile. The page is that of the study which was launched last.
+    """
+    folders = _folders(study, root)
+    store = Store.at(folders[0].path.parent if study else root)
+    copying = threading.Thread(target=_catch_up, args=(store, folders), daemon=True)
+    with client_settings():
+        port = None if store.is_server else _free_port(port)
+        _say("Starting MLflow.")
         try:
-            mirror = Mirror(path, store)
-            is_busy = is_running(StudyFolder(path))
-            found = mirror.find_experiment() if is_busy else mirror.sync(is_live=False)
-            experiment_ids += [found] if found else []
+            experiment = Mirror(folders[0].path, store).experiment()
         except Exception as error:
-            logger.warning("MLflow lacks runs of %s: %s", path, without_credentials(str(error)))
-    return experiment_ids
+            raise StudyError(f"cannot open MLflow's store: {cause_of(error)}") from None
+        if not port:
+            address, page = without_credentials(store.uri).rstrip("/"), f"/{experiment.page}"
+            if not store.scheme.startswith("http"):
+                page = f". In that service's own interface, open the experiment {experiment.name}"
+            announce(f"MLflow is at {address}{page}")
+            _catch_up(store, folders)
+            return
+        with _serving(store, port) as server:
+            copying.start()
+            while server.poll() is None and not _accepts_connections(port):
+                time.sleep(0.3)
+            if server.poll() is None:
+                copying.join(HEAD_START_SECONDS)
+                address = f"http://{HOST}:{port}/{experiment.page}"
+                announce(f"MLflow is at {address}  (press Ctrl-C to stop it)")
+            server.wait()
+
+
+def _folders(study: Path | None, root: Path) -> list[StudyFolder]:
+    """The readable studies, the latest first."""
+    if study:
+        StudyFolder(study).read_study()
+        return [StudyFolder(study)]
+    folders = []
+    for file in sorted(studies_in(root.expanduser()), key=lambda file: -file.stat().st_mtime):
+        try:
+            (folder := StudyFolder(file.parent)).read_study()
+            folders.append(folder)
+        except (InputError, OSError) as error:
+            logger.warning("MLflow lacks runs of %s: %s", file.parent, error)
+    if not folders:
+        raise InputError(f"no study under {root.absolute()}; run a search first, or give --root")
+    return folders
+
+
+def _catch_up(store: Store, folders: list[StudyFolder]) -> None:
+    """Mirror each study that no other command is mirroring."""
+    progress = _Progress(sum(1 for f in folders for _ in f.path.glob("trials/[0-9]*.json")))
+    for folder in folders:
+        try:
+            if not is_running(folder):
+                Mirror(folder.path, store, progress.advance).sync(is_live=False)
+        except Exception as error:
+            logger.warning("MLflow lacks runs of %s: %s", folder.path, cause_of(error))
+    if progress.was_shown:
+        _say("The copying has ended.")
+
+
+class _Progress:
+    """Prints how far the copying is, every few seconds. A quick one prints nothing."""
+
+    def __init__(self, trials: int) -> None:
+        self.was_shown = False
+        self._done, self._trials, self._shown_at = 0, trials, time.monotonic()
+
+    def advance(self) -> None:
+        self._done += 1
+        if time.monotonic() - self._shown_at >= PROGRESS_SECONDS:
+            self.was_shown, self._shown_at = True, time.monotonic()
+            _say(f"Copying to MLflow: {self._done:,} of {counted(self._trials, 'trial')}.")
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 def _free_port(wanted: int | None) -> int:
@@ -78,9 +125,8 @@ def _free_port(wanted: int | None) -> int:
 
 @contextmanager
 def _serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
-    """Run an MLflow server. The block starts once it accepts connections or has died."""
-    environment = PRIVATE_MLFLOW | dict(os.environ)
-    environment |= {
+    """Run an MLflow server. If it has failed when the block ends, raise its last words."""
+    environment = dict(os.environ) | {  # with the client's settings, which keep it private
         "MLFLOW_BACKEND_STORE_URI": store.uri,  # not an argument, where `ps` would show a password
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # a dozen processes that nothing here uses
     }
@@ -89,8 +135,6 @@ def _serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
         try:
-            while server.poll() is None and not _accepts_connections(port):
-                time.sleep(0.3)
             yield server
             if server.poll():
                 log.seek(0)

@@ -127,7 +127,7 @@ def test_rows_mlflow_and_the_report_own_up_to_pruning(tmp_path):
     snapshot = folder.snapshot()
     assert {trial.number for trial, _ in runs_to_attack(snapshot, None)} == {0, 2, 3, 6}
     entry = trial_entry(snapshot.study, snapshot.trials[1], is_live=False)
-    assert (entry.tags["status"], entry.state, entry.means) == ("pruned", "KILLED", {})
+    assert (entry.tags["status"], entry.state, entry.scores) == ("pruned", "KILLED", {})
     stats = StudyStats(snapshot)
     claims = answer_of(stats)
     said = str(
