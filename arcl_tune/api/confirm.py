@@ -48,8 +48,8 @@ def confirm(
 
     The best validation score of a search is optimistic, and a confirmation gives the score to
     publish. It is a sweep in a folder beside the study, with a variant for each trial. That folder
-    also gets `best.yaml`, the settings of the trial that won on validation. The same call resumes
-    the confirmation.
+    also gets `best.yaml`, the settings of the trial that won on validation. That trial's first
+    seed is logged to MLflow as a model. The same call resumes the confirmation.
 
     For a search with variants, each variant's winner is retrained under the variant's name, and
     the report has the table of methods.

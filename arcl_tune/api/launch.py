@@ -23,6 +23,7 @@ from arcl_tune.study.store.files import write_atomically
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.locks import claimed, is_running
 from arcl_tune.tracking.follow import mirrored
+from arcl_tune.tracking.model_export import export_winners
 from arcl_tune.tracking.store import Store
 
 logger = logging.getLogger(__name__)
@@ -55,13 +56,15 @@ def run_study(
         with observed(folder, TrainingWork(folder.path, notes) if progress else None, report):
             if has_work:
                 run_on_ray(Launch(folder.path, inputs.benchmarks, address=address))
+            if spec.confirms:
+                export_winners(folder)
     return status(folder.path)
 
 
 @contextmanager
 def observed(folder: StudyFolder, work: Work | None, report: bool) -> Iterator[None]:
     """Show the work's progress and mirror the study to MLflow. Write the report at the end."""
-    with mirrored(folder.path, Store.at(folder.path.parent)):
+    with mirrored(folder.path, Store.at(folder.path.parent), report):
         with showing_progress(work) if work else nullcontext():
             yield
         if report:

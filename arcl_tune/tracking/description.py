@@ -1,7 +1,7 @@
 """What an experiment's description says: the report's answer, and how to read the table."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from arcl_tune.analysis.claims import Answer
 
 NO_ANSWER = (
-    "The study was still changing when this was written, so there is no answer here. Once it has "
-    "stopped, 'arcl-tune ui' adds the answer. 'arcl-tune status' gives the answer so far."
+    "The answer is not here yet. It is added with the study's report, or by 'arcl-tune ui' once "
+    "the study has stopped. 'arcl-tune status' gives the answer so far."
 )
 _TOO_LONG = "The answer is too long for this place. It is at the top of the study's report."
 _MOST_CHARACTERS = 12_000  # MLflow allows 20,000, and the user needs room too
@@ -53,6 +53,14 @@ def _variants_winners(claims: "Answer") -> Iterator[str]:
         if best := each.best:
             score = f"{metric_name(each.objective)} is {cell_text(best.score, 1)}"
             yield f"In {name}, trial {best.trial} is best{with_values(best.params)}. Its {score}."
+
+
+def of_models(uris: Mapping[str, str]) -> str:
+    """Further paragraphs, which say how to open each logged model."""
+    return "".join(
+        f'\n\nTo open the model named {as_text(name)}: `mlflow.pytorch.load_model("{uri}")`'
+        for name, uri in uris.items()
+    )
 
 
 def about_the_table(spec: StudySpec, link: str) -> str:

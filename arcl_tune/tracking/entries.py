@@ -13,7 +13,7 @@ from arcl_tune.analysis.rows import buffer_tallies
 from arcl_tune.config.keys import Values, format_value
 from arcl_tune.study.store.folder import StudyFolder, model_path
 from arcl_tune.study.store.identity import DATA
-from arcl_tune.study.store.records import RunRecord, Status, StudyRecord
+from arcl_tune.study.store.records import RunRecord, Status, StudyRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Trial
 from arcl_tune.tracking import view
 from arcl_tune.tracking.curves import MetricPoint, curves, milliseconds
@@ -65,6 +65,11 @@ def identity_of(key: str, started_at: int, is_run: bool) -> Identity:
     return key, started_at if is_run else None
 
 
+def run_identity(trial: TrialRecord, run: RunRecord) -> Identity:
+    assert run.started_at
+    return identity_of(trial.run_key(run.seed), milliseconds(run.started_at), is_run=True)
+
+
 def run_entry(
     folder: StudyFolder, study: StudyRecord, trial: Trial, run: RunRecord, is_live: bool
 ) -> Entry:
@@ -92,6 +97,8 @@ def run_entry(
         "matrices.json": run.matrices,
         "buffer.json": {"classes": run.class_order, **buffer_tallies(run)},
     }
+    if (log := folder.run_folder(trial.record, run.seed) / "run.log").exists():
+        artifacts[log.name] = log
     return Entry(
         key=trial.record.run_key(run.seed),
         name=_name(study, trial, f", seed {run.seed}"),

@@ -30,9 +30,9 @@ class Experiment:
         query = f"viewStateShareKey={view.VIEW}&workflowType=machine_learning"
         return f"#/experiments/{self.id}/runs?{query}"
 
-    def basis(self, client: "MlflowClient") -> str | None:
+    def basis(self, client: "MlflowClient") -> str:
         """What `describe` was last told that its text rests on."""
-        return client.get_experiment(self.id).tags.get(_BASIS_TAG)
+        return client.get_experiment(self.id).tags.get(_BASIS_TAG, "")
 
     def describe(self, client: "MlflowClient", text: str, basis: str) -> None:
         """Replace our part of the description."""

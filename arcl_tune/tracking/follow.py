@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def mirrored(study_path: Path, store: Store) -> Iterator[None]:
+def mirrored(study_path: Path, store: Store, with_answer: bool = True) -> Iterator[None]:
     """Mirror the study from a background thread while the block runs. Faults only warn."""
     mirror = Mirror(study_path, store)
     stopping = threading.Event()
@@ -56,7 +56,7 @@ def mirrored(study_path: Path, store: Store) -> Iterator[None]:
             patience = patience if (study_path / "runs").exists() else 0
             raise
         finally:
-            mirror.computes_answer = patience == LAST_SYNC_SECONDS
+            mirror.computes_answer = with_answer and patience == LAST_SYNC_SECONDS
             stopping.set()
             thread.join(patience)
             if thread.is_alive() and patience:

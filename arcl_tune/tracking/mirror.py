@@ -16,7 +16,9 @@ from arcl_tune.study.store.snapshot import Trial
 from arcl_tune.study.store.watcher import Watcher
 from arcl_tune.tracking import description, entries
 from arcl_tune.tracking.entries import Entry, Identity
-from arcl_tune.tracking.experiment import Experiment, open_experiment
+from arcl_tune.tracking.experiment import TRAIN, Experiment, open_experiment
+from arcl_tune.tracking.model_export import winners_of
+from arcl_tune.tracking.models import log_winners
 from arcl_tune.tracking.runs import REVISION_TAG, MlflowRuns
 from arcl_tune.tracking.store import DamagedStore, Store, cause_of
 
@@ -48,7 +50,9 @@ class Mirror:
         self._owners: dict[str, int] = {}  # by fingerprint: the trial under which its runs are
         self._for_last_pass: set[int] = set()  # trials that show as running, or lack something
         self._current: dict[int, list[Identity]] = {}  # by trial: what its records stand for
-        self._basis: str | None = None  # of the description
+        self._question = ""  # a digest of the study file
+        self._basis = ""  # of the description: that digest, and one of the results
+        self._models: dict[str, str] = {}  # by winner: its URI
         self._faults = Counter[str]()  # by part: how many in a row
         self._warned: set[str] = set()
 
@@ -97,7 +101,9 @@ class Mirror:
         study, trials = watcher.study, self._folder.read_trials()
         self._experiment = open_experiment(client, self._store, self._folder.path.name, study)
         self._runs = MlflowRuns(client, self._experiment, study.id)
-        self._basis = self._experiment.basis(client)
+        self._question, self._basis = entries.digest(study.spec), self._experiment.basis(client)
+        if self._experiment.is_shared and not self._basis:
+            self._experiment.describe(client, description.of_train(self._experiment.page), TRAIN)
         by_rank = sorted(trials, key=lambda trial: (trial.number in study.dropped, trial.number))
         self._owners = {trial.fingerprint: trial.number for trial in reversed(by_rank)}
         return watcher
@@ -109,11 +115,13 @@ class Mirror:
             self._faults.clear()
             while self._for_last_pass:
                 watcher.forget(self._for_last_pass.pop())
-        if not self._basis:
+        if not self._basis.startswith(self._question):
             self._withdraw_answer(client, study)
+        has_changed = False
         for trial in watcher.changed():
             self._write_trial(client, study, trial, is_live)
             self._on_trial()
+            has_changed = True
         current = {identity for each in self._current.values() for identity in each}
         for identity in self._runs.known.keys() - current - {(entries.REPORT, None)}:
             self._withdraw_answer(client, study)
@@ -122,11 +130,25 @@ class Mirror:
             return
         if report := entries.report_entry(self._folder.report):
             self._write(client, report)
+        if study.spec.confirms and (has_changed or not is_live):
+            with self._tolerating("the models"):
+                self._log_winners(client)
         if not is_live and self.computes_answer:
             with self._tolerating("the answer"):
-                basis, answer = description.answer_source(self._folder)
-                if basis != self._basis:
-                    self._describe(client, study, answer(), basis)
+                records, answer = description.answer_source(self._folder)
+                if not self._basis.endswith(basis := entries.digest((records, self._models))):
+                    self._describe(
+                        client, study, answer() + description.of_models(self._models), basis
+                    )
+
+    def _log_winners(self, client: "MlflowClient") -> None:
+        winners = {}
+        for winner in winners_of(self._folder):
+            run = self._runs.known.get(entries.run_identity(winner.stored.trial, winner.stored.run))
+            if run and not run.is_deleted and winner.path.exists():
+                winners[run.run_id, winner.name] = winner
+        self._models = {}
+        self._models = log_winners(client, self._experiment.id, winners)
 
     def _write_trial(
         self, client: "MlflowClient", study: StudyRecord, trial: Trial, is_live: bool
@@ -176,16 +198,15 @@ class Mirror:
 
     def _withdraw_answer(self, client: "MlflowClient", study: StudyRecord) -> None:
         """Take the answer out of the description, before the runs that it rests on change."""
-        if self._basis != _UNANSWERED:
+        if not self._experiment.is_shared:
             with self._tolerating("the answer"):
                 self._describe(client, study, description.NO_ANSWER, _UNANSWERED)
 
     def _describe(self, client: "MlflowClient", study: StudyRecord, text: str, basis: str) -> None:
-        self._basis = basis
-        text += f"\n\n{description.about_the_table(study.spec, self._experiment.page)}"
-        if self._experiment.is_shared:
-            text = description.of_train(self._experiment.page)
-        self._experiment.describe(client, text, basis)
+        if (basis := f"{self._question}/{basis}") != self._basis:
+            table = description.about_the_table(study.spec, self._experiment.page)
+            self._experiment.describe(client, f"{text}\n\n{table}", basis)
+            self._basis = basis
 
     @contextmanager
     def _tolerating(self, part: str) -> Iterator[None]:
