@@ -69,18 +69,27 @@ def export_winners(folder: StudyFolder) -> None:
 
 def _export(winner: Winner) -> None:
     model, partial = winner.stored.load_model(), winner.stored.path / ".mlflow-model.partial"
-    shutil.rmtree(partial, ignore_errors=True)
     try:
         with client_settings(), warnings.catch_warnings(action="ignore"):
-            _save(model, partial)
-            _check(model, partial)
+            try:
+                _save(model, model, partial)
+            except Exception:  # MLflow's tracing fixes the batch's size where code calls len(x)
+                _save(_strictly_traced(model), model, partial)
         partial.rename(winner.path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _save(model: "DeployedClassifier", path: Path) -> None:
-    """Save the model as a traced graph, which needs neither its code nor its data."""
+def _strictly_traced(model: "DeployedClassifier") -> "torch.nn.Module":
+    """The model's graph, read from its bytecode. That is slower, and understands less of Python."""
+    import torch
+
+    example, batch = _noise(model, _TRACED_BATCH), {0: torch.export.Dim.DYNAMIC}
+    return torch.export.export(model, (example,), dynamic_shapes=[batch], strict=True).module()
+
+
+def _save(traced: "torch.nn.Module", model: "DeployedClassifier", path: Path) -> None:
+    """Save a graph that needs neither the model's code nor its data, and check it."""
     import mlflow.pytorch
     import numpy as np
     import torch
@@ -89,8 +98,9 @@ def _save(model: "DeployedClassifier", path: Path) -> None:
 
     shapes = [(-1, *model.image_shape), (-1, len(model.class_names))]
     inputs, outputs = (Schema([TensorSpec(np.dtype("float32"), shape)]) for shape in shapes)
+    shutil.rmtree(path, ignore_errors=True)
     mlflow.pytorch.save_model(
-        model,
+        traced,
         path,
         serialization_format="pt2",
         signature=ModelSignature(inputs, outputs),
@@ -102,10 +112,11 @@ def _save(model: "DeployedClassifier", path: Path) -> None:
     # Or pyfunc would choose a GPU where there is one, and refuse these weights.
     saved.flavors["python_function"]["config"] = {"device": "cpu"}
     saved.save(path / "MLmodel")
+    _check(model, path)
 
 
 def _check(model: "DeployedClassifier", path: Path) -> None:
-    """Raise unless the saved model gives the scores. A trace may have fixed the batch's size."""
+    """Raise unless the saved model gives the model's scores, for batches of other sizes too."""
     import mlflow.pytorch
     import torch
 

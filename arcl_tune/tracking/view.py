@@ -14,7 +14,7 @@ VIEW = "arcl-tune"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 OBJECTIVE, ORDER = "objective", "order"
 _ALWAYS_SHOWN = ("clean_faa", "robust_faa", "clean_forgetting", "robust_forgetting")
-_PIXELS_PER_LETTER, _PADDING = 7, 30
+_PIXELS_PER_LETTER, _PADDING = 6, 32
 _MOST_COLUMNS = 30  # the view is a tag, whose length is limited
 
 
@@ -42,7 +42,7 @@ def study_view(study: StudyRecord) -> str:
     key = f"metrics.`{ORDER if spec.confirms else OBJECTIVE}`"
     columns = ["tags.`variant`"] if spec.variants else []
     columns += [f"params.`{name}`" for name in (*spec.space, *spec.grid)][: _MOST_COLUMNS - 10]
-    columns += [key, *_metric_columns(spec), *(["tags.`feasible`"] if spec.constraints else [])]
+    columns += [*_metric_columns(spec), *(["tags.`feasible`"] if spec.constraints else []), key]
     columns += [f"params.`{name}`" for name in in_variants]
     rises = bool(spec.confirms) or metric_of(spec.objectives[0]).sign < 0
     return _saved(columns, searchFilter="tags.kind = 'trial'", orderByKey=key, orderByAsc=rises)

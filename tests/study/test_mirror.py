@@ -5,11 +5,13 @@ import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest import mock
 
 import pytest
 
 import arcl_tune
 from arcl_tune.api.launch import publish_report
+from arcl_tune.study.store.attack_records import AttackRecord
 from arcl_tune.study.store.locks import claimed
 from arcl_tune.study.store.set_aside import set_aside
 from arcl_tune.tracking import store
@@ -25,12 +27,13 @@ from tests.study.helpers import (
     mlflow_runs,
     with_fixed,
 )
+from tests.study.tracking import mirror, plant, spied
 
 CURVE = "curve/val/class_il/clean_accuracy"
 
 
 def sync(root, is_live=False):
-    Mirror(root / "small", Store.at(root)).sync(is_live)
+    mirror(root / "small", is_live)
     return mlflow_runs(root, "small")
 
 
@@ -56,6 +59,44 @@ def test_curves_arrive_by_task_and_scores_only_at_the_end(tmp_path):
     assert sync(tmp_path)[1][0].data.metrics[OBJECTIVE] == pytest.approx(mean)
 
 
+def test_each_point_is_sent_once_by_whichever_command(tmp_path):
+    bench, loss = Bench(tmp_path, STUDY | {"seeds": [0]}), "curve/epoch/loss"
+    bench.run(stop_after_tasks=1)
+    with spied("log_batch") as batches:
+        client, _, (child,) = sync(tmp_path, is_live=True)
+        run = bench.run()
+        sync(tmp_path)
+        client.set_tag(child.info.run_id, "arcl.revision", "of release 0.1.0")
+        sync(tmp_path)
+    own = (call.kwargs["metrics"] for call in batches.mock_calls if child.info.run_id in call.args)
+    sent = [(point.key, point.step) for points in own for point in points]
+    assert len(sent) == len(set(sent))
+    history = client.get_metric_history(child.info.run_id, loss)
+    assert {point.step: point.value for point in history} == run.curve.values("loss")
+    assert len(history) == 4
+
+
+def test_scores_under_other_threats_have_names_of_their_own(tmp_path):
+    bench, name = Bench(tmp_path), "val/class_il/pgd_l2_0.5_faa"
+
+    def attacked(seed, faa, images):
+        run = plant(bench, seed)
+        rest = {"finished_at": run.finished_at, "seconds": 1, "pgd_faa": {}, "broken": {}}
+        done = AttackRecord(
+            faa={"class_il": faa}, images=images, warnings=[], environment={}, **rest
+        )
+        run.other_threats = {"pgd_l2_0.5": done, "pgd_l2_1e+16": done}
+        bench.folder.write_run(bench.folder.read_trial(0), run)
+        _, (parent,), (child, *_) = sync(tmp_path)
+        assert (child.data.metrics[name], child.data.tags["pgd_l2_0.5.images"]) == (
+            faa,
+            str(images),
+        )
+        return parent.data.metrics.get(name)
+
+    assert [attacked(0, 10, 40), attacked(1, 20, 30), attacked(1, 30, 40)] == [None, None, 20]
+
+
 @pytest.mark.parametrize("is_embedded", [True, False])
 def test_two_mirrors_of_one_study_double_no_run(tmp_path, monkeypatch, is_embedded):
     if not is_embedded:
@@ -63,13 +104,18 @@ def test_two_mirrors_of_one_study_double_no_run(tmp_path, monkeypatch, is_embedd
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared.db")
     bench = Bench(tmp_path, STUDY | {"name": "twice"})
     mirrors = [Mirror(bench.folder.path, Store.at(tmp_path)) for _ in range(2)]
-    for mirror in mirrors:
-        mirror.sync(is_live=True)
-    bench.run(seed=0), bench.run(seed=1)
+    for each in mirrors:
+        each.sync(is_live=True)
+    plant(bench, 0), plant(bench, 1)
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda mirror: mirror.sync(is_live=True), mirrors))
+        list(pool.map(lambda each: each.sync(is_live=True), mirrors))
     _, parents, children = mlflow_runs(tmp_path, "twice")
     assert (len(parents), len(children)) == (1, 2)
+
+
+def write_page(study):
+    (study / "report").mkdir()
+    (study / "report" / "index.html").touch()
 
 
 def test_a_report_written_beside_a_running_study_leaves_the_mirror_to_it(tmp_path):
@@ -78,7 +124,8 @@ def test_a_report_written_beside_a_running_study_leaves_the_mirror_to_it(tmp_pat
     own = Mirror(bench.folder.path, Store.at(tmp_path))
     with claimed(bench.folder):
         own.sync(is_live=True)
-        publish_report(bench.folder)
+        with mock.patch("arcl_tune.api.launch.write_report", side_effect=write_page):
+            publish_report(bench.folder)
         client, _, (child,) = mlflow_runs(tmp_path, "small")
         assert child.info.status == "RUNNING"
         experiment = own.sync(is_live=True)
@@ -117,11 +164,12 @@ def test_a_retrained_run_is_a_new_one_and_the_former_has_no_score_left(tmp_path)
     sync(tmp_path)
     _, (parent,), (new, former) = sync(tmp_path)
     assert former.info.run_id == first.info.run_id and new.data.tags["reused_from"] == "donor"
+    assert "load_model" in new.data.tags and "load_model" not in former.data.tags
     assert new.data.metrics[OBJECTIVE] == parent.data.metrics[OBJECTIVE] == score
 
 
 def test_names_tags_and_the_view_follow_the_study_file(tmp_path):
-    Bench(tmp_path).run()
+    plant(Bench(tmp_path))
 
     def shown(space):
         Bench(tmp_path, STUDY | {"space": space, "start": []}, points=[])
@@ -142,7 +190,7 @@ def test_names_tags_and_the_view_follow_the_study_file(tmp_path):
 def test_a_launch_that_proposed_nothing_leaves_no_second_experiment(tmp_path):
     Bench(tmp_path, points=[])
     sync(tmp_path)
-    Bench(tmp_path).run()
+    plant(Bench(tmp_path))
     client, _, children = sync(tmp_path)
     assert len(children) == 1
     assert {experiment.name for experiment in client.search_experiments()} == {"Default", "small"}
@@ -152,7 +200,7 @@ def test_a_shared_store_keeps_two_studies_of_one_name_apart(tmp_path, monkeypatc
     store.migrate(tmp_path / "shared.db")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared.db")
     for root in (tmp_path / "mine", tmp_path / "theirs"):
-        Bench(root).run()
+        plant(Bench(root))
         client, _, _ = sync(root)
     names = [e.name for e in client.search_experiments() if e.name.startswith("small")]
     assert [len(mlflow_runs(root, name)[2]) for name in names] == [1, 1]
@@ -161,7 +209,7 @@ def test_a_shared_store_keeps_two_studies_of_one_name_apart(tmp_path, monkeypatc
 def test_the_mirror_survives_what_users_do_to_it(tmp_path):
     root = tmp_path / "first"
     bench = Bench(root)
-    bench.run(seed=0), bench.run(seed=1)
+    plant(bench, 0), plant(bench, 1)
     client, _, children = sync(root)
 
     client.delete_run(children[0].info.run_id)
@@ -177,14 +225,14 @@ def test_the_mirror_survives_what_users_do_to_it(tmp_path):
 
     for deleted in (moved / "small", moved):
         shutil.rmtree(deleted)
-        Bench(moved).run()
+        plant(Bench(moved))
         assert len(sync(moved)[2]) == 1
     with closing(sqlite3.connect(moved / "mlflow.db")) as on_disk:
         assert on_disk.execute("select count(*) from runs").fetchone() == (2,)
 
 
 def test_a_store_that_was_cut_short_is_kept_and_rebuilt(tmp_path, caplog):
-    Bench(tmp_path).run()
+    plant(Bench(tmp_path))
     sync(tmp_path)
     torn = (tmp_path / "mlflow.db").read_bytes()[:100_000]
     (tmp_path / "mlflow.db").write_bytes(torn)
@@ -202,7 +250,9 @@ def test_a_dead_server_costs_no_run_and_leaks_no_password(tmp_path, monkeypatch,
     assert results.is_complete and not (tmp_path / "mlflow.db").exists()
     assert "MLflow is behind" in caplog.text and "hunter2" not in caplog.text
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
-    assert sync(tmp_path)[2][0].data.metrics[OBJECTIVE] == results.best["metrics"][OBJECTIVE]
+    mirror(results.path)
+    (run,) = mlflow_runs(tmp_path, "train")[1]
+    assert run.data.metrics[OBJECTIVE] == results.best["metrics"][OBJECTIVE]
 
 
 @pytest.mark.parametrize(

@@ -4,33 +4,36 @@ import json
 import re
 import subprocess
 import urllib.request
+from contextlib import nullcontext
+from threading import Event
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from arcl_tune.tracking.mirror import Mirror
-from arcl_tune.tracking.store import Store
-from tests.study.helpers import COMMAND, OBJECTIVE, STUDY, Bench, mlflow_runs
+from arcl_tune.tracking import ui
+from tests.study.helpers import COMMAND, OBJECTIVE, STUDY, Bench, mlflow_runs, root_with_store
+from tests.study.tracking import mirror, plant, plant_study
 
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    """The command, on a study that has no MLflow store yet."""
+    """The command, on a study that MLflow does not have yet."""
     root = tmp_path_factory.mktemp("ui") / "a b?"
-    Bench(root).run()
+    plant(Bench(root_with_store(root)))
     command = [*COMMAND, "ui", "a b?/small"]
-    ui = psutil.Popen(command, cwd=root.parent, stdout=subprocess.PIPE, text=True)
+    process = psutil.Popen(command, cwd=root.parent, stdout=subprocess.PIPE, text=True)
     try:
-        url, experiment = re.search(r"(http\S+)/#/experiments/(\d+)", ui.stdout.readline()).groups()
-        yield SimpleNamespace(root=root, process=ui, url=url, experiment=experiment)
+        line = process.stdout.readline()
+        url, experiment = re.search(r"(http\S+)/#/experiments/(\d+)", line).groups()
+        yield SimpleNamespace(root=root, process=process, url=url, experiment=experiment)
     finally:
-        if ui.poll() is None:
-            ui.terminate()
-            ui.wait(30)
+        if process.poll() is None:
+            process.terminate()
+            process.wait(30)
 
 
-def test_ui_rebuilds_the_store_and_serves_it_on_loopback(served):
+def test_ui_copies_the_runs_and_serves_them_on_loopback(served):
     request = urllib.request.Request(
         f"{served.url}/api/2.0/mlflow/runs/search",
         json.dumps({"experiment_ids": [served.experiment]}).encode(),
@@ -46,14 +49,36 @@ def test_ui_rebuilds_the_store_and_serves_it_on_loopback(served):
 def test_a_live_server_gets_the_runs_and_the_terminal_no_password(
     served, tmp_path, monkeypatch, capfd
 ):
-    run = Bench(tmp_path, STUDY | {"name": "remote"}).run()
+    run = plant(Bench(tmp_path, STUDY | {"name": "remote"}))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", served.url.replace("://", "://me:hunter2@"))
-    Mirror(tmp_path / "remote", Store.at(tmp_path)).sync(is_live=False)
+    mirror(tmp_path / "remote")
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     printed = capfd.readouterr()
     assert not printed.out and "hunter2" not in printed.err
     (child,) = mlflow_runs(served.root, "remote")[2]
     assert child.data.metrics[OBJECTIVE] == run.metrics[OBJECTIVE]
+
+
+def test_ui_serves_before_the_copying_ends_and_shows_progress(tmp_path, monkeypatch, capsys):
+    folder, announced, ended = plant_study(tmp_path, [[1], [2]]), Event(), Event()
+    say, waits = ui._say, []
+
+    def stall(line):
+        say(line)
+        if line.startswith("Copying"):
+            waits.append(announced.wait(10))
+        elif "ended" in line:
+            ended.set()
+
+    server = SimpleNamespace(poll=lambda: None, wait=lambda: ended.wait(60))
+    monkeypatch.setattr(ui, "_serving", lambda store, port: nullcontext(server))
+    monkeypatch.setattr(ui, "_accepts_connections", lambda port: True)
+    monkeypatch.setattr(ui, "_say", stall)
+    for name in ("HEAD_START_SECONDS", "PROGRESS_SECONDS"):
+        monkeypatch.setattr(ui, name, 0)
+    ui.open_interface(folder.path, tmp_path, None, lambda line: announced.set())
+    assert waits == [True, True] and "1 of 2 trials" in capsys.readouterr().err
+    assert len(mlflow_runs(tmp_path, "study")[1]) == 2
 
 
 # After the other tests, since it ends the server.
