@@ -14,6 +14,7 @@ from arcl_tune.config.keys import Values, format_value
 from arcl_tune.study.store.folder import StudyFolder, model_path
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.records import RunRecord, Status, StudyRecord, TrialRecord
+from arcl_tune.study.store.run_log import LOG
 from arcl_tune.study.store.snapshot import Trial
 from arcl_tune.tracking import view
 from arcl_tune.tracking.curves import MetricPoint, curves, milliseconds
@@ -97,8 +98,8 @@ def run_entry(
         "matrices.json": run.matrices,
         "buffer.json": {"classes": run.class_order, **buffer_tallies(run)},
     }
-    if (log := folder.run_folder(trial.record, run.seed) / "run.log").exists():
-        artifacts[log.name] = log
+    if (log := folder.run_folder(trial.record, run.seed) / LOG).is_file():
+        artifacts[LOG] = log
     return Entry(
         key=trial.record.run_key(run.seed),
         name=_name(study, trial, f", seed {run.seed}"),

@@ -94,6 +94,11 @@ def test_runs_of_train_share_an_experiment_beside_a_study_of_that_name(tmp_path)
         assert run.data.metrics["val/robust_faa"] == row["metrics"]["val/class_il/robust_faa"]
         assert Path(tmp_path, run.info.run_name, tags["model"]).is_file()
     assert eval(tags["load_model"]).image_shape == (1, 8, 8)
+    log = Path(client.download_artifacts(run.info.run_id, "run.log", "."))
+    assert (
+        log.read_text()
+        == Path(tmp_path, run.info.run_name, tags["model"]).with_name("run.log").read_text()
+    )
 
     # Release 0.1.0 gave each such run an experiment, where it stays.
     name, record = done.path.name, done.snapshot.study
