@@ -124,6 +124,25 @@ def load_train(source: StudySource | None, options: Options) -> StudySpec:
     return spec.model_copy(update={"name": name, "trials": 1, "seeds": spec.seeds[:1]})
 
 
+def load_tune_config(config: Mapping[str, Any], cpus: int) -> StudySpec:
+    """One run from a Ray Tune config, which has settings beside `preset`, `seed` and `split`."""
+    root = from_python(_without_none(config), "config")
+    given = root.fields()
+    fields = {key: given.pop(key) for key in ("preset", "split") if key in given}
+    seed = Key.of(Seed).read(given.pop("seed")) if "seed" in given else 0
+    implied = {"name": "tune", "seeds": [seed], "trials": 1, "resources": {"cpus": cpus}}
+    fields |= from_python(implied, root.origin).fields() | {"fixed": replace(root, content=given)}
+    return _build("train", root, fields, Options())
+
+
+def _without_none(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_none(value) if isinstance(value, Mapping) else value
+        for key, value in config.items()
+        if value is not None
+    }
+
+
 def load_any(source: StudySource, options: Options) -> StudySpec:
     """A search, a sweep or one run, by what the file has."""
     fields = _read_source(source, options)[1]

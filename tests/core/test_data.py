@@ -10,6 +10,7 @@ import sys
 import tarfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
@@ -288,22 +289,26 @@ def test_a_download_is_cached_only_when_whole(served_folder, monkeypatch):
     archive = Path("source.tar.gz")
     with tarfile.open(archive, "w:gz") as tar:
         tar.add("cifar-100-python")
-    whole = archive.read_bytes()
+    whole, attempts = archive.read_bytes(), []
 
     class Miniature(datasets.CIFAR100):
         url, tgz_md5 = f"{served_folder}/{archive}", hashlib.md5(whole).hexdigest()
 
         def __init__(self, root, download):
             self.root = root
+            attempts.append(root)
             self.download()
 
     monkeypatch.setattr(datasets, "CIFAR100", Miniature)
     archive.write_bytes(whole[:100])
     with pytest.raises(InputError, match=r"(?s)cifar100 could not be downloaded.*data\.path"):
         read("cifar100")
-    assert not list(Path("cache/arcl-tune").iterdir())
+    assert not list(Path("cache/arcl-tune").glob("[!.]*"))
     archive.write_bytes(whole)
-    assert np.array_equal(read("cifar100").train.images, PIXELS)
+    with ThreadPoolExecutor(3) as pool:
+        copies = list(pool.map(read, ["cifar100"] * 3))
+    assert all(np.array_equal(each.train.images, PIXELS) for each in copies)
+    assert len(attempts) == 2
     archive.unlink()
     assert np.array_equal(read("cifar100").test.labels, LABELS)
 

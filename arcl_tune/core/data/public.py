@@ -1,6 +1,7 @@
 """Digits, MNIST, Fashion-MNIST and CIFAR: the public datasets that need no `data.path`."""
 
 import contextlib
+import fcntl
 import gzip
 import http.client
 import sys
@@ -92,23 +93,30 @@ def download(name: str) -> Path:
     folder = cache_root() / name
     if folder.is_dir():
         return folder
-    from torchvision import datasets
-
-    print(f"Downloading {name} to {folder}", file=sys.stderr)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            staged = Path(scratch) / name
-            with contextlib.redirect_stdout(sys.stderr):
-                getattr(datasets, _TORCHVISION_NAMES[name])(str(staged), download=True)
-            if not folder.is_dir():  # another study may have been quicker
-                staged.rename(folder)
+        # Many Tune trials may start at once. One downloads, and the others wait for it.
+        with (folder.parent / f".{name}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.is_dir():
+                _fetch(name, folder)
     except (OSError, RuntimeError, http.client.HTTPException) as error:
         raise InputError(
             f"{name} could not be downloaded: {error}\n"
             "If there is no network, set data.path to a folder that holds the dataset's files."
         ) from None
     return folder
+
+
+def _fetch(name: str, folder: Path) -> None:
+    from torchvision import datasets
+
+    print(f"Downloading {name} to {folder}", file=sys.stderr)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        staged = Path(scratch) / name
+        with contextlib.redirect_stdout(sys.stderr):
+            getattr(datasets, _TORCHVISION_NAMES[name])(str(staged), download=True)
+        staged.rename(folder)
 
 
 def _check_labels(place: object, labels: np.ndarray, classes: int) -> None:

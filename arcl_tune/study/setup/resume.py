@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from arcl_tune.config.keys import DEFAULTS, plugin_methods
 from arcl_tune.config.spec import Cell, StudySpec
@@ -12,6 +12,7 @@ from arcl_tune.study.setup.changes import describe_launch
 from arcl_tune.study.setup.code_changes import OnNewCode, add_trial, settle_code
 from arcl_tune.study.setup.coverage import TrialMatcher, differences, stored_points
 from arcl_tune.study.setup.inputs import Inputs
+from arcl_tune.study.setup.precision import settle_auto_precision
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.records import StudyRecord, now
@@ -63,6 +64,21 @@ def open_study(
     folder.write_study(study)
     for number, (variant, params) in enumerate(new_cells, start=stored):
         add_trial(folder, study, study.new_trial(number, params, variant))
+    return lines
+
+
+def open_single_run(
+    folder: StudyFolder,
+    spec: StudySpec,
+    inputs: Inputs,
+    has_fast_bfloat16: Callable[[], bool],
+    on_new_code: OnNewCode = "stop",
+) -> list[str]:
+    """Open a study of one run that this process will train, with its trial and its precision."""
+    lines = open_study(folder, spec, inputs, on_new_code)
+    settle_auto_precision(folder, has_fast_bfloat16)
+    if not folder.read_trials():
+        folder.write_trial(folder.read_study().new_trial(0, {}))
     return lines
 
 

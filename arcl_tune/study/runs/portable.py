@@ -1,0 +1,58 @@
+"""Train one run in a folder that its caller copies after each task, and may bring back anywhere."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from arcl_tune.config.spec import StudySpec
+from arcl_tune.core.hardware import has_fast_bfloat16
+from arcl_tune.errors import InputError
+from arcl_tune.study.runs.train import TrainRunner
+from arcl_tune.study.setup.code_changes import changed_runs
+from arcl_tune.study.setup.coverage import differences
+from arcl_tune.study.setup.inputs import Inputs, load_inputs
+from arcl_tune.study.setup.resume import next_study, open_single_run
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.identity import digests_of, without_paths
+from arcl_tune.study.store.provenance import code_versions
+from arcl_tune.study.store.records import RunRecord
+
+
+def train_portably(
+    path: Path, spec: StudySpec, device: torch.device, after_task: Callable[[RunRecord], None]
+) -> RunRecord:
+    """Train the run, or go on with it if `path` is such a copy, and return its record.
+
+    `after_task` is called after every task but the last. The folder is complete only on return.
+    """
+    folder, inputs = StudyFolder(path), load_inputs(spec)
+    if path.exists():
+        _refuse_another_run(folder, spec, inputs)
+    open_single_run(folder, spec, inputs, lambda: has_fast_bfloat16(device))
+
+    def on_task_end(run: RunRecord) -> None:
+        if run.progress < 1:
+            after_task(run)
+
+    runner = TrainRunner(folder, folder.read_trial(0), spec.seeds[0])
+    return runner.execute(inputs.benchmarks, device, code_versions(), on_task_end)
+
+
+def _refuse_another_run(folder: StudyFolder, spec: StudySpec, inputs: Inputs) -> None:
+    """Refuse a copy whose scores would belong neither to its own settings nor to the new ones."""
+    old, trial, values = folder.read_study().spec, folder.read_trial(0), spec.resolve({})
+    was = without_paths(trial.settings, trial.digests)
+    now_is = without_paths(values, digests_of(values, inputs.digests))
+    was |= {"seed": old.seeds[0], "split": old.split}
+    now_is |= {"seed": spec.seeds[0], "split": spec.split}
+    if changes := list(differences(was, now_is)):
+        raise InputError(
+            f"the checkpoint belongs to another run ({'; '.join(changes)}). A run keeps its "
+            "settings and data, so a scheduler that changes them, such as PBT, cannot be used."
+        )
+    for changed in changed_runs(folder, next_study(folder, spec, inputs)):
+        raise InputError(
+            f"{', '.join(changed.changes)} changed after the checkpoint was trained. Restore that "
+            "code, or start the trial again."
+        )
