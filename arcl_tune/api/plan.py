@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from arcl_tune.api.arguments import PathLike, to_count
 from arcl_tune.config.study_file import Options, StudySource, load_any
+from arcl_tune.study.search.sampler_check import check_sampler
 from arcl_tune.study.setup.inputs import load_inputs
 from arcl_tune.study.setup.resume import next_study
 from arcl_tune.study.store.folder import StudyFolder
@@ -57,6 +58,7 @@ def plan(
     """
     slots = None if slots is None else to_count(slots, "--slots")
     spec = load_any(file, Options(preset, overrides, trials, seeds, name, split))
+    check_sampler(spec)
     inputs, folder = load_inputs(spec), StudyFolder(Path(root) / spec.name)
     study = next_study(folder, spec, inputs)
 

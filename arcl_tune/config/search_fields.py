@@ -1,12 +1,13 @@
 """What only a search's file has: a sampler, a stopping rule, its goal and starting points."""
 
+import inspect
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from arcl_tune.config import scalars
+from arcl_tune.config import plugins, scalars
 from arcl_tune.config.key import Key, read_fields
 from arcl_tune.config.keys import Values, format_value
 from arcl_tune.config.nodes import Node
@@ -23,7 +24,7 @@ def read_sampler(node: Node, dimensions: int) -> Sampler:
         fields = {"name": node}
     else:
         fields = node.fields(Sampler.model_fields)
-    if name := fields.get("name"):
+    if (name := fields.get("name")) and not plugins.is_plugin(name.scalar(str)):
         fields["name"] = replace(
             name, content=re.sub("(?i)nsga[-_]?ii|nsga[-_]2", "nsga2", name.scalar(str))
         )
@@ -32,7 +33,29 @@ def read_sampler(node: Node, dimensions: int) -> Sampler:
         raise fields["startup_trials"].error(
             "every trial of the random sampler is random; remove this line"
         )
+    if plugins.is_plugin(given.get("name", "")):
+        _check_arguments(given["name"], fields)
     return Sampler.model_validate({"startup_trials": max(4, dimensions + 1)} | given)
+
+
+def takes_a_seed(build: Callable[..., Any]) -> bool:
+    """Whether a plug-in sampler is called with `seed`, which it may take among **options."""
+    parameters = inspect.signature(build).parameters.values()
+    return any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _check_arguments(reference: str, fields: Mapping[str, Node]) -> None:
+    """Refuse a plug-in sampler that needs more than a seed, or would not read the given one."""
+    build = plugins.load(reference)
+    try:
+        inspect.signature(build).bind(**({"seed": 0} if takes_a_seed(build) else {}))
+    except (TypeError, ValueError) as problem:
+        raise fields["name"].error(
+            f"{reference} cannot be called with a seed alone ({problem}); name a function that "
+            "takes `seed` and returns the sampler"
+        ) from None
+    if "seed" in fields and not takes_a_seed(build):
+        raise fields["seed"].error(f"{reference} takes no `seed`; add one, or remove this line")
 
 
 def read_stopping(node: Node, seeds: int) -> Stopping | None:

@@ -9,10 +9,11 @@ from pydantic import AfterValidator, Field
 
 from arcl_tune.config.confirmed import ConfirmedTrial
 from arcl_tune.config.keys import Values
+from arcl_tune.config.plugins import to_reference
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.resolve import layer, resolve
 from arcl_tune.config.rules import SWITCHES, missing_switch, read_on
-from arcl_tune.config.section import Section
+from arcl_tune.config.section import Section, Text
 from arcl_tune.config.space import Dimension
 
 Kind = Literal["search", "sweep", "train"]
@@ -23,9 +24,9 @@ MAX_TRIALS = 100_000
 
 
 class Sampler(Section):
-    """The Optuna sampler of a search."""
+    """The Optuna sampler of a search: a built-in one, or the user's own as module:callable."""
 
-    name: Literal["tpe", "gp", "random", "nsga2"] = "gp"
+    name: Annotated[str, Text(("tpe", "gp", "random", "nsga2"), to_reference)] = "gp"
     seed: Seed = 0
     startup_trials: int = Field(ge=2, le=MAX_TRIALS)
 

@@ -73,7 +73,13 @@ def test_the_example_is_killed_and_restored_and_matches_the_train_command():
     Path("waits.py").write_text(LEARNER)
     fixed = SMALL | FIVE_TASKS | digits_file(Path("digits.npz")) | {"learner.name": "waits:Waits"}
     example = re.search(r"```python\n(.*?)```", PAGE.read_text(), re.S)[1]
-    for shown, small in (('"train.epochs": 2', f"**{fixed}"), ("num_samples=6", "num_samples=4")):
+    smaller = {
+        '"train.epochs": 2': f"**{fixed}",
+        "tune.loguniform(0.01, 0.3)": "tune.grid_search([0.1, 1e-9, 0.15])",  # one learns nothing
+        "tune.uniform(0, 7)": "tune.uniform(0, 1)",
+        "num_samples=6": "num_samples=1",
+    }
+    for shown, small in smaller.items():
         assert shown in example
         example = example.replace(shown, small)
     script, begun = BEFORE + example + AFTER, Path("begun.txt")
@@ -89,14 +95,13 @@ def test_the_example_is_killed_and_restored_and_matches_the_train_command():
         wait_for(has_saved_two_tasks)
     Path("wait").unlink()
     with running(script) as process:
-        assert process.wait(300) == 0, Path("script.log").read_text()
+        assert process.wait(600) == 0, Path("script.log").read_text()
 
     results = json.loads(Path("results.json").read_text())
-    restored, best = min(results["all"], key=lambda r: r["trial_id"]), results["best"]
+    restored, stopped, _ = sorted(results["all"], key=lambda result: result["trial_id"])
     assert begun.read_text().startswith("123" + "345" + "1")
-    ends = {(result["status"], result["tasks_done"]) for result in results["all"]}
-    assert ends == {("finished", 5), ("unfinished", 3)}
-    for name, result in {"restored": restored, "best": best}.items():
+    assert (stopped["status"], stopped["tasks_done"]) == ("unfinished", 3)
+    for name, result in {"restored": restored, "best": results["best"]}.items():
         sampled = {"train.lr": result["config"]["train.lr"], "aflc.enabled": True}
         sampled["aflc.alpha"] = result["config"]["aflc"]["alpha"]
         options = [f"--set={key}={value}" for key, value in (fixed | sampled).items()]

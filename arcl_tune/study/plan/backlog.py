@@ -11,7 +11,7 @@ from arcl_tune.config.keys import Values
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.plan.forecast import Forecast
 from arcl_tune.study.search.halving import rungs
-from arcl_tune.study.search.proposals import propose, results_awaited
+from arcl_tune.study.search.proposals import propose_at_random, results_awaited
 from arcl_tune.study.search.trial_scores import TrialScores
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
@@ -58,7 +58,7 @@ def _random_points(spec: StudySpec) -> Iterator[Values]:
     """The first points of a random search, which stand for those that the sampler will choose."""
     points: list[TrialScores] = []
     for _ in range(int(min(spec.trials, spec.point_count, _POINTS_SAMPLED))):
-        points.append(TrialScores(propose(spec, points, known=0), [], np.empty(0)))
+        points.append(TrialScores(propose_at_random(spec, points), [], np.empty(0)))
         yield spec.resolve(points[-1].params)
 
 

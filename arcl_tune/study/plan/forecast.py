@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from arcl_tune.study.search import halving
-from arcl_tune.study.search.proposals import propose, results_awaited
+from arcl_tune.study.search.proposals import results_awaited
+from arcl_tune.study.search.proposer import Proposer
 from arcl_tune.study.search.trial_scores import TrialScores
 from arcl_tune.study.setup.sharing import Donors
 from arcl_tune.study.store.records import SETTLED, RunRecord, StudyRecord, TrialRecord
@@ -37,7 +38,7 @@ class Forecast:
         study, spec = stored.study, stored.study.spec
         trials: list[Trial] = []
         scores: list[TrialScores] = []
-        misses = 0
+        proposer, misses = Proposer(spec), 0
         for number in range(study.trial_count):
             if number < len(stored.trials):
                 trial = self._advanced(study, stored.trials[number], scores)
@@ -45,7 +46,9 @@ class Forecast:
                 known = results_awaited(spec, number, slots)
                 if misses == _MOST_MISSES or any(t.status not in SETTLED for t in trials[:known]):
                     break
-                record = study.new_trial(number, propose(spec, scores, known))
+                proposal = proposer.propose(scores, known)
+                record = study.new_trial(number, proposal.params)
+                record.results_known = proposal.results_known
                 trial = self._advanced(study, _unstarted(study, record), scores)
                 misses = 0 if any(run.is_settled for run in trial.runs) else misses + 1
             trials.append(trial)

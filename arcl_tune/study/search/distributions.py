@@ -1,6 +1,7 @@
 """A study's space and objectives as Optuna's own tools expect them, with real values and signs."""
 
 from decimal import Decimal
+from typing import Literal
 
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
@@ -24,5 +25,5 @@ def distribution_of(dimension: Dimension) -> Distribution:
     return FloatDistribution(low, high, dimension.log, step)
 
 
-def directions_of(spec: StudySpec) -> list[str]:
+def directions_of(spec: StudySpec) -> list[Literal["maximize", "minimize"]]:
     return ["maximize" if metric_of(name).sign > 0 else "minimize" for name in spec.objectives]

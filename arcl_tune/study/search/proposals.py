@@ -1,4 +1,4 @@
-"""How a trial is proposed: by an Optuna study that is rebuilt from the records each time."""
+"""How a built-in sampler proposes a trial: in an Optuna study rebuilt from the records."""
 
 import math
 import warnings
@@ -52,7 +52,7 @@ def propose(spec: StudySpec, trials: Sequence[TrialScores], known: int) -> Value
     number = len(trials)
     generator = np.random.default_rng([spec.sampler.seed, number])
     tried = [trial.params for trial in trials]
-    scores, excesses = _scores(trials[:known]), _excesses(trials[:known])
+    scores, excesses = told_scores(trials[:known]), told_excesses(trials[:known])
     informed = learns_from_results(spec, number) and len(scores) >= _FEWEST_TO_MODEL
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with warnings.catch_warnings():
@@ -71,17 +71,29 @@ def propose(spec: StudySpec, trials: Sequence[TrialScores], known: int) -> Value
             if (params := _ask(spec, study, given)) not in tried:
                 return params
     # Samplers repeat themselves in small spaces, and a GP on the edge of a range.
-    nearby = _points_around(spec, params, spec.sampling_order, {}, generator)
+    return untried_neighbour(spec, params, tried, generator)
+
+
+def propose_at_random(spec: StudySpec, trials: Sequence[TrialScores]) -> Values:
+    """The next starting point or else a random point, whatever the sampler is."""
+    sampler = spec.sampler.model_copy(update={"name": "random"})
+    return propose(spec.model_copy(update={"sampler": sampler}), trials, known=0)
+
+
+def untried_neighbour(
+    spec: StudySpec, centre: Values, tried: Sequence[Values], generator: np.random.Generator
+) -> Values:
+    nearby = _points_around(spec, centre, spec.sampling_order, {}, generator)
     return next(point for point in nearby if point not in tried)
 
 
-def _scores(trials: Sequence[TrialScores]) -> dict[int, list[float]]:
+def told_scores(trials: Sequence[TrialScores]) -> dict[int, list[float]]:
     """The objectives that the sampler is told. A diverged trial scores below the worst so far."""
     means = _means(trials, [trial.by_seed for trial in trials])
     return _with_diverged(trials, means, lambda table: table.min(axis=0) - 1)
 
 
-def _excesses(trials: Sequence[TrialScores]) -> dict[int, list[float]]:
+def told_excesses(trials: Sequence[TrialScores]) -> dict[int, list[float]]:
     """The constraints that the sampler is told. A diverged trial misses every one."""
     if not (tables := [trial.excesses for trial in trials if trial.excesses is not None]):
         return {}
@@ -171,23 +183,32 @@ def frozen_trial(
         params={k: v if _by_value(space[k]) else space[k].index_of(v) for k, v in params.items()},
         distributions={key: _distribution(space[key]) for key in params},
         system_attrs=dict(_ONE_GENERATION),
-        constraints={f"bound {number}": excess for number, excess in enumerate(excesses)},
+        constraints=named_constraints(excesses),
     )
+
+
+def named_constraints(excesses: Sequence[float]) -> dict[str, float]:
+    return {f"bound {number}": excess for number, excess in enumerate(excesses)}
 
 
 def _ask(spec: StudySpec, study: optuna.Study, given: Values) -> Values:
     trial = study.ask()
+    return point_of(spec, given, lambda key: _suggest(trial, key, spec.space[key]))
+
+
+def point_of(spec: StudySpec, given: Values, suggest: Callable[[str], Any]) -> Values:
+    """A value for each searched key that the point reads: the given one, or a suggested one."""
     params: Values = {}
     for key in spec.sampling_order:
         if spec.reads(key, params):
-            params[key] = given[key] if key in given else _suggest(trial, key, spec.space[key])
+            params[key] = given[key] if key in given else suggest(key)
     return params
 
 
 def _suggest(trial: optuna.Trial, key: str, dimension: Dimension) -> Any:
     match _distribution(dimension):
         case FloatDistribution(low=low, high=high, log=log):
-            return _shortened(trial.suggest_float(key, low, high, log=log), dimension)
+            return shortened(trial.suggest_float(key, low, high, log=log), dimension)
         case IntDistribution(low=low, high=high, log=log):
             index = trial.suggest_int(key, low, high, log=log)
         case _:
@@ -195,7 +216,7 @@ def _suggest(trial: optuna.Trial, key: str, dimension: Dimension) -> Any:
     return index if _by_value(dimension) else dimension.value_at(index)
 
 
-def _shortened(value: float, dimension: Dimension) -> float:
+def shortened(value: float, dimension: Dimension) -> float:
     """Round to four digits, so that a table shows the very value that was trained."""
     short = float(f"{value:.4g}")
     return short if short in dimension else value
@@ -230,5 +251,5 @@ def _neighbours(dimension: Dimension, value: Any, generator: np.random.Generator
     for _ in range(_SHORT_DRAWS):
         target = generator.uniform(there(dimension.low), there(dimension.high))
         moved = back(there(value) + _NUDGE * (target - there(value)))
-        yield _shortened(moved, dimension)
+        yield shortened(moved, dimension)
     yield moved  # a range too narrow for four digits

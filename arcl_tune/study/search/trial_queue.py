@@ -5,7 +5,8 @@ from collections import defaultdict, deque
 
 from arcl_tune.study.search import halving
 from arcl_tune.study.search.failure_limit import FailureLimit
-from arcl_tune.study.search.proposals import propose, results_awaited
+from arcl_tune.study.search.proposals import results_awaited
+from arcl_tune.study.search.proposer import Proposer
 from arcl_tune.study.search.trial_scores import TrialScores
 from arcl_tune.study.search.work_queue import KEPT_DYING, WorkQueue
 from arcl_tune.study.setup.code_changes import add_trial
@@ -25,6 +26,7 @@ class TrialQueue(WorkQueue):
         super().__init__(folder, [])
         self._spec, self._donors = self._study.spec, Donors(folder)
         self._searches = self._spec.searches()
+        self._proposers = {name: Proposer(search) for name, search in self._searches.items()}
         self._budgets: dict[str | None, int] = {None: self._study.trial_count}
         self._budgets.update(self._study.budgets.items())
         self._slots_each = math.ceil(slots / len(self._searches))
@@ -99,10 +101,11 @@ class TrialQueue(WorkQueue):
         known = results_awaited(search, len(members), self._slots_each)
         if not self._with_twins({busy for busy, _ in self._running}).isdisjoint(members[:known]):
             return None
-        point = propose(search, [self._scores[n] for n in members], known)
+        proposal = self._proposers[variant].propose([self._scores[n] for n in members], known)
         number = len(self._scores) + len(self._study.dropped)
-        params = self._spec.variants.get(variant or "", {}) | point
+        params = self._spec.variants.get(variant or "", {}) | proposal.params
         trial = self._study.new_trial(number, params, variant)
+        trial.results_known = proposal.results_known
         if trial.fingerprint in self._by_fingerprint:  # its runs are in use, and have been checked
             self._folder.write_trial(trial)
         else:

@@ -20,6 +20,7 @@ class TrialScores:
     by_seed: np.ndarray  # seeds × objectives, signed so that higher is better; NaN unless finished
     seeds_started: int = 0  # counted up to the last seed whose run has started
     excesses: np.ndarray | None = None  # seeds × the constraints' bounds; at most 0 where met
+    results_known: int | None = None  # as in its record
 
     @classmethod
     def of(cls, trial: Trial, spec: StudySpec) -> "TrialScores":
@@ -41,6 +42,7 @@ class TrialScores:
             np.array([scores(run) for run in runs]),
             max((n for n, run in enumerate(runs, start=1) if run.started_at), default=0),
             np.array([excesses(run) for run in runs]) if spec.constraints else None,
+            trial.record.results_known,
         )
 
     def finished_first(self, seeds: int) -> bool:
