@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
-_LETTERS_PER_INCH = 12
+_LETTERS_PER_INCH = 13
 _MOST_LINES = 3
+_UNBROKEN_EQUALS = "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"
 _MOST_LEGEND_COLUMNS = 6
 _BELOW: Any = "outside lower center"
 _GAP = 2.5  # points, between two labels or a label and its dot
@@ -24,10 +25,10 @@ Point = tuple[float, float]
 
 def wrapped(name: str, letters: int) -> str:
     """A name in a few lines. A very long one loses its middle, as names often differ at the end."""
-    lines = textwrap.wrap(name, letters, break_on_hyphens=False)
+    lines = textwrap.wrap(name.replace(" = ", _UNBROKEN_EQUALS), letters, break_on_hyphens=False)
     if len(lines) > _MOST_LINES:
         lines = [*lines[: _MOST_LINES - 1], f"…{' '.join(name.split())[1 - letters :]}"]
-    return "\n".join(lines)
+    return "\n".join(lines).replace(_UNBROKEN_EQUALS, " = ")
 
 
 def legend_below(figure: Figure, handles: Mapping[str, Any], title: str | None = None) -> None:

@@ -17,6 +17,8 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MEASURED, FITTED, MUTED = PALETTE[0], PALETTE[1], PALETTE[-1]
 COLUMN, WIDTH = 3.25, 6.75  # inches: one column of a two-column paper, and both
 MOST_ACROSS = 5  # panels
+_MOST_LINE_PANELS = 6
+_PAGE_HEIGHT, _TITLES_HEIGHT = 8.0, 0.8  # inches
 _MARKERS = "os^Dv<PX>"
 _DASHES = ("-", "--", "-.", ":")
 
@@ -112,15 +114,24 @@ def title_panels(row: Sequence[Axes], metrics: Sequence[str], letters: int = 18)
 
 def line_inches(labels: Sequence[str], metrics: int) -> tuple[float, float]:
     """The size of a figure of `line_panels`."""
-    lines = max(label.count("\n") + 1 for label in labels)
-    return WIDTH, (0.8 + len(labels) * (0.07 + 0.125 * lines)) * math.ceil(metrics / MOST_ACROSS)
+    rows = math.ceil(metrics / _MOST_LINE_PANELS)
+    return WIDTH, rows * (_TITLES_HEIGHT + len(labels) * _line_height(labels))
+
+
+def lines_on_a_page(labels: Sequence[str]) -> int:
+    """How many lines with such labels fit a printed page."""
+    return int((_PAGE_HEIGHT - _TITLES_HEIGHT) / _line_height(labels))
+
+
+def _line_height(labels: Sequence[str]) -> float:
+    return 0.05 + 0.125 * max(label.count("\n") + 1 for label in labels)
 
 
 def line_panels(
     figure: Figure, labels: Sequence[str], metrics: Sequence[str], quantity: str
 ) -> list[Axes]:
     """A panel for each metric, with a labelled line for each cell or comparison, from the top."""
-    row = panels(figure, len(metrics), sharey=True)
+    row = panels(figure, len(metrics), _MOST_LINE_PANELS, sharey=True)
     for axes in row:
         axes.grid(axis="y", color="#eee")
     row[0].set_yticks(range(len(labels)), labels)

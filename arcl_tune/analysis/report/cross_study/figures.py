@@ -98,18 +98,21 @@ def _plots(answer: CrossStudyAnswer, studies: Studies, group: Group) -> Iterator
             f"no other row beats on both. {bars}"
         )
         yield Plot("pareto", caption, (style.WIDTH, 3.2), partial(_draw_front, group))
-        rows = group.best(MOST_ROWS)
+        names = {e: wrapped(group.labels[e.number], _LETTERS) for e in group.best(MOST_ROWS)}
+        rows = group.best(min(MOST_ROWS, style.lines_on_a_page(list(names.values()))))
         caption = f"The mean scores of {which(rows)}. {bars}"
-        labels = [wrapped(group.labels[entry.number], _LETTERS) for entry in rows]
+        labels = [names[entry] for entry in rows]
         size = style.line_inches(labels, len(group.metrics))
         yield Plot("scores", caption, size, partial(_draw_scores, group, rows, labels))
     gaps = [gap for gap in answer.comparisons if gap.protocol == group.claim.number]
     if drawn := gaps[:MOST_PAIRS]:
+        sides = ((group.labels[gap.row], f"vs {group.labels[gap.against]}") for gap in drawn)
+        labels = ["\n".join(wrapped(side, _LETTERS) for side in pair) for pair in sides]
+        room = style.lines_on_a_page(labels)
+        drawn, labels = drawn[:room], labels[:room]
         caption = f"The first row minus the second, with {percent(answer.confidence)} intervals."
         if drawn != gaps:
             caption += f" These are the first {len(drawn)} of {len(gaps):,} comparisons."
-        sides = ((group.labels[gap.row], f"vs {group.labels[gap.against]}") for gap in drawn)
-        labels = ["\n".join(wrapped(side, _LETTERS) for side in pair) for pair in sides]
         size = style.line_inches(labels, len(group.metrics))
         yield Plot("differences", caption, size, partial(_draw_gaps, group, drawn, labels))
     rows = group.best(len(PALETTE))

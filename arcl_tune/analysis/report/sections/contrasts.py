@@ -85,16 +85,18 @@ def _differences(stats: StudyStats) -> Iterator[Table | Plot]:
 
 
 def _line_labels(stats: StudyStats, contrasts: list[Contrast]) -> list[str]:
-    """Each comparison's cell, and its baseline too unless all have the same one."""
+    """Each comparison's cell, and its baseline too if some cell has several."""
     pairs = [[cell_label(stats.spec, trial).printed for _, trial in c.weights] for c in contrasts]
-    if len({baseline for _, baseline in pairs}) == 1:
-        return [wrapped(cell, 30) for cell, _ in pairs]
+    if len({cell for cell, _ in pairs}) == len(pairs):
+        return [wrapped(cell, 36) for cell, _ in pairs]
     return [f"{wrapped(cell, 34)}\n{wrapped(f'vs {baseline}', 34)}" for cell, baseline in pairs]
 
 
 def _draw_differences(stats: StudyStats, contrasts: list[Contrast], figure: Figure) -> None:
     baseline, *others = {cell_label(stats.spec, c.weights[1][1]).printed for c in contrasts}
-    quantity = "gap" if others else wrapped(f"gap to {baseline}", 70)
+    if others:
+        baseline = f"{next(iter(stats.spec.variants))} at the same point of the grid"
+    quantity = wrapped(f"gap to {baseline}", 70)
     metrics = _compared(stats)
     row = line_panels(figure, _line_labels(stats, contrasts), metrics, f"{quantity} (points)")
     for axes, metric in zip(row, metrics, strict=True):

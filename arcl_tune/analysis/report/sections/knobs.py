@@ -32,7 +32,9 @@ def blocks(stats: StudyStats) -> Iterator[Block]:
         label += "" if label == knob.key else f" ({knob.key})"
         split = SPLIT_NAMES[stats.spec.split]
         caption = f"The {split} scores at each value of {label}. Each dot is one run."
-        size = style.inches(len(stats.metrics), 1.9, _across(stats, knob))
+        size = style.inches(
+            len(stats.metrics), 1.9 if knob.is_numeric else 2.2, _across(stats, knob)
+        )
         if stats.is_search:
             caption += (
                 " The fitted line is drawn only near trials. The darker 95% band holds for the "

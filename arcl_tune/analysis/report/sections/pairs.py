@@ -38,7 +38,7 @@ def blocks(stats: StudyStats) -> Iterator[Plot]:
         )
         if stats.infeasible:
             caption += " A cross marks a point at which every trial is infeasible."
-        tiles = [[len(k.levels(stats.finished)) for k in pair] for pair in filter(_is_tiled, pairs)]
+        tiles = [_measured(stats, pair)[["x", "y"]].nunique() for pair in filter(_is_tiled, pairs)]
         columns, rows = np.max([[1, 1], *tiles], axis=0).tolist()
         across = min(MOST_PAIRS, _TILES_ACROSS // columns)
         width, height = style.inches(len(pairs), max(2.3, 0.9 + 0.17 * rows), across)
