@@ -21,6 +21,7 @@ _FOLDED = {
     "tuning": "The figure in numbers",
     "robustness": "Every score under these threats",
     "health": "Each finding, run by run",
+    "provenance": "The data, software and hardware",
     "commands": "The command that trains each trial again",
 }
 

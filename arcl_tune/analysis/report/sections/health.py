@@ -53,7 +53,7 @@ def _warnings(findings: list[health.Finding]) -> Iterator[str]:
     """A paragraph for each kind of finding, with its first case, since the page folds the table."""
     for kind, count in sorted(health.runs_by_finding(findings).items()):
         trial, run, _, detail = next(each for each in findings if each.kind == kind)
-        which = "The first is" if count > 1 else "That is"
+        which = "The first of them is" if count > 1 else "That is"
         yield (
             f"The checks found “{kind}” in {counted(count, 'run')}. "
             f"{which} trial {trial.number} on seed {run.seed}: {detail.removesuffix('.')}."

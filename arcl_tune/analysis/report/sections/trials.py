@@ -157,6 +157,7 @@ def _draw_front(stats: StudyStats, figure: Figure) -> None:
             {cell_label(stats.spec, t).printed: m for t, m in zip(trials, marks, strict=True)},
         )
         return
+    line.set(marker="D", zorder=4)
     _dots(axes, stats, point, MEASURED)
     named = trials if len(trials) <= _MOST_LABELS else front[:: 1 + len(front) // _MOST_LABELS]
     if not stats.is_search:
