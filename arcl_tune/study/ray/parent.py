@@ -93,6 +93,9 @@ def _private_head(home: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux
         "RAY_AUTH_MODE": "token",
+        # Or Ray starts a Python process for each core, however few runs there are.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
     }
 
 
