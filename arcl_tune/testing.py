@@ -127,14 +127,18 @@ def _of_settings(runs: "_TinyRuns", given: Values, section: str) -> Iterator[Che
             yield Check(f"{key} acts", partial(runs.check_differs, plain, others))
 
 
-@dataclass(frozen=True)
 class _TinyRuns:
     """Trains runs, and compares what they end with."""
 
-    device: torch.device
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._outcomes: dict[str, list[bytes]] = {}
 
     def check_differs(self, values: Values, others: list[Values]) -> None:
-        outcome = _outcome(self._trained(values))
+        # Most checks compare with the same run, which is trained once.
+        if (key := repr(sorted(values.items()))) not in self._outcomes:
+            self._outcomes[key] = _outcome(self._trained(values))
+        outcome = self._outcomes[key]
         for other in others:
             with contextlib.suppress(Diverged):  # that is a difference too
                 if _outcome(self._trained(other)) == outcome:
