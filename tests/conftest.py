@@ -15,6 +15,9 @@ SLOWEST_FIRST = [
     "study/test_ui.py",  # xdist queues the fourth file behind the first, so it is a short one
     "study/test_cluster.py",
     "study/test_wheel_and_privacy.py",
+    "study/test_stock_tuner.py",
+    "study/test_own_defense.py",
+    "core/test_contract.py",
     "study/test_plugins.py",
 ]
 
@@ -27,6 +30,7 @@ os.environ["LOKY_MAX_CPU_COUNT"] = "2"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or the other tests starve Ray's workers)
+os.environ["TESTS_DEFER_COMPILER"] = "1"  # see startup/sitecustomize.py
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.getenv("PYTHONPATH")]))
 runpy.run_path(str(STARTUP / "sitecustomize.py"))
 

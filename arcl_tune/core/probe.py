@@ -239,4 +239,4 @@ def _input_gradient(model: Model, images: Tensor) -> Tensor | None:
         return None
     generator = torch.Generator("cpu").manual_seed(0)
     mixture = torch.randn(outputs.shape, generator=generator).to(outputs)
-    return torch.autograd.grad(outputs, images, mixture, allow_unused=True)[0]
+    return torch.autograd.grad((outputs * mixture).sum(), images, allow_unused=True)[0]

@@ -11,7 +11,7 @@ from arcl_tune.config.learners import LEARNERS
 from arcl_tune.config.rules import refusal
 from arcl_tune.config.settings import COMPONENTS
 from arcl_tune.config.study_file import Options, load_train
-from arcl_tune.core import evaluation
+from arcl_tune.core import collapse, evaluation, probe
 from arcl_tune.errors import InputError
 from arcl_tune.testing import check_contract
 from tests.core.helpers import TINY_RESNET, finish, restored, same_run, start, trained
@@ -27,6 +27,13 @@ SHORT = {
 ON_THE_BUFFER = tuple(name for name, model in COMPONENTS.items() if "buffer" in model.needs)
 ACROSS_TASKS = tuple(name for name in COMPONENTS if name not in ON_THE_BUFFER)
 WITH_MEMORY = [name for name, model in LEARNERS.items() if model.has_memory]
+
+
+@pytest.fixture
+def unchecked(training_only, monkeypatch):
+    """Also skips two measurements after each task, which the test of every combination makes."""
+    monkeypatch.setattr(probe, "check_frozen_copy", lambda *arguments: None)
+    monkeypatch.setattr(collapse, "is_prone_to_collapse", lambda settings: False)
 
 
 def given(learner, defense, components=()):
@@ -81,7 +88,7 @@ def test_every_combination_trains_to_a_result_of_its_own_or_is_refused(learner, 
     assert twins == []
 
 
-@pytest.mark.usefixtures("training_only")
+@pytest.mark.usefixtures("unchecked")
 @pytest.mark.parametrize(
     ("learner", "defense"),
     [*zip(LEARNERS, itertools.cycle(["at", "fat"])), ("derpp", "lbgat"), ("derpp", "score")],
@@ -102,7 +109,7 @@ def test_a_run_resumed_after_every_epoch_equals_an_unbroken_one(learner, defense
     assert np.array_equal(resumed.memory.buffer.rows, unbroken.memory.buffer.rows)
 
 
-@pytest.mark.usefixtures("training_only")
+@pytest.mark.usefixtures("unchecked")
 @pytest.mark.parametrize("learner", WITH_MEMORY)
 def test_the_buffer_fills_up_and_never_beyond_its_capacity(learner, device):
     values = given(learner, "at") | {"data.tasks": 5, "data.train_per_class": 9, "train.epochs": 2}
@@ -118,7 +125,7 @@ def test_the_buffer_fills_up_and_never_beyond_its_capacity(learner, device):
             assert len(buffer) == sum(result.buffer[:seen]) == whole_shares
 
 
-@pytest.mark.usefixtures("training_only")
+@pytest.mark.usefixtures("unchecked")
 @pytest.mark.parametrize("learner", WITH_MEMORY)
 def test_a_neutral_component_changes_nothing(learner):
     base = given(learner, "at") | {"data.augment": "crop_flip"}
@@ -129,7 +136,7 @@ def test_a_neutral_component_changes_nothing(learner):
     assert same_run(trained(base), trained(given(learner, "at", switches) | base | neutral))
 
 
-@pytest.mark.usefixtures("training_only")
+@pytest.mark.usefixtures("unchecked")
 @pytest.mark.parametrize("learner", [name for name in WITH_MEMORY if taken_by(name, ["raer"])])
 def test_rho_0_keeps_the_buffer_empty(learner, device):
     trainer = trained(given(learner, "at", ["raer"]) | {"raer.rho": 0}, device=device)
@@ -138,14 +145,14 @@ def test_rho_0_keeps_the_buffer_empty(learner, device):
     ] * 2
 
 
-@pytest.mark.usefixtures("training_only")
+@pytest.mark.usefixtures("unchecked")
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_each_learner_passes_the_contract_suite(learner):
     defense = "mart" if learner in ("er", "xder", "gdumb") else "n_fgsm"
     check_contract({"learner.name": learner, "defense.name": defense})
 
 
-@pytest.mark.usefixtures("training_only")
+@pytest.mark.usefixtures("unchecked")
 @pytest.mark.parametrize("defense", DEFENSES)
 def test_each_defense_passes_the_contract_suite(defense):
     check_contract({"defense.name": defense, "learner.name": "er"})
@@ -172,7 +179,7 @@ def test_a_step_never_waits_for_the_device(learner, defense, monkeypatch):
     assert trainer.step(run.images.batch(run.task_rows)).device == meta
 
 
-@pytest.mark.usefixtures("training_only")
+@pytest.mark.usefixtures("training_only", "narrow_resnet")
 @pytest.mark.parametrize(
     ("learner", "defense"), [("xder", "score"), ("gss", "none"), ("icarl", "fat")]
 )

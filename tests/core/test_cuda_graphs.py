@@ -20,6 +20,7 @@ RESNET = TINY_RESNET | {"train.batch_size": 3, "train.drop_last": True}  # three
 GUARDED = {"aflc.enabled": True, "aflc.in_attack": True, "raer.enabled": True, "raer.rho": 2}
 
 
+@pytest.mark.usefixtures("narrow_resnet")
 @pytest.mark.parametrize(
     "values",
     [

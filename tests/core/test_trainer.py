@@ -58,6 +58,7 @@ def test_rho_0_admits_nothing_and_leaves_sgd():
     assert sum(empty.results[-1].buffer) == 0
 
 
+@pytest.mark.usefixtures("narrow_resnet")
 @pytest.mark.parametrize("base", [TWO_TASKS, RESNET], ids=["small_cnn", "resnet18"])
 @evaluation_steps(2)
 def test_zero_lider_weights_are_lider_off(base):
@@ -140,6 +141,7 @@ def test_an_option_changes_the_run(change, unchanged, device):
     assert not same_weights(unchanged, fitted(TRADES_WITH_AFLC | change, device=device))
 
 
+@pytest.mark.usefixtures("narrow_resnet")
 @pytest.mark.parametrize(
     ("values", "epochs"),
     [

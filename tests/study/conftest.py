@@ -3,6 +3,7 @@ from functools import cache
 import pytest
 
 from arcl_tune.tracking import store
+from tests.study.helpers import without_mlflow
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -25,4 +26,19 @@ def migrated_once(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(store, "migrate", lambda path: path.write_bytes(empty_store()))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_export():
+    """Exporting a confirmation's winner takes seconds, so only test_mlflow_models.py does it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("arcl_tune.api.launch.export_winners", lambda folder: None)
+        yield
+
+
+@pytest.fixture(scope="module")
+def unmirrored():
+    """For a file whose tests never read MLflow, where the mirror would cost more than the runs."""
+    with without_mlflow():
         yield

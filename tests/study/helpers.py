@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import redirect_stderr
+from contextlib import nullcontext, redirect_stderr
 from unittest import mock
 
 import numpy as np
@@ -155,6 +155,11 @@ def without_ray(slots=1):
             queue.end(*started, runner.execute(launch.benchmarks, CPU, launch.versions))
 
     return mock.patch("arcl_tune.api.launch.run_on_ray", train)
+
+
+def without_mlflow():
+    """A context in which the commands of this process mirror nothing."""
+    return mock.patch("arcl_tune.api.launch.mirrored", lambda *arguments, **options: nullcontext())
 
 
 def drive(folder, slots, score, order=0, stop_after=None):

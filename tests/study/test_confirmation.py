@@ -36,6 +36,8 @@ from tests.study.helpers import (
     without_ray,
 )
 
+pytestmark = pytest.mark.usefixtures("unmirrored")
+
 SEARCH = {
     "name": "small",
     "fixed": STUDY["fixed"] | {"aflc.future": "zero"},

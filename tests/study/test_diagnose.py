@@ -28,6 +28,8 @@ from arcl_tune.study.store.lease import RunLease
 from arcl_tune.study.store.locks import claimed
 from tests.study.helpers import CPU, cli, diagnose_without_report, edit_json
 
+pytestmark = pytest.mark.usefixtures("unmirrored")
+
 FAST = {
     "data.train_per_class": 8,
     "data.eval_per_class": 2,

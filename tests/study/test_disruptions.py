@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 from tests.study.disruptions import FAULTS, disrupt
+from tests.study.helpers import root_with_store
 
 SWALLOWING = """
 import signal, time
@@ -33,6 +34,7 @@ def test_a_signal_that_python_swallows_still_stops_the_command_and_lets_it_tidy_
 
 
 def test_each_kind_of_kill_leaves_a_search_as_an_unbroken_one_beside_it(tmp_path):
-    unbroken, *disrupted = disrupt(tmp_path, len(FAULTS), seed=1, options=["--no-report"])
+    root = root_with_store(tmp_path)
+    unbroken, *disrupted = disrupt(root, len(FAULTS), seed=1, options=["--no-report"])
     assert len(unbroken) == 10 and disrupted
     assert all(outcome == unbroken for outcome in disrupted)

@@ -6,6 +6,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 import torch
+from pyautoattack.square import SquareAttack
 from pytest import approx
 
 import arcl_tune
@@ -17,7 +18,13 @@ from tests.study.helpers import FIVE_TASKS, STUDY, Bench, trained
 SCENARIOS = ("class_il", "task_il")
 
 
-def test_autoattack_is_no_weaker_than_pgd_and_the_worst_case_no_higher_than_either(tmp_path):
+def test_autoattack_is_no_weaker_than_pgd_and_the_worst_case_no_higher_than_either(
+    tmp_path, monkeypatch
+):
+    def with_few_queries(*arguments, **options):  # core/test_strong_attacks.py has all 5,000
+        return SquareAttack(*arguments, **options | {"n_queries": 100})
+
+    monkeypatch.setattr("pyautoattack.autoattack.SquareAttack", with_few_queries)
     bench = trained(tmp_path, {"train.epochs": 10, "threat.eps": 0.15, "data.eval_per_class": 2})
     run = bench.attack("autoattack")
     assert list(run.attacks["autoattack"].broken["task_il"]) == [

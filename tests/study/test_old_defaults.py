@@ -12,6 +12,8 @@ from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.store.folder import StudyFolder
 from tests.study.helpers import Bench, arrays, edit_json, following
 
+pytestmark = pytest.mark.usefixtures("unmirrored")
+
 TINY = {"data.train_per_class": 4, "data.eval_per_class": 2, "train.epochs": 1, "data.tasks": 2}
 OWN = {"data.name": "npz", "data.path": "own.npz"}
 CLEAN = "val/class_il/clean_faa"

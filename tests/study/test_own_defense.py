@@ -4,10 +4,13 @@ import json
 from itertools import product
 from pathlib import Path
 
+import pytest
 import torch
 
 import arcl_tune
 from tests.manual import EXAMPLES, save_examples
+
+pytestmark = pytest.mark.usefixtures("unmirrored")
 
 GUARDS = {"plain": {}, "guarded": {"aflc.enabled": True, "raer.enabled": True, "raer.rho": 2}}
 DEFENSES = {"ours": "mart", "theirs": "my_defense:Mart"}
@@ -34,7 +37,7 @@ def test_a_users_mart_gives_the_built_in_result_bit_for_bit(tmp_path):
     fixed |= {"train.epochs": 2, "threat.train_steps": 2}
     study = {"name": "mart", "fixed": fixed, "variants": variants, "trials": 1, "seeds": [0]}
     study |= {"space": {"defense.beta": {"low": 1, "high": 9}}}
-    arcl_tune.search(study | {"start": [{"defense.beta": 3.5}]})
+    arcl_tune.search(study | {"start": [{"defense.beta": 3.5}]}, report=False)
 
     ends = {}
     for file in (tmp_path / "studies/mart/trials").glob("*.json"):

@@ -14,6 +14,8 @@ from arcl_tune.core import probe
 from arcl_tune.errors import InputError
 from tests.study.helpers import UNDEFENDED, Bench, cli, without_ray
 
+pytestmark = pytest.mark.usefixtures("unmirrored")
+
 MANUAL = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
 EXAMPLE, STUDY_FILE = (
     re.search(f"```{kind}\n(.*?)```", MANUAL, re.S)[1] for kind in ("python", "yaml")

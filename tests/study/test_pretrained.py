@@ -16,6 +16,8 @@ from arcl_tune.study.store.tensors import load_trained_state
 from tests.core.test_timm import RESNET, on_the_hub
 from tests.study.helpers import UNDEFENDED, Bench, trained
 
+pytestmark = pytest.mark.usefixtures("unmirrored")
+
 FAA = "val/class_il/clean_faa"
 
 

@@ -30,6 +30,7 @@ from tests.study.helpers import (
     finished_at,
     mlflow_runs,
     with_fixed,
+    without_mlflow,
     without_ray,
     write_study_file,
 )
@@ -68,6 +69,7 @@ def test_every_trial_runs_on_every_seed(unbroken):
     assert [float(line[OBJECTIVE]) for line in table] == [r["metrics"][OBJECTIVE] for r in rows]
 
 
+@without_mlflow()
 def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
     means = [
         fmean(r["metrics"][OBJECTIVE] for r in unbroken.rows[t : t + 2]) for t in range(0, 10, 2)
@@ -79,7 +81,8 @@ def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
     assert "ETA" in unbroken.process.stderr and len(unbroken.process.stderr.splitlines()) <= 13
 
     command = suggested(unbroken.process, "confirm")
-    done = cli(*command[1:], "--top", 1, "--baseline", "aflc.enabled=false")
+    with without_ray():  # a confirmation is a sweep on the test split, as in test_sweep.py
+        done = cli(*command[1:], "--top", 1, "--baseline", "aflc.enabled=false")
     assert done.exit_code == 0, done.output
     confirmed = arcl_tune.status(unbroken.root / "small-confirm").rows
     variants = ("baseline", f"trial_{leader[0]}")
@@ -103,12 +106,14 @@ def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
     assert "small-confirm" in (unbroken.study / "report" / "index.html").read_text()
 
 
+@without_mlflow()
 def test_train_reproduces_a_row_of_the_search(unbroken):
     row = unbroken.rows[-1]
     results = arcl_tune.train(unbroken.file, overrides=row["params"], seed=1, device="cpu")
     assert results.rows[0]["matrices"] == row["matrices"]
 
 
+@without_mlflow()
 def test_scrambling_the_test_split_changes_no_proposal_and_no_ranking(unbroken, tmp_path):
     scrambled = with_fixed(digits_file(tmp_path / "other.npz", scramble_test_labels=True))
     with without_ray(slots=2):
@@ -191,6 +196,7 @@ def test_a_search_is_extended_on_ray_and_goes_on_after_a_diverged_run(monkeypatc
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a usable GPU")
+@without_mlflow()
 def test_a_gpu_that_torch_cannot_use_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
     monkeypatch.setenv("TMPDIR", str(tmp_path))  # too long for Ray's sockets

@@ -12,7 +12,15 @@ import pytest
 
 import arcl_tune
 from arcl_tune.errors import InputError
-from tests.study.helpers import SMALL, cli, finished_at, mlflow_runs, without_ray, write_study_file
+from tests.study.helpers import (
+    SMALL,
+    cli,
+    finished_at,
+    mlflow_runs,
+    without_mlflow,
+    without_ray,
+    write_study_file,
+)
 
 VARIANTS = {"er": {}, "=same α": {"aflc.enabled": False}, "sgd": {"learner.name": "sgd"}}
 SWEEP = {"fixed": SMALL, "variants": VARIANTS, "grid": {"buffer.size": [50]}, "seeds": [0, 1]}
@@ -21,10 +29,15 @@ import os, pathlib, signal, torch
 from arcl_tune.core.learners.er import ExperienceReplay
 
 class Refused(ExperienceReplay):
+    sign = "scarce"
+
     def step(self, stream):
-        if pathlib.Path("scarce").exists():
+        if pathlib.Path(self.sign).exists():
             torch.empty(2**60, dtype=torch.uint8)
         return super().step(stream)
+
+class Relieved(Refused):
+    sign = "scarce at first"
 
 class Killed(ExperienceReplay):
     def step(self, stream):
@@ -47,28 +60,41 @@ def swept(tmp_path_factory):
 def test_on_ray_runs_out_of_memory_show_the_cause_and_are_retried_as_the_sweep_grows(monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     Path("greedy.py").write_text(GREEDY)
-    Path("scarce").touch()
-    variants = {name: {"learner.name": f"greedy:{name}"} for name in ("Killed", "Refused")}
-    study = {"fixed": SMALL, "variants": variants | {"er": {}}, "seeds": [0]}
-    first = cli("sweep", write_study_file(Path("memory.yaml"), study), "--no-report")
-    assert first.exit_code == 1 and "2 failed, 1 finished" in first.stdout
-    assert "out of memory" in first.stdout and "can't allocate memory" in first.stdout
-    before = finished_at(path := Path("studies/memory"))
+    path, other_data = Path("studies/memory"), {"data.train_per_class": 7}
+    variants = {"er": {}, "Relieved": {"learner.name": "greedy:Relieved"}}
+
+    def sweep():
+        study = {"fixed": SMALL, "variants": variants, "seeds": [0], "split": "test"}
+        return cli("sweep", write_study_file(Path("memory.yaml"), study), "--no-report")
+
+    Path("scarce at first").touch()
+    with without_ray():
+        assert "1 failed, 1 finished" in sweep().stdout
+    before = finished_at(path)
+
+    Path("scarce at first").rename("scarce")
+    variants |= {name: {"learner.name": f"greedy:{name}"} for name in ("Killed", "Refused")}
+    variants |= {"fewer": other_data, "=same α": other_data | {"aflc.enabled": False}}
+    on_ray = sweep()
+    assert on_ray.exit_code == 1 and "2 failed, 4 finished" in on_ray.stdout
+    assert "out of memory" in on_ray.stdout and "can't allocate memory" in on_ray.stdout
+    assert before and before.items() < finished_at(path).items()
+    before = finished_at(path)
 
     Path("scarce").unlink()
-    other_data = {"data.train_per_class": 7}
-    study["variants"] |= {"fewer": other_data, "=same α": other_data | {"aflc.enabled": False}}
-    assert cli("sweep", write_study_file(Path("memory.yaml"), study), "--no-report").exit_code == 0
-    assert before and before.items() < finished_at(path).items()
+    with without_ray():
+        assert sweep().exit_code == 0
+    assert before.items() < finished_at(path).items()
     rows = arcl_tune.status(path).rows
     offered = [sum(row["buffer"]["offered"][0]) for row in rows]
-    assert offered == [2 * 5 * per_class for per_class in (12, 12, 12, 7, 7)]  # epochs × classes
-    assert rows[3]["finished_at"] == rows[4]["finished_at"]  # the same run, trained once
-    alone = arcl_tune.train(overrides=SMALL | other_data, root="alone", progress=False)
-    assert alone.rows[0]["matrices"] == rows[3]["matrices"]
+    assert offered == [2 * 5 * per_class for per_class in [12] * 4 + [7] * 2]  # epochs × classes
+    assert rows[4]["finished_at"] == rows[5]["finished_at"]  # the same run, trained once
+    with without_mlflow():
+        alone = arcl_tune.train(overrides=SMALL | other_data, split="test", root="alone")
+    assert alone.rows[0]["matrices"] == rows[4]["matrices"]
     _, parents, children = mlflow_runs(path.parent, "memory")
-    assert {parent.data.tags["variant"] for parent in parents} == study["variants"].keys()
-    assert [child.info.status for child in children] == ["FINISHED"] * 4
+    assert {parent.data.tags["variant"] for parent in parents} == variants.keys()
+    assert [child.info.status for child in children] == ["FINISHED"] * 5
 
 
 def test_every_cell_has_rows_and_the_same_run_is_trained_once(swept):
@@ -77,7 +103,8 @@ def test_every_cell_has_rows_and_the_same_run_is_trained_once(swept):
     assert rows[4]["params"] == {"learner.name": "sgd"} and rows[0]["params"] == {"buffer.size": 50}
     assert [r["finished_at"] for r in rows[:2]] == [r["finished_at"] for r in rows[2:4]]
     assert len({r["finished_at"] for r in rows}) == 4
-    alone = arcl_tune.train(overrides=SMALL | {"learner.name": "sgd"}, seed=1, progress=False)
+    with without_mlflow():
+        alone = arcl_tune.train(overrides=SMALL | {"learner.name": "sgd"}, seed=1, progress=False)
     assert alone.rows[0]["matrices"] == rows[5]["matrices"]
     _, parents, children = mlflow_runs(swept.parent, "s")
     assert {parent.data.tags["variant"] for parent in parents} == VARIANTS.keys()
@@ -90,6 +117,7 @@ def test_every_cell_has_rows_and_the_same_run_is_trained_once(swept):
     assert "'=same α" in arcl_tune.export(swept, "csv")
 
 
+@without_mlflow()
 def test_more_variants_and_grid_values_extend_a_sweep_even_with_other_data(swept, tmp_path):
     study = shutil.copytree(swept, tmp_path / "s")
     other_data = {"data.tasks": 1, "data.train_per_class": 10}

@@ -16,6 +16,8 @@ from arcl_tune.study.store.records import RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Trial
 from tests.study.helpers import SMALL, Bench, drive
 
+pytestmark = pytest.mark.usefixtures("unmirrored")
+
 CLEAN, ROBUST = "val/class_il/clean_faa", "val/class_il/robust_faa"
 RATE = {"train.lr": {"low": 0.01, "high": 1}}
 TRADES = {"defense.name": "trades"}

@@ -39,6 +39,7 @@ def installed(tmp_path_factory):
     variables = {
         "HOME": str(home),
         "PYTHONPATH": str(CHECKOUT / "tests" / "startup"),
+        "TESTS_DEFER_COMPILER": "",  # these workers import all that a user's do
         "RAY_TMPDIR": "/tmp/é",  # Ray's sockets cannot go there
     }
 
