@@ -32,6 +32,7 @@ os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or the other tests starve Ray's workers)
 os.environ["TESTS_DEFER_COMPILER"] = "1"  # see startup/sitecustomize.py
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.getenv("PYTHONPATH")]))
+sys.path.insert(0, str(STARTUP))  # which a command hands to Ray in place of PYTHONPATH
 runpy.run_path(str(STARTUP / "sitecustomize.py"))
 
 
