@@ -36,7 +36,8 @@ def shipped_study(file):
 def awkward_sweep():
     """Long names, 20 unequal tasks, every kind of attack, and failures with long messages."""
     variants = {HOSTILE: {}, LONG: {"defense.name": "trades"}, "W" * 60: {"defense.name": "none"}}
-    fixed = {"data.tasks": [24] + [4] * 19, "data.path": "/" + "a_long_folder/" * 12}
+    (data := Path("a_long_folder/" * 12)).mkdir(parents=True)
+    fixed = {"data.tasks": [24] + [4] * 19, "data.path": str(data)}
     grid = {"buffer.size": [200, 5120], "threat.eps": ["2/255", "8/255"]}
     stats = noisy(
         sweep_design({"preset": "cifar100", "fixed": fixed, "variants": variants, "grid": grid})

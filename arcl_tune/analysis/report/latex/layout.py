@@ -25,6 +25,7 @@ from arcl_tune.analysis.report.blocks import (
 )
 from arcl_tune.analysis.report.latex.text import (
     LINE_HEIGHT,
+    LONGEST_PART,
     points,
     printable,
     widest_part,
@@ -41,8 +42,7 @@ _NARROWEST = min(width for width, _ in PAGES)
 _CAPTION = 120  # the height that is left for the caption
 _RULE = 7  # the height of a rule and the space around it
 _KERNING = 1.02  # what it can add to a line of text
-_TEXT_WIDTHS = (55, 130)  # the range of a text column's least width
-_LONGEST_PART = 75  # of a word, beyond which it is broken anywhere
+_TEXT_WIDTHS = (45, 130)  # the range of a text column's least width
 _LONGEST_LINE = 400
 _MOST_PANELS = 3  # that show the same rows on one page
 _MOST_ROWS = 60  # more never fit on a page
@@ -70,7 +70,7 @@ class Column:
         """The width with all text wrapped and all estimates stacked."""
         heading = _least_width(self.levels[-1], lines=2)
         if self.is_text:
-            own = max(_least_width(cell.text, 3, _TEXT_WIDTHS[0]) for cell in self.cells)
+            own = self._text_width(lines=6)
         else:
             own = max(max(points(c.text, c.is_bold), points(c.rest)) for c in self.cells)
         return max(heading, own)
@@ -81,6 +81,14 @@ class Column:
         estimates = (c for c in self.cells if c.rest)
         widths = (points(c.text, c.is_bold) + THIN_SPACE + points(c.rest) for c in estimates)
         return max([self.least, *widths])
+
+    @cached_property
+    def comfort(self) -> float:
+        """The further width with which its text takes about three lines."""
+        return max(0, self._text_width(lines=3) - self.least) if self.is_text else 0
+
+    def _text_width(self, lines: int) -> float:
+        return max(_least_width(cell.text, lines, _TEXT_WIDTHS[0]) for cell in self.cells)
 
     @cached_property
     def wanted(self) -> float:
@@ -120,6 +128,15 @@ class Panel:
     def unstacked(self) -> int:
         return self._total([column.unstacked for column in self.columns])
 
+    @cached_property
+    def comfort(self) -> int:
+        return math.ceil(sum(column.comfort for column in self.columns))
+
+    @property
+    def stacks_below(self) -> int:
+        """The least width of a page on which each estimate has one line."""
+        return self.unstacked + self.comfort
+
     def _heading_width(self, span: Span) -> float:
         under = self.columns[span.start : span.start + span.width]
         room = sum(column.least for column in under) + 2 * self.padding * (span.width - 1)
@@ -142,7 +159,7 @@ class Panel:
 
     def lines(self, row: int, page_width: float) -> int:
         """The number of lines that a row takes."""
-        is_stacked = self.unstacked > page_width
+        is_stacked = page_width < self.stacks_below
         spare = min(self.wanted, page_width - (self.least if is_stacked else self.unstacked))
         most = 1
         for column in self.columns:
@@ -201,7 +218,7 @@ def parts_of(table: Table) -> list[Part]:
 def _least_width(text: str, lines: int, floor: float = 0) -> float:
     """A width at which the text takes about so many lines, and breaks only at good places."""
     even = min(points(text) / lines, _TEXT_WIDTHS[1])
-    return min(points(text), max(floor, even, min(widest_part(text), _LONGEST_PART)))
+    return min(points(text), max(floor, even, min(widest_part(text), LONGEST_PART)))
 
 
 def _columns(table: Table) -> tuple[list[Column], list[str], Column]:
@@ -259,10 +276,13 @@ def _panels(columns: list[Column], titles: list[str], key: Column) -> list[Panel
     def panel(chosen: Sequence[Column]) -> Panel:
         return Panel([key, *chosen], titles)
 
+    def needed(chosen: Sequence[Column]) -> int:
+        return (found := panel(chosen)).least + found.comfort
+
     def split(width: float) -> list[Panel]:
         found: list[list[Column]] = [[]]
         for unit in units:
-            if found[-1] and panel(found[-1] + unit).least > width:
+            if found[-1] and needed(found[-1] + unit) > width:
                 found.append([])
             found[-1] += unit
         return list(map(panel, found))
@@ -271,7 +291,7 @@ def _panels(columns: list[Column], titles: list[str], key: Column) -> list[Panel
     others = (column for column in columns if column is not key)
     for _, members in itertools.groupby(others, lambda column: column.levels[0]):
         group = list(members)
-        units += [group] if panel(group).least <= _NARROWEST else [[each] for each in group]
+        units += [group] if needed(group) <= _NARROWEST else [[each] for each in group]
     fewest = len(split(_NARROWEST))
     trials = map(split, range(_NARROWEST % 20 + 200, _NARROWEST + 1, 20))
     return next(panels for panels in trials if len(panels) == fewest)

@@ -25,6 +25,7 @@ from arcl_tune.analysis.report.latex.text import (
 _FONT = (
     rf"\fontsize{{{FONT_SIZE}}}{{{LINE_HEIGHT}}}\selectfont\frenchspacing\def\arraystretch{{1}}%"
 )
+_CAPTION_WIDTH = 150  # points, beyond which a word of the caption may be broken
 _ON_ONE_LINE = r"\def\score#1#2{#1\,#2}"
 _STACKED = r"\def\score#1#2{\begin{tabular}[t]{@{}r@{}}#1\\#2\end{tabular}}"
 
@@ -36,7 +37,7 @@ def latex_files(table: Table) -> dict[str, str]:
     for number, part in enumerate(parts, start=1):
         comments = [
             r"% Needs \usepackage{booktabs}. Its caption could be:",
-            rf"% \caption{{{escaped(printable(table.caption))}}}",
+            rf"% \caption{{{breakable(printable(table.caption), _CAPTION_WIDTH)}}}",
         ]
         remark = f"Part {number} of {len(parts)}." if len(parts) > 1 else ""
         if number < len(parts):
@@ -97,7 +98,7 @@ def _adaptation(panel: Panel) -> Iterator[str]:
         )
 
     if any(cell.rest for column in panel.columns for cell in column.cells):
-        yield rf"\ifdim\linewidth<{panel.unstacked}pt"
+        yield rf"\ifdim\linewidth<{panel.stacks_below}pt"
         yield f"  {_STACKED}{spare(panel.least)}%"
         yield r"\else"
         yield f"  {_ON_ONE_LINE}{spare(panel.unstacked)}%"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 FONT_SIZE, LINE_HEIGHT = 8, 9.5  # points, whatever the document's own size is
+LONGEST_PART = 75  # points, beyond which a word may be broken anywhere
 
 _ESCAPES = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -103,6 +104,9 @@ def wrapped(text: str, width: float, least: float | None = None) -> list[str]:
 
 
 def _parts(word: str, width: float) -> Iterator[str]:
-    """A word in parts of at most `width`: whole, or else broken at its signs, or else anywhere."""
+    """A word in parts of at most `width`: whole, or else broken at its signs, or else anywhere.
+
+    Eight characters always fit, since no word is broken for a width below `LONGEST_PART`.
+    """
     for part in [word] if points(word) <= width else _WITHIN_A_WORD.split(word):
-        yield from [part] if points(part) <= width else part
+        yield from [part] if points(part) <= width else re.findall(".{1,8}", part)
