@@ -244,7 +244,7 @@ def test_the_command_writes_the_report_and_leaves_the_studies_alone(tmp_path):
     text, source = text_of(page), page.read_text()
     assert HOSTILE in text and "<b>" not in source and "<oops>" in text
     assert "compares 3 studies" in text and "Runs of old do not record their code" in text
-    assert all((page.parent / link).is_file() for link in re.findall('href="(.*?)"', source))
+    assert all((page.parent / link).is_file() for link in re.findall('href="([^#].*?)"', source))
     figures = {file.stem for file in page.parent.glob("figures/*.pdf")}
     assert figures == {"pareto_1", "scores_1", "differences_1", "task_by_task_1", "task_by_task_2"}
     rows = rows_of(page.parent / "tables/results_class_il.csv")

@@ -74,7 +74,7 @@ def test_the_page_and_the_terminal_lead_with_a_row_for_each_variant(search, tmp_
         lead, _, rest = text.partition("is optimistic")
         assert all(each in lead for each in (*VARIANTS, *chosen))
         assert "'arcl-tune confirm' gives the comparison" in rest
-    links = re.findall('href="(.*?)"', page.read_text())
+    links = re.findall('href="([^#].*?)"', page.read_text())
     assert "<b>" not in page.read_text() and all((page.parent / to).is_file() for to in links)
     assert {f"figures/knob_aflc_alpha-{name}.pdf" for name in ("rises", "falls")} <= set(links)
     assert "figures/tuning.pdf" in links

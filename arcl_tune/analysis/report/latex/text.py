@@ -23,7 +23,6 @@ _ESCAPES = {
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "−": "$-$",
-    "-": "-{}",  # or two would become a dash
 }
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 # Beyond ASCII, pdfLaTeX stops at all but a few characters.
@@ -66,7 +65,7 @@ def escaped(text: str) -> str:
             return f"$\\{name.lower() if sign.islower() else name.title()}$"
         return _ESCAPES.get(sign, sign)
 
-    return "".join(map(escape, text))
+    return re.sub("-(?=-)", "-{}", "".join(map(escape, text)))  # or two would become a dash
 
 
 @lru_cache(maxsize=10_000)
