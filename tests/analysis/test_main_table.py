@@ -105,12 +105,13 @@ def test_only_comparable_rows_compete(key, values, titles):
 def test_scores_on_other_images_have_their_own_column_and_contest():
     study = measured(sweep_design({"grid": {"train.epochs": [1, 2, 3]}}), [HIGH, LOW, [9, 14, 15]])
     for trial, images in zip(study.trials, (1000, 50, 50), strict=True):
-        attack(trial, "rays", images)
+        attack(trial, "rays", images), attack(trial, "autoattack", 50)
+    usual = " ".join(main(study).columns)
+    assert "RayS" in usual and "AutoAttack" not in usual
     table = main(study, "class_il/rays_faa")
     assert [[cell is None for cell in row[1:]] for row in table.rows] == [[0, 1], [1, 0], [1, 0]]
     assert bold(table, "class-IL RayS FAA (50 images)") == [False, True, False]
     assert not any(bold(table, "class-IL RayS FAA"))
-    assert not any("images" in heading for heading in main(study).columns)
 
 
 def test_a_search_shows_its_best_feasible_trials_and_agrees_with_its_answer():

@@ -47,7 +47,7 @@ _WIDEST = 8.8
 _BOLD = 1.16
 
 _BETWEEN_WORDS = re.compile(r"(?<!=) (?![=↑↓])")
-_WITHIN_A_WORD = re.compile(r"(?<=[ +/:=,_])(?=[^ +])|(?<=\.)(?=\D)")
+_WITHIN_A_WORD = re.compile(r"(?<=[ +/:=,_])(?=[^ +↑↓])|(?<=\.)(?=\D)")
 
 
 def printable(text: str) -> str:
