@@ -85,8 +85,10 @@ def write_reports(root):
 
 
 @needs_latex
-def test_every_table_fits_the_page_of_a_paper(monkeypatch):
-    monkeypatch.setattr("arcl_tune.analysis.report.writer._render", lambda plot: {"png": b""})
+def test_every_table_fits_the_page_of_a_paper(monkeypatch, blank_figures):
+    # The exact statistics are slow, and do not change a table's shape.
+    for module in ("scores", "cross_study.gaps"):
+        monkeypatch.setattr(f"arcl_tune.analysis.{module}.tukey_quantile", lambda *_: 4.5)
     monkeypatch.setattr("arcl_tune.analysis.importance.RESAMPLES", 2)
     tables = write_reports(Path())
     assert {file.parts[1] for file in tables if file.stem == "main"} > {f.stem for f in SHIPPED}

@@ -4,7 +4,6 @@ import csv
 import io
 import itertools
 import shutil
-import subprocess
 from pathlib import Path
 from unittest import mock
 
@@ -210,21 +209,6 @@ def test_worst_cases_over_different_attacks_never_share_a_column(capsys):
     print_evaluation(results := arcl_tune.status("s-confirm"))
     assert "The worst case also covers autoattack for trial 1." in capsys.readouterr().out
     assert results.trials["autoattack_images"].fillna(0).tolist() == [0, 50, 0]
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_tables_of_methods_fit_a_printed_page():
-    searched(SEARCH | {"constraints": {CLEAN: {"min": 40, "max": 44}}})
-    confirm()
-    confirm(trials=[6])
-    main, *others, folded = methods.blocks(claims(attacked(*[["autoattack"]] * 3)))
-    tables = "\n".join(formats.as_files(each)["tex"] for each in (main, *others, *folded.blocks))
-    Path("t.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs}\textwidth=17cm\parindent=0pt"
-        rf"\begin{{document}}{tables}\end{{document}}"
-    )
-    done = subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], capture_output=True, input=b"")
-    assert done.returncode == 0 and b"Overfull" not in done.stdout
 
 
 def test_test_scores_never_choose_the_best_result():
