@@ -221,16 +221,11 @@ def two(tmp_path):
     return [stored(StudyStats(s), tmp_path / root / "s").path for root, s in snapshots.items()]
 
 
-@pytest.fixture
-def without_figures(monkeypatch):
-    monkeypatch.setattr("arcl_tune.analysis.report.cross_study.figures.blocks", lambda *_: [])
-
-
 def contents(*folders):
     return {path: path.is_file() and path.read_bytes() for f in folders for path in f.rglob("*")}
 
 
-def test_the_command_writes_the_report_and_leaves_the_studies_alone(tmp_path):
+def test_the_command_writes_the_report_and_leaves_the_studies_alone(tmp_path, blank_figures):
     ours = attack(sweep(HIGH, LOW, fixed=TRADES, names=[HOSTILE, "late"]), 20, [5, 6, 7])
     ours.trials[1].runs[0].end("failed", "<oops>")
     studies = [
@@ -259,11 +254,13 @@ def test_the_command_writes_the_report_and_leaves_the_studies_alone(tmp_path):
     assert answer["studies"][1]["health"]["findings"] == {"failed": 1}
 
 
-def test_an_earlier_report_is_replaced_and_a_users_files_stay(two, without_figures):
+def test_an_earlier_report_is_replaced_and_a_users_files_stay(two, blank_figures):
     out = arcl_tune.report(two[0], out="paper").parent
+    assert (out / "figures/matrices.pdf").exists()
     (out / "tables/mine.csv").write_text("mine")
     arcl_tune.report(*two, out=out)
-    assert not list(out.glob("figures/*")) and not (out / "tables/commands.csv").exists()
+    assert not (out / "figures/matrices.pdf").exists()
+    assert not (out / "tables/commands.csv").exists()
     assert (out / "tables/mine.csv").read_text() == "mine"
     assert [row["study"] for row in rows_of(out / "tables/studies.csv")] == ["old/s", "new/s"]
     Path("index.html").write_text("mine")

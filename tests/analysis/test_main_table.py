@@ -206,7 +206,7 @@ def test_the_user_chooses_the_main_tables_metrics(folders, blank_figures):
         return [heading.removesuffix(" mean") for heading in first if heading.endswith(" mean")]
 
     usual = means(page := arcl_tune.report(folders[0]), "results_class_il")
-    assert len(means(page)) == 9 and re.search(r"<b>53\.7 ± 3\.5</b>", page.read_text())
+    assert len(means(page)) == 9 and re.search(r"<strong>53\.7 ± 3\.5</strong>", page.read_text())
     cli(
         "report",
         folders[0],

@@ -62,7 +62,9 @@ def test_each_variant_has_its_own_winner_and_its_own_curve(search):
     assert wider.dimension.choices == list(range(-4, 11, 2)) and claims.widening.trials == 8
 
 
-def test_the_page_and_the_terminal_lead_with_a_row_for_each_variant(search, tmp_path, capsys):
+def test_the_page_and_the_terminal_lead_with_a_row_for_each_variant(
+    search, tmp_path, capsys, blank_figures
+):
     page = arcl_tune.report(stored(search, tmp_path / "s").path)
     print_study(arcl_tune.status(tmp_path / "s"))
     chosen = ["aflc.alpha=6.0", "aflc.alpha=0.0", "nothing to tune"]
@@ -70,9 +72,10 @@ def test_the_page_and_the_terminal_lead_with_a_row_for_each_variant(search, tmp_
     rows = rows_of(page.parent / "tables/variants.csv")
     assert [row["chosen settings"] for row in rows] == chosen
     assert [row["finished trials"] for row in rows] == ["4", "4", "1", "1", "0 of 1"]
-    for text in (capsys.readouterr().out, text_of(page)):
+    printed = ["α = 6", "α = 0", *chosen[2:]]
+    for text, settings in ((capsys.readouterr().out, chosen), (text_of(page), printed)):
         lead, _, rest = text.partition("is optimistic")
-        assert all(each in lead for each in (*VARIANTS, *chosen))
+        assert all(each in lead for each in (*VARIANTS, *settings))
         assert "'arcl-tune confirm' gives the comparison" in rest
     links = re.findall('href="([^#].*?)"', page.read_text())
     assert "<b>" not in page.read_text() and all((page.parent / to).is_file() for to in links)
@@ -82,7 +85,9 @@ def test_the_page_and_the_terminal_lead_with_a_row_for_each_variant(search, tmp_
     assert written["variants"]["rises"]["knobs"]["aflc.alpha"]["verdict"] == "matters"
 
 
-def test_a_confirmation_of_variants_leads_with_the_table_of_methods(search, tmp_path, capsys):
+def test_a_confirmation_of_variants_leads_with_the_table_of_methods(
+    search, tmp_path, capsys, blank_figures
+):
     source = stored(search, tmp_path / "s")
     confirmed = records_of(search.snapshot, best_trials(search.snapshot, None), False, None)
     chosen = {name: each for name, each in confirmed.items() if each.number is not None}
@@ -97,10 +102,10 @@ def test_a_confirmation_of_variants_leads_with_the_table_of_methods(search, tmp_
         capsys.readouterr().out,
         json.loads(page.with_name("answer.json").read_text()),
     )
-    for text in (terminal, text_of(page)):
-        assert text.index("aflc.alpha=6.0") < text.index("On fresh seeds and the test split")
+    for text, table in ((terminal, "aflc.alpha=6.0"), (text_of(page), "tables/main")):
+        assert text.index(table) < text.index("On fresh seeds and the test split")
         assert "poor has no winner" in text and "he winner" not in text
-    assert "arcl-tune sweep" in terminal and "tables/methods" in re.findall(r"tables/\w+", text)[0]
+    assert "arcl-tune sweep" in terminal and "α = 6" in text
     assert [row["name"] for row in written["methods"]["rows"]] == ["rises", "falls", ODD]
     assert written["best"] is None and not written["search_changes"]
     of_search = answer_of(StudyStats.of(source, source.snapshot()))
