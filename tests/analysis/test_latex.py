@@ -124,6 +124,12 @@ def test_a_table_that_is_split_keeps_each_number_and_says_where_it_goes_on():
         assert f"huge.part{number + 1}.tex" in text
 
 
+def test_a_table_of_very_many_pages_says_where_the_rest_is():
+    files = as_files(Table("long", "", ["n"], [[number] for number in range(2000)]))
+    assert "The rest is only in the table's CSV file." in files["part30.tex"]
+    assert "part31.tex" not in files and files["csv"].endswith("1999\n")
+
+
 @needs_latex
 def test_a_table_that_is_split_fits_and_one_that_is_too_large_is_noticed():
     files = {Path(f"t.{suffix}"): text for suffix, text in as_files(huge_table()[0]).items()}
@@ -136,6 +142,6 @@ def test_a_table_that_is_split_fits_and_one_that_is_too_large_is_noticed():
 
 
 def test_a_users_text_stays_text():
-    table = Table("t", "", ["a_b", "n"], [[r"\input{x} 5% é方", Spread(-1, 0.5)]])
+    table = Table("t", "", ["a_b", "n", "c"], [[r"\input{x} 5%", "é方--", Spread(-1, 0.5)]])
     text = as_files(table)["tex"]
-    assert r"\textbackslash{}input\{x\} 5\% é{[}U+65B9{]} & \score{$-$1.0}{$\pm$0.5}" in text
+    assert r"\textbackslash{}input\{x\} 5\% & é{[}U+65B9{]}-{}- & \score{$-$1.0}{$\pm$0.5}" in text

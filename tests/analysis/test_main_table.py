@@ -186,9 +186,7 @@ def test_each_format_has_the_groups_the_arrows_and_the_bold():
     )
     assert r" & \multicolumn{2}{c}{Class-IL} & \multicolumn{1}{c}{Task-IL} \\" in files["tex"]
     assert r"{FAA $\uparrow$} & \multicolumn{1}{c}{Forgetting $\downarrow$}" in files["tex"]
-    assert r"ER+TRADES & \score{\textbf{67.1}}{$\pm$4.4}" in files["tex"].replace(
-        r"\raggedright ", ""
-    )
+    assert r"ER+TRADES & \score{\textbf{67.1}}{$\pm$4.4}" in files["tex"]
     assert "| class-IL robust FAA ↑ | task-IL clean forgetting ↓ |" in files["md"]
     assert "| ER+AT | 42.1 ± 4.0 |" in files["md"] and "| **67.1 ± 4.4** |" in files["md"]
     assert files["csv"].splitlines()[2].startswith("defense.name=trades,67.083")

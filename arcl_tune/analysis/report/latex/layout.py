@@ -24,6 +24,7 @@ from arcl_tune.analysis.report.blocks import (
     printed,
 )
 from arcl_tune.analysis.report.latex.text import (
+    BLANK_DIGIT,
     LINE_HEIGHT,
     LONGEST_PART,
     points,
@@ -42,7 +43,7 @@ _NARROWEST = min(width for width, _ in PAGES)
 _CAPTION = 120  # the height that is left for the caption
 _RULE = 7  # the height of a rule and the space around it
 _KERNING = 1.02  # what it can add to a line of text
-_TEXT_WIDTHS = (45, 130)  # the range of a text column's least width
+_TIGHT, _USUAL, _WIDE = 45, 75, 130  # least widths of a text column
 _LONGEST_LINE = 400
 _MOST_PANELS = 3  # that show the same rows on one page
 _MOST_ROWS = 60  # more never fit on a page
@@ -64,6 +65,7 @@ class Column:
     levels: tuple[str, ...]  # its heading, below those of its groups
     cells: list[Cell]
     is_text: bool
+    floor: float = _USUAL  # the width up to which its text never wraps
 
     @cached_property
     def least(self) -> float:
@@ -88,7 +90,7 @@ class Column:
         return max(0, self._text_width(lines=3) - self.least) if self.is_text else 0
 
     def _text_width(self, lines: int) -> float:
-        return max(_least_width(cell.text, lines, _TEXT_WIDTHS[0]) for cell in self.cells)
+        return max(_least_width(cell.text, lines, self.floor) for cell in self.cells)
 
     @cached_property
     def wanted(self) -> float:
@@ -155,38 +157,41 @@ class Panel:
         return math.ceil(sum(widths))
 
     def title_lines(self, row: int) -> list[str]:
-        return wrapped(self.titles[row], max(self.least * 0.9, _TEXT_WIDTHS[1]))
+        return wrapped(self.titles[row], max(self.least * 0.9, _WIDE))
 
-    def lines(self, row: int, page_width: float) -> int:
-        """The number of lines that a row takes."""
+    @cached_property
+    def _line_counts(self) -> dict[int, list[int]]:
+        """By a page's width: the number of lines that each row takes."""
+        return {width: self._lines_at(width) for width, _ in PAGES}
+
+    def _lines_at(self, page_width: int) -> list[int]:
         is_stacked = page_width < self.stacks_below
         spare = min(self.wanted, page_width - (self.least if is_stacked else self.unstacked))
-        most = 1
-        for column in self.columns:
-            cell = column.cells[row]
-            if column.wanted:
-                width = column.least + spare * column.wanted / self.wanted
-                most = max(most, len(wrapped(cell.text, width, column.least)))
-            elif cell.rest and is_stacked:
-                most = max(most, 2)
-        return most
+
+        def lines(column: Column) -> list[int]:
+            if not column.wanted:
+                return [2 if cell.rest and is_stacked else 1 for cell in column.cells]
+            width = column.least + spare * column.wanted / self.wanted
+            return [len(wrapped(cell.text, width, column.least)) for cell in column.cells]
+
+        return [max(row) for row in zip(*map(lines, self.columns), strict=True)]
 
     @cached_property
     def row_gap(self) -> int:
-        rows = range(len(self.titles))
-        return ROW_GAP if any(self.lines(row, _NARROWEST) > 1 for row in rows) else 0
+        return ROW_GAP if max(self._line_counts[_NARROWEST]) > 1 else 0
 
     def opens_a_block(self, row: int, rows: range) -> bool:
         title = self.titles[row]
         return bool(title) and (row == rows.start or title != self.titles[row - 1])
 
+    @cached_property
     def frame_height(self) -> float:
         """The height without any row."""
         lines = sum(max(len(lines) for _, lines in row) for row in self.header)
         return lines * LINE_HEIGHT + (len(self.header) + 2) * _RULE + PANEL_GAP
 
-    def row_height(self, row: int, rows: range, page_width: float) -> float:
-        height = self.lines(row, page_width) * LINE_HEIGHT + self.row_gap
+    def row_height(self, row: int, rows: range, page_width: int) -> float:
+        height = self._line_counts[page_width][row] * LINE_HEIGHT + self.row_gap
         if self.opens_a_block(row, rows):
             height += len(self.title_lines(row)) * LINE_HEIGHT + _RULE
         return height
@@ -196,7 +201,7 @@ Part = list[tuple[Panel, range]]
 """What one page holds: some rows of some panels."""
 
 
-def printed_width(width: float) -> float:
+def printed_width(width: float) -> int:
     """The width to give a column whose lines were measured to take at most `width`."""
     return math.ceil(_KERNING * width)
 
@@ -217,7 +222,7 @@ def parts_of(table: Table) -> list[Part]:
 
 def _least_width(text: str, lines: int, floor: float = 0) -> float:
     """A width at which the text takes about so many lines, and breaks only at good places."""
-    even = min(points(text) / lines, _TEXT_WIDTHS[1])
+    even = min(points(text) / lines, _WIDE)
     return min(points(text), max(floor, even, min(widest_part(text), LONGEST_PART)))
 
 
@@ -259,10 +264,10 @@ def _cell(value: TableValue, digits: int) -> Cell:
 
 
 def _aligned(column: Column) -> Column:
-    """The column with zeros before its shorter deviations, which are printed as blanks."""
+    """The column with a blank after its shorter deviations, so that the means line up."""
     longest = max((len(c.rest) for c in column.cells if c.rest.startswith("±")), default=0)
     cells = [
-        c._replace(rest="±" + c.rest[1:].rjust(longest - 1, "0")) if c.rest[:1] == "±" else c
+        c._replace(rest=c.rest + BLANK_DIGIT) if 0 < len(c.rest) < longest else c
         for c in column.cells
     ]
     return replace(column, cells=cells)
@@ -270,8 +275,9 @@ def _aligned(column: Column) -> Column:
 
 def _panels(columns: list[Column], titles: list[str], key: Column) -> list[Panel]:
     """As few panels as fit the narrowest page, of about equal widths. Each names its rows."""
-    if (whole := Panel(columns, titles)).least <= _NARROWEST:
-        return [whole]
+    for each in (columns, [replace(column, floor=_TIGHT) for column in columns]):
+        if (whole := Panel(each, titles)).least <= _NARROWEST:
+            return [whole]
 
     def panel(chosen: Sequence[Column]) -> Panel:
         return Panel([key, *chosen], titles)
@@ -316,7 +322,7 @@ def _row_ranges(panels: list[Panel], count: int) -> Iterator[range]:
 def _heights(part: Part) -> list[float]:
     """The height of a part on each of `PAGES`."""
     return [
-        sum(p.frame_height() + sum(p.row_height(r, rows, width) for r in rows) for p, rows in part)
+        sum(p.frame_height + sum(p.row_height(r, rows, width) for r in rows) for p, rows in part)
         for width, _ in PAGES
     ]
 

@@ -1,7 +1,6 @@
 """Write the LaTeX of a table that has been laid out."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 
 from arcl_tune.analysis.report.blocks import Span, Table
@@ -25,6 +24,7 @@ from arcl_tune.analysis.report.latex.text import (
 _FONT = (
     rf"\fontsize{{{FONT_SIZE}}}{{{LINE_HEIGHT}}}\selectfont\frenchspacing\def\arraystretch{{1}}%"
 )
+_MOST_PARTS = 30
 _CAPTION_WIDTH = 150  # points, beyond which a word of the caption may be broken
 _ON_ONE_LINE = r"\def\score#1#2{#1\,#2}"
 _STACKED = r"\def\score#1#2{\begin{tabular}[t]{@{}r@{}}#1\\#2\end{tabular}}"
@@ -34,13 +34,15 @@ def latex_files(table: Table) -> dict[str, str]:
     """The table's LaTeX by suffix: "tex", and for a long table "part2.tex" and so on."""
     parts = parts_of(table)
     files = {}
-    for number, part in enumerate(parts, start=1):
+    for number, part in enumerate(parts[:_MOST_PARTS], start=1):
         comments = [
             r"% Needs \usepackage{booktabs}. Its caption could be:",
             rf"% \caption{{{breakable(printable(table.caption), _CAPTION_WIDTH)}}}",
         ]
         remark = f"Part {number} of {len(parts)}." if len(parts) > 1 else ""
-        if number < len(parts):
+        if number == _MOST_PARTS < len(parts):
+            remark += " The rest is only in the table's CSV file."
+        elif number < len(parts):
             remark += f" The table goes on in part {number + 1}."
             comments.append(f"% The next part is in {table.name}.part{number + 1}.tex.")
         suffix = f"part{number}.tex" if number > 1 else "tex"
@@ -139,5 +141,4 @@ def _cell(column: Column, cell: Cell) -> str:
     if column.wanted and cell.text:
         return rf"\raggedright {breakable(cell.text, column.least)}"
     text = rf"\textbf{{{escaped(cell.text)}}}" if cell.is_bold else escaped(cell.text)
-    rest = re.sub(r"(?<=\\pm\$)0+(?=\d)", r"\\phantom{\g<0>}", escaped(cell.rest))
-    return rf"\score{{{text}}}{{{rest}}}" if rest else text
+    return rf"\score{{{text}}}{{{escaped(cell.rest)}}}" if cell.rest else text

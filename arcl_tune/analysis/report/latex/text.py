@@ -7,6 +7,7 @@ from functools import lru_cache
 
 FONT_SIZE, LINE_HEIGHT = 8, 9.5  # points, whatever the document's own size is
 LONGEST_PART = 75  # points, beyond which a word may be broken anywhere
+BLANK_DIGIT = "\N{FIGURE SPACE}"
 
 _ESCAPES = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -23,6 +24,7 @@ _ESCAPES = {
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "−": "$-$",
+    BLANK_DIGIT: r"\phantom{0}",
 }
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 # Beyond ASCII, pdfLaTeX stops at all but a few characters.
@@ -36,7 +38,7 @@ _POINTS = {
     " -fj": 2.9,
     "Irst()": 3.4,
     "cez": 3.85,
-    "0123456789ago/*?↑↓": 4.26,
+    f"0123456789ago/*?↑↓{BLANK_DIGIT}": 4.26,
     'bdhknpquvxyJS$"\\{}': 4.8,
     "EFLPZ": 5.8,
     "ABCDGHKNOQRTUVXYw+=−±×&<>_~^αβγδεζηθικλμνξπρστυφχψω": 6.68,
