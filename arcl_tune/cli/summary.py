@@ -172,8 +172,8 @@ def _state(results: Results) -> Output:
 
 def _errors(results: Results, errors: list[_Error], most: int) -> Output:
     folder, lines = StudyFolder(results.path), []
-    for trial, run, what, text in errors:
-        if len(lines) < most:  # the others are only counted
+    for number, (trial, run, what, text) in enumerate(errors):
+        if number < most:  # the others are only counted
             text = with_whereabouts(text, folder.run_folder(trial, run.seed), run)
         lines.append(f"trial {trial.number}, seed {run.seed}{what}: {text}")
     yield from _first(lines, most)
