@@ -115,6 +115,14 @@ def test_epochs_that_only_the_checkpoint_holds_are_not_lost_before_a_divergence(
     assert log.count(": loss ") == 4
 
 
+def test_a_divergence_drops_the_later_epochs_of_an_earlier_attempt(tmp_path, mine):
+    bench = bench_in(tmp_path, checkpoint_minutes=60)
+    mine.actions[3] = mine.fail
+    assert bench.run().curve.epochs == 2
+    mine.actions[2] = mine.diverge
+    assert list(series(bench.run(), "epoch/loss")) == [1]
+
+
 def test_a_curve_has_gaps_for_unknown_epochs_and_drops_those_of_another_training():
     curve = Curve()
     for epoch in (3, 4, 5):

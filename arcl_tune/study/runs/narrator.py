@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from arcl_tune.core import hardware
+from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.trainer import EpochResult, Trainer
 from arcl_tune.metrics import mean_accuracy
 from arcl_tune.study.store.curve import MEMORY, SPEED, TIME, Curve
@@ -23,6 +24,7 @@ class Narrator:
         self._node = socket.gethostname()
         self._trainer: Trainer | None = None
         self._place = (0, 0)  # the task and the epoch, from 1
+        self._done = 0  # epochs, through all tasks
         self._loss: float | None = None
 
     def launch(self, trial: TrialRecord, environment: Mapping[str, str]) -> None:
@@ -33,7 +35,9 @@ class Narrator:
     def resume(self, trainer: Trainer, saved: Curve) -> None:
         """Go on from a checkpoint, whose curve is the longer if it was the last file written."""
         self._run.curve = max(self._run.curve, saved, key=lambda curve: curve.epochs)
-        done = len(trainer.results) * self._run.settings["train.epochs"] + trainer.epoch
+        self._done = done = (
+            len(trainer.results) * self._run.settings["train.epochs"] + trainer.epoch
+        )
         self._loss = self._run.curve.values("loss").get(done)
         total = trainer.task_count * self._run.settings["train.epochs"]
         self._log.note(f"Resumed from the checkpoint after {done} of {total} epochs.")
@@ -54,7 +58,7 @@ class Narrator:
     def _end_epoch(self, trainer: Trainer, epoch: EpochResult) -> None:
         run, (task, number) = self._run, self._place
         assert run.started_at
-        self._loss, run.scalars = epoch.loss, trainer.logged
+        self._done, self._loss, run.scalars = epoch.number, epoch.loss, trainer.logged
         kind = "adversarial" if trainer.robust_loss.classifies_adversarial else "clean"
         memory = hardware.peak_memory(self._device)
         values = {
@@ -83,6 +87,10 @@ class Narrator:
             f"Task {len(trainer.results)}/{trainer.task_count} ended: class-IL accuracy on "
             f"{run.split} {clean:.1f}% clean, {robust:.1f}% robust"
         )
+
+    def diverge(self, divergence: Diverged) -> None:
+        self._run.curve.cut(self._done)  # an earlier attempt may have got further
+        self._log.note(f"The run diverged: {divergence}")
 
     def position(self) -> Position:
         """Where the run stands. Another thread may ask."""

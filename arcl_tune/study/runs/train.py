@@ -88,7 +88,7 @@ class TrainRunner:
                 log.note("The run finished.")
             except Diverged as divergence:
                 run.end("diverged", str(divergence))
-                log.note(f"The run diverged: {divergence}")
+                narrator.diverge(divergence)
             except Exception as error:
                 run.end("failed", log.note_failure("The run", error))
                 run.traceback = traceback.format_exc()

@@ -27,6 +27,11 @@ class Curve(BaseModel):
         words = enumerate(self.columns.get(name, "").split(), start=1)
         return {epoch: float(word) for epoch, word in words if word != _GAP}
 
+    def cut(self, epochs: int) -> None:
+        """Drop whatever follows this many epochs."""
+        words = {name: column.split()[:epochs] for name, column in self.columns.items()}
+        self.columns = {name: " ".join(kept) for name, kept in words.items() if kept}
+
     def put(self, epoch: int, values: Mapping[str, float | None]) -> None:
         """Enter an epoch, which replaces the epochs from there on.
 
