@@ -168,6 +168,7 @@ def _surfaces(trials: list[Diagnosed], figure: Figure) -> None:
                 axes.set(xticks=[], yticks=[], frame_on=False)
                 continue
             plane, correct = margins[task], np.mean([stage.correct for stage in stages[task]])
+            axes.tick_params(labelleft=mesh is None)  # a trial's panels have the same axes
             mesh = axes.pcolormesh(
                 offsets, offsets, plane, cmap="RdBu", vmin=-limit, vmax=limit, rasterized=True
             )

@@ -20,7 +20,7 @@ from arcl_tune.config.threats import NORM_LABELS
 from arcl_tune.text import counted
 
 _MOST_NAMED = PALETTE.index(MUTED)
-_LEAST_TICK_GAP = 0.14  # of the axis
+_LEAST_TICK_GAP = 0.1  # of the axis
 
 
 def blocks(stats: StudyStats, claims: Answer) -> Iterator[Plot | Table]:
