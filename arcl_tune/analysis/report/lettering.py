@@ -39,11 +39,11 @@ def legend_below(figure: Figure, handles: Mapping[str, Any], title: str | None =
     labels = [wrapped(label, int(_LETTERS_PER_INCH * width)) for label in handles]
     for columns in range(min(len(labels), _MOST_LEGEND_COLUMNS), 0, -1):
         legend = figure.legend(handles.values(), labels, loc=_BELOW, ncols=columns, title=title)
-        size = legend.get_window_extent().size / figure.dpi
-        if size[0] < width - 0.1 or columns == 1:
+        box = legend.get_window_extent()
+        if box.width / figure.dpi < width - 0.1 or columns == 1:
             break
         legend.remove()
-    figure.set_size_inches(width, height + size[1] + 0.08)
+    figure.set_size_inches(width, height + box.height / figure.dpi + 0.08)
 
 
 def lay_out(figure: Figure) -> None:
@@ -53,11 +53,11 @@ def lay_out(figure: Figure) -> None:
         return
     engine.execute(figure)
     if turned := {axes: angle for axes in figure.axes if (angle := _angle_of_ticks(axes))}:
+        angle = max(turned.values())
+        anchor = {"rotation_mode": "anchor", "ha": "right", "va": "top" if angle < 90 else "center"}
         for axes in turned:
             for label in axes.get_xticklabels(which="both"):
-                angle = max(turned.values())
-                label.set(rotation=angle, rotation_mode="anchor", ha="right")
-                label.set_va("center" if angle == 90 else "top")
+                label.set(rotation=angle, **anchor)
         engine.execute(figure)
 
 
