@@ -2,6 +2,7 @@
 
 import logging
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -49,7 +50,7 @@ def _dry_run(spec: StudySpec) -> list[Values]:
 
 @contextmanager
 def _collected_warnings() -> Iterator[list[str]]:
-    """Collect what Optuna and `PluginSampler` would log for every trial, to say each thing once."""
+    """Collect the warnings that would be logged or shown for every trial, to say each once."""
     said: list[str] = []
 
     class Collector(logging.Handler):
@@ -62,7 +63,9 @@ def _collected_warnings() -> Iterator[list[str]]:
         source.handlers, source.propagate = [Collector()], False
         source.setLevel(logging.WARNING)
     try:
-        yield said
+        with warnings.catch_warnings(record=True) as shown:
+            yield said
+        said += [str(each.message) for each in shown]
     finally:
         for source, (handlers, propagate, level) in zip(sources, before, strict=True):
             source.handlers, source.propagate = handlers, propagate
