@@ -38,6 +38,7 @@ from arcl_tune.analysis.report.latex.text import (
 PAGES = ((397, 650), (469, 550), (487, 650), (496, 641))
 ROW_GAP = 2  # between rows that may take several lines
 PANEL_GAP = 6
+PADDING = 3  # on each side of a column; up to twice as much if there is room
 THIN_SPACE = 1.5
 _NARROWEST = min(width for width, _ in PAGES)
 _CAPTION = 120  # the height that is left for the caption
@@ -107,12 +108,6 @@ class Panel:
     titles: list[str]  # for each row, that of its block
 
     @cached_property
-    def padding(self) -> int:
-        """The space on each side of a column."""
-        whole = sum(column.unstacked + column.wanted + 10 for column in self.columns)
-        return 5 if whole <= _NARROWEST else 3
-
-    @cached_property
     def wanted(self) -> float:
         return sum(column.wanted for column in self.columns)
 
@@ -141,18 +136,18 @@ class Panel:
 
     def _heading_width(self, span: Span) -> float:
         under = self.columns[span.start : span.start + span.width]
-        room = sum(column.least for column in under) + 2 * self.padding * (span.width - 1)
+        room = sum(column.least for column in under) + 2 * PADDING * (span.width - 1)
         return max(room, _least_width(span.text, lines=2))
 
     def _total(self, widths: list[float]) -> int:
         """The panel's width. As in TeX, a heading that is too wide widens its last column."""
         widths = [
-            (printed_width(width) if column.is_text else width) + 2 * self.padding
+            (printed_width(width) if column.is_text else width) + 2 * PADDING
             for column, width in zip(self.columns, widths, strict=True)
         ]
         for span, lines in itertools.chain(*reversed(self.header)):
             under = slice(span.start, span.start + span.width)
-            needed = _KERNING * max(map(points, lines)) + 2 * self.padding
+            needed = _KERNING * max(map(points, lines)) + 2 * PADDING
             widths[under.stop - 1] += max(0, needed - sum(widths[under]))
         return math.ceil(sum(widths))
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from arcl_tune.analysis.report.blocks import Span, Table
 from arcl_tune.analysis.report.latex.layout import (
+    PADDING,
     PANEL_GAP,
     Cell,
     Column,
@@ -68,7 +69,6 @@ def _part(part: Part, remark: str) -> Iterator[str]:
 
 def _tabular(panel: Panel, rows: range) -> Iterator[str]:
     yield from _adaptation(panel)
-    yield rf"\setlength{{\tabcolsep}}{{{panel.padding}pt}}%"
     yield rf"\begin{{tabular}}{{{''.join(_specifier(panel, c) for c in panel.columns)}}}"
     yield r"\toprule"
     yield from _header(panel)
@@ -88,31 +88,33 @@ def _tabular(panel: Panel, rows: range) -> Iterator[str]:
 
 
 def _adaptation(panel: Panel) -> Iterator[str]:
-    """Define \\score and \\spare, the width that the text columns share, for the line's width."""
+    """Fit the line's width. The text columns get the \\spare room, and the padding what is left."""
 
-    def spare(taken: int) -> str:
-        most = math.ceil(panel.wanted)
-        return (
-            rf"\edef\spare{{\the\dimexpr\ifdim\linewidth<{taken}pt 0pt\else"
-            rf"\ifdim\linewidth<{taken + most}pt \linewidth-{taken}pt\else{most}pt\fi\fi\relax}}"
-            if most
-            else ""
-        )
+    def room(taken: int) -> str:
+        return rf"\edef\room{{\the\dimexpr\linewidth-{taken}pt\relax}}%"
+
+    def within(low: int, high: int) -> str:
+        return rf"\ifdim\room<{low}pt {low}pt\else\ifdim\room>{high}pt {high}pt\else\room\fi\fi"
 
     if any(cell.rest for column in panel.columns for cell in column.cells):
         yield rf"\ifdim\linewidth<{panel.stacks_below}pt"
-        yield f"  {_STACKED}{spare(panel.least)}%"
+        yield f"  {_STACKED}{room(panel.least)}"
         yield r"\else"
-        yield f"  {_ON_ONE_LINE}{spare(panel.unstacked)}%"
+        yield f"  {_ON_ONE_LINE}{room(panel.unstacked)}"
         yield r"\fi"
-    elif panel.wanted:
-        yield f"{spare(panel.least)}%"
+    else:
+        yield room(panel.least)
+    wanted, sides = math.ceil(panel.wanted), 2 * len(panel.columns)
+    if wanted:
+        yield rf"\edef\spare{{{within(0, wanted)}}}%"
+    left = f"{within(wanted, wanted + sides * PADDING)}-{wanted}pt"
+    yield rf"\setlength{{\tabcolsep}}{{\dimexpr{PADDING}pt+({left})/{sides}\relax}}%"
 
 
 def _specifier(panel: Panel, column: Column) -> str:
     if not column.wanted:
         return "l" if column.is_text else "r"
-    share = f"*{round(1000 * column.wanted / panel.wanted)}/1000"
+    share = f"*{int(1000 * (column.wanted / panel.wanted))}/1000"
     width = rf"{printed_width(column.least)}pt+\spare{share.removeprefix('*1000/1000')}"
     return rf"p{{\dimexpr{width}\relax}}"
 
