@@ -45,9 +45,10 @@ RC: dict[Any, Any] = {
 }
 
 
-def look(index: int) -> dict[str, Any]:
-    """The colour, marker and dashes of a figure's line."""
-    choices: dict[str, Sequence[str]] = {"color": PALETTE, "marker": _MARKERS, "linestyle": _DASHES}
+def look(index: int, is_line: bool = True) -> dict[str, Any]:
+    """The colour and marker of a figure's series, and its dashes if it is a line."""
+    dashes = _DASHES if is_line else [""]
+    choices: dict[str, Sequence[str]] = {"color": PALETTE, "marker": _MARKERS, "linestyle": dashes}
     return {option: values[index % len(values)] for option, values in choices.items()}
 
 

@@ -60,7 +60,7 @@ class Group:
 
     def mark(self, entry: Entry) -> dict[str, Any]:
         """The look of a row's mark, which is that of its study."""
-        look = style.look(self.studies.index(entry.study)) | {"linestyle": ""}
+        look = style.look(self.studies.index(entry.study), is_line=False)
         return look | {"mfc": "white"} if entry.is_optimistic else look
 
 

@@ -104,7 +104,7 @@ def _dots(
     is_crowded = values.size > _MANY_POINTS
     size, alpha = (2, 0.25) if is_crowded else (8, 0.7)
     x = np.repeat(x, values.shape[1])
-    options = style.dot_colours(colour, is_feasible) | {"alpha": alpha} | more
+    options: dict[str, Any] = dict(style.dot_colours(colour, is_feasible), alpha=alpha) | more
     return axes.scatter(x, values, size, rasterized=is_crowded, **options)
 
 
@@ -171,7 +171,7 @@ def _draw_swept(stats: StudyStats, knob: Knob, figure: Figure) -> None:
             x = _places(knob, knob.values(trials), levels) + shifts[index]
             values = np.array([per_seed(trial, metric) for trial in trials])
             x, values = np.sort(x), values[np.argsort(x)]
-            look = style.look(index) | ({} if knob.is_numeric else {"linestyle": ""})
+            look = style.look(index, is_line=knob.is_numeric)
             _dots(axes, x, values, look["color"], marker=look["marker"], alpha=0.3)
             means, margins = values.mean(axis=1), [t_interval(row).margin for row in values]
             legend[name] = axes.errorbar(x, means, margins, elinewidth=0.6, **look)[0]
