@@ -18,7 +18,7 @@ _FOLDED = {
     "*_task_il": "The same in task-IL",
     "*_settings": "The settings that differ",
     "importance": "The figure in numbers",
-    "tuning": "The figure in numbers",
+    "tuning": "Each method's best score after each trial",
     "robustness": "Every score under these threats",
     "health": "Each finding, run by run",
     "provenance": "The data, software and hardware",

@@ -148,14 +148,11 @@ def _draw_front(stats: StudyStats, figure: Figure) -> None:
     (line,) = axes.plot(*([t.means[m] for t in front] for m in metrics), color=FITTED, zorder=2.5)
     if not stats.is_search and len(trials) <= len(PALETTE):
         line.set_color("black")  # since each cell has a colour
-        marks = (
-            axes.plot(*point(t), ms=5, zorder=4, **style.look(i) | {"linestyle": ""})[0]
-            for i, t in enumerate(trials)
-        )
-        legend_below(
-            figure,
-            {cell_label(stats.spec, t).printed: m for t, m in zip(trials, marks, strict=True)},
-        )
+        legend = {}
+        for index, trial in enumerate(trials):
+            name, look = cell_label(stats.spec, trial).printed, style.look(index, is_line=False)
+            (legend[name],) = axes.plot(*point(trial), ms=5, zorder=4, **look)
+        legend_below(figure, legend)
         return
     line.set(marker="D", zorder=4)
     _dots(axes, stats, point, MEASURED)
