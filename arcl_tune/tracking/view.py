@@ -15,6 +15,7 @@ VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 OBJECTIVE, ORDER = "objective", "order"
 _ALWAYS_SHOWN = ("clean_faa", "robust_faa", "clean_forgetting", "robust_forgetting")
 _PIXELS_PER_LETTER, _PADDING = 6, 32
+_LEADING_KNOBS = 5  # any more would push the scores off the screen
 _MOST_COLUMNS = 30  # the view is a tag, whose length is limited
 
 
@@ -40,10 +41,11 @@ def study_view(study: StudyRecord) -> str:
     spec = study.spec
     in_variants = (key for own in spec.variants.values() for key in own)
     key = f"metrics.`{ORDER if spec.confirms else OBJECTIVE}`"
+    knobs = [f"params.`{name}`" for name in dict.fromkeys([*spec.space, *spec.grid, *in_variants])]
     columns = ["tags.`variant`"] if spec.variants else []
-    columns += [f"params.`{name}`" for name in (*spec.space, *spec.grid)][: _MOST_COLUMNS - 10]
-    columns += [*_metric_columns(spec), *(["tags.`feasible`"] if spec.constraints else []), key]
-    columns += [f"params.`{name}`" for name in in_variants]
+    columns += knobs[:_LEADING_KNOBS] + _metric_columns(spec)
+    columns += ["tags.`feasible`"] if spec.constraints else []
+    columns += [key, *knobs[_LEADING_KNOBS:]]
     rises = bool(spec.confirms) or metric_of(spec.objectives[0]).sign < 0
     return _saved(columns, searchFilter="tags.kind = 'trial'", orderByKey=key, orderByAsc=rises)
 
@@ -51,7 +53,8 @@ def study_view(study: StudyRecord) -> str:
 def train_view(spec: StudySpec, earlier: str | None) -> str:
     """The runs of `train`, newest first, with a column for each setting that any was given."""
     columns = json.loads(earlier).get("selectedColumns", []) if earlier else []
-    columns += _metric_columns(spec) + [f"params.`{key}`" for key in ("seed", *spec.fixed)]
+    own = _metric_columns(spec) + [f"params.`{key}`" for key in ("seed", *spec.fixed)]
+    columns = [column for column in own if column not in columns] + columns  # the latest lead
     return _saved(sorted(columns, key=lambda column: not column.startswith("metrics")))
 
 
