@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -26,9 +27,12 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _FAULTS_IN_A_ROW = 3  # then uploads wait for the last pass, since each fault may be a long wait
+_LONG_CURVES = 250  # points; more take longer to write than all the rest of a run
 _UNANSWERED = "unanswered"
 
 T = TypeVar("T")
+OnTrial = Callable[[str, int, int], None]
+"""Takes what is being copied, for how many trials that is done, and how many there are."""
 
 logger = logging.getLogger(__name__)
 
@@ -36,9 +40,7 @@ logger = logging.getLogger(__name__)
 class Mirror:
     """Keeps one study's MLflow experiment equal to its records."""
 
-    def __init__(
-        self, study_path: Path, store: Store, on_trial: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, study_path: Path, store: Store, on_trial: OnTrial = lambda *_: None) -> None:
         self.computes_answer = True  # which takes seconds
         self._folder = StudyFolder(study_path)
         self._store = store
@@ -47,6 +49,7 @@ class Mirror:
         self._watcher: Watcher | None = None
         self._experiment: Experiment
         self._runs: MlflowRuns
+        self._trial_count = 0
         self._owners: dict[str, int] = {}  # by fingerprint: the trial under which its runs are
         self._for_last_pass: set[int] = set()  # trials that show as running, or lack something
         self._current: dict[int, list[Identity]] = {}  # by trial: what its records stand for
@@ -104,6 +107,7 @@ class Mirror:
         self._question, self._basis = entries.digest(study.spec), self._experiment.basis(client)
         if self._experiment.is_shared and not self._basis:
             self._experiment.describe(client, description.of_train(self._experiment.page), TRAIN)
+        self._trial_count = len(trials)
         by_rank = sorted(trials, key=lambda trial: (trial.number in study.dropped, trial.number))
         self._owners = {trial.fingerprint: trial.number for trial in reversed(by_rank)}
         return watcher
@@ -117,11 +121,7 @@ class Mirror:
                 watcher.forget(self._for_last_pass.pop())
         if not self._basis.startswith(self._question):
             self._withdraw_answer(client, study)
-        has_changed = False
-        for trial in watcher.changed():
-            self._write_trial(client, study, trial, is_live)
-            self._on_trial()
-            has_changed = True
+        has_changed = self._write_trials(client, watcher, is_live)
         current = {identity for each in self._current.values() for identity in each}
         for identity in self._runs.known.keys() - current - {(entries.REPORT, None)}:
             self._withdraw_answer(client, study)
@@ -150,10 +150,26 @@ class Mirror:
         self._models = {}
         self._models = log_winners(client, self._experiment.id, winners)
 
-    def _write_trial(
-        self, client: "MlflowClient", study: StudyRecord, trial: Trial, is_live: bool
-    ) -> None:
-        """Write a trial and its runs."""
+    def _write_trials(self, client: "MlflowClient", watcher: Watcher, is_live: bool) -> bool:
+        """Write the changed trials, if any. Long curves come last, so the table is whole sooner."""
+        study, done, waiting = watcher.study, 0, []
+        for done, trial in enumerate(watcher.changed(), start=1):
+            found = self._entries(study, trial, is_live)
+            brief = [replace(e, curves=[]) if self._may_wait(e) else e for e in found]
+            self._write_trial(client, study, trial.record.number, brief)
+            waiting += [trial.record.number] if brief != found else []
+            self._on_trial("scores", done, self._trial_count)
+        for count, number in enumerate(waiting, start=1):
+            trial = self._folder.read_with_runs(study, self._folder.read_trial(number))
+            self._write_trial(client, study, number, self._entries(study, trial, is_live))
+            self._on_trial("curves", count, len(waiting))
+        return done > 0
+
+    def _may_wait(self, entry: Entry) -> bool:
+        return len(entry.curves) > _LONG_CURVES and entry.identity not in self._runs.known
+
+    def _entries(self, study: StudyRecord, trial: Trial, is_live: bool) -> list[Entry]:
+        """The trial's own entry, and then those of its runs."""
         number, started = trial.record.number, [run for run in trial.runs if run.started_at]
         is_owner = self._owners.setdefault(trial.record.fingerprint, number) == number
         own = started if is_owner else []
@@ -162,6 +178,11 @@ class Mirror:
             found = [entries.train_entry(self._folder, study, entry) for entry in found]
         elif started or (entries.trial_key(trial), None) in self._runs.known:
             found.insert(0, entries.trial_entry(study, trial, is_live))
+        return found
+
+    def _write_trial(
+        self, client: "MlflowClient", study: StudyRecord, number: int, found: list[Entry]
+    ) -> None:
         self._current[number] = [entry.identity for entry in found]
         self._for_last_pass.discard(number)
         parent = None

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from arcl_tune.errors import InputError, StudyError
@@ -82,11 +83,12 @@ def _folders(study: Path | None, root: Path) -> list[StudyFolder]:
 
 def _catch_up(store: Store, folders: list[StudyFolder]) -> None:
     """Mirror each study that no other command is mirroring."""
-    progress = _Progress(sum(1 for f in folders for _ in f.path.glob("trials/[0-9]*.json")))
+    progress = _Progress()
     for folder in folders:
         try:
             if not is_running(folder):
-                Mirror(folder.path, store, progress.advance).sync(is_live=False)
+                show = partial(progress.show, folder.path.name)
+                Mirror(folder.path, store, show).sync(is_live=False)
         except Exception as error:
             logger.warning("MLflow lacks runs of %s: %s", folder.path, cause_of(error))
     if progress.was_shown:
@@ -96,15 +98,13 @@ def _catch_up(store: Store, folders: list[StudyFolder]) -> None:
 class _Progress:
     """Prints how far the copying is, every few seconds. A quick one prints nothing."""
 
-    def __init__(self, trials: int) -> None:
-        self.was_shown = False
-        self._done, self._trials, self._shown_at = 0, trials, time.monotonic()
+    def __init__(self) -> None:
+        self.was_shown, self._shown_at = False, time.monotonic()
 
-    def advance(self) -> None:
-        self._done += 1
+    def show(self, study: str, part: str, done: int, trials: int) -> None:
         if time.monotonic() - self._shown_at >= PROGRESS_SECONDS:
             self.was_shown, self._shown_at = True, time.monotonic()
-            _say(f"Copying to MLflow: {self._done:,} of {counted(self._trials, 'trial')}.")
+            _say(f"Copying the {part} of {study}: {done:,} of {counted(trials, 'trial')}.")
 
 
 def _say(line: str) -> None:

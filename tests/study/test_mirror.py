@@ -27,7 +27,7 @@ from tests.study.helpers import (
     mlflow_runs,
     with_fixed,
 )
-from tests.study.tracking import mirror, plant, spied
+from tests.study.tracking import mirror, plant, plant_study, spied
 
 CURVE = "curve/val/class_il/clean_accuracy"
 
@@ -74,6 +74,19 @@ def test_each_point_is_sent_once_by_whichever_command(tmp_path):
     history = client.get_metric_history(child.info.run_id, loss)
     assert {point.step: point.value for point in history} == run.curve.values("loss")
     assert len(history) == 4
+
+
+def test_long_curves_wait_until_every_score_is_there(tmp_path):
+    folder = plant_study(tmp_path, [[10], [20]])
+    for trial, run in folder.snapshot().runs:
+        for epoch in range(1, 301):
+            run.curve.put(epoch, {"milliseconds": epoch, "loss": 1 / epoch})
+        folder.write_run(trial, run)
+    with spied("log_batch") as batches:
+        mirror(folder.path)
+    sent = [point.key for call in batches.mock_calls for point in call.kwargs["metrics"]]
+    order = [name for name in sent if name in (OBJECTIVE, "curve/epoch/loss")]
+    assert order == [OBJECTIVE] * 4 + ["curve/epoch/loss"] * 600
 
 
 def test_scores_under_other_threats_have_names_of_their_own(tmp_path):
