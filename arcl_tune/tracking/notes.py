@@ -16,7 +16,9 @@ def as_text(text: str) -> str:
 
 def _escaped(line: str) -> str:
     line = re.sub(r"[\\`*\[\]|~]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]", r"\\\g<0>", line)
-    return html.escape(re.sub(r"^(\d+)\. ", r"\1\\. ", line), quote=False)
+    line = html.escape(re.sub(r"^(\d+)\. ", r"\1\\. ", line), quote=False)
+    # MLflow also makes an emoji of :smile:, and a link of @name.
+    return re.sub(r":(?=\S+:)|@", lambda match: f"&#{ord(match[0])};", line)
 
 
 def as_code(text: str) -> str:

@@ -14,14 +14,15 @@ VIEW = "arcl-tune"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 OBJECTIVE, ORDER = "objective", "order"
 _ALWAYS_SHOWN = ("clean_faa", "robust_faa", "clean_forgetting", "robust_forgetting")
-_PIXELS_PER_LETTER, _PADDING = 6, 32
+_DIGITS = 10  # or a narrow cell would show a rounding error of 1.8e-15 as 1.8
+_PIXELS_PER_LETTER, _PADDING, _LEAST_LETTERS = 6, 32, 11
 _LEADING_KNOBS = 5  # any more would push the scores off the screen
 _MOST_COLUMNS = 30  # the view is a tag, whose length is limited
 
 
 def table_scores(spec: StudySpec, scores: Mapping[str, float]) -> dict[str, float]:
     """The table's scores under short names, since MLflow cuts a header after some 15 letters."""
-    return {_short(name): scores[name] for name in _shown_metrics(spec) if name in scores}
+    return {_short(n): round(scores[n], _DIGITS) for n in _shown_metrics(spec) if n in scores}
 
 
 def sort_key(study: StudyRecord, trial: Trial) -> dict[str, float]:
@@ -33,7 +34,7 @@ def sort_key(study: StudyRecord, trial: Trial) -> dict[str, float]:
         chosen = list(retrained(spec))
         return {ORDER: 1 + (chosen.index(variant) if variant in chosen else len(chosen))}
     may_win = spec.objectives[0] in trial.means and trial.meets(spec.constraints)
-    return {OBJECTIVE: trial.means[spec.objectives[0]]} if may_win else {}
+    return {OBJECTIVE: round(trial.means[spec.objectives[0]], _DIGITS)} if may_win else {}
 
 
 def study_view(study: StudyRecord) -> str:
@@ -61,7 +62,8 @@ def train_view(spec: StudySpec, earlier: str | None) -> str:
 def _saved(columns: list[str], **search: Any) -> str:
     """A view as MLflow saves it."""
     columns = list(dict.fromkeys(columns))[:_MOST_COLUMNS]
-    widths = {c: _PADDING + _PIXELS_PER_LETTER * len(c.split("`")[1]) for c in columns}
+    letters = {column: max(_LEAST_LETTERS, len(column.split("`")[1])) for column in columns}
+    widths = {column: _PADDING + _PIXELS_PER_LETTER * count for column, count in letters.items()}
     basics = search | {"selectedColumns": columns}
     state = basics | {"columnOrder": columns, "columnWidths": widths}
     # An older tracking server reads only the basics.

@@ -74,7 +74,7 @@ def test_the_description_follows_the_answer_and_keeps_what_the_user_wrote(tmp_pa
 def test_users_text_is_no_markup():
     text = "# <img src=x> [a](b) *c* _d_ `e` lider.w_zero &lt;\n    1. f"
     wanted = r"\# &lt;img src=x&gt; \[a\](b) \*c\* \_d\_ \`e\` lider.w_zero &amp;lt;" + "\n1\\. f"
-    assert as_text(text) == wanted
+    assert as_text(text) == wanted and as_text(":smile: @me") == "&#58;smile: &#64;me"
 
 
 def test_runs_of_train_share_an_experiment_beside_a_study_of_that_name(tmp_path):
@@ -91,7 +91,9 @@ def test_runs_of_train_share_an_experiment_beside_a_study_of_that_name(tmp_path)
     assert {"val/robust_faa", "seed", "train.lr"} <= set(columns)
     for run in runs:
         row, tags = rows[run.info.run_name], run.data.tags
-        assert run.data.metrics["val/robust_faa"] == row["metrics"]["val/class_il/robust_faa"]
+        assert run.data.metrics["val/robust_faa"] == pytest.approx(
+            row["metrics"]["val/class_il/robust_faa"]
+        )
         assert Path(tmp_path, run.info.run_name, tags["model"]).is_file()
     assert eval(tags["load_model"]).image_shape == (1, 8, 8)
     log = Path(client.download_artifacts(run.info.run_id, "run.log", "."))
