@@ -20,7 +20,8 @@ def log_winners(
 
     `winners` are keyed by the id of their MLflow run and their name.
     """
-    found, token = {}, None
+    found: dict[tuple[str, str], LoggedModel] = {}
+    token = None
     while True:
         page = client.search_logged_models([experiment_id], page_token=token)
         found |= {(m.source_run_id, m.tags[KEY_TAG]): m for m in page if KEY_TAG in m.tags}
