@@ -128,7 +128,7 @@ def load_tune_config(config: Mapping[str, Any], cpus: int) -> StudySpec:
     """One run from a Ray Tune config, which has settings beside `preset`, `seed` and `split`."""
     root = from_python(_without_none(config), "config")
     given = root.fields()
-    fields = {key: given.pop(key) for key in ("preset", "split") if key in given}
+    fields = {key: given.pop(key) for key in given.keys() & {"preset", "split"}}
     seed = Key.of(Seed).read(given.pop("seed")) if "seed" in given else 0
     implied = {"name": "tune", "seeds": [seed], "trials": 1, "resources": {"cpus": cpus}}
     fields |= from_python(implied, root.origin).fields() | {"fixed": replace(root, content=given)}
