@@ -20,7 +20,7 @@ def log_winners(
 
     `winners` are keyed by the id of their MLflow run and their name.
     """
-    found: dict[tuple[str, str], LoggedModel] = {}
+    found: dict[tuple[str | None, str], LoggedModel] = {}
     token = None
     while True:
         page = client.search_logged_models([experiment_id], page_token=token)
