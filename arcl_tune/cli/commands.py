@@ -339,7 +339,7 @@ def report(
 
 @app.command()
 def ui(
-    study: Annotated[Path | None, argument("STUDY", "Open this study. Default: all.")] = None,
+    study: Annotated[Path | None, argument("STUDY", "Open this study. Default: the latest.")] = None,
     root: options.Root = DEFAULT_ROOT,
     port: Annotated[
         int | None,
@@ -348,7 +348,7 @@ def ui(
 ) -> None:
     """Browse the runs in MLflow.
 
-    This copies any missing runs to MLflow, and then serves its web interface on this machine.
+    This serves MLflow's web interface on this machine, and copies any missing runs meanwhile.
     """
     from arcl_tune.tracking.ui import open_interface
 

@@ -12,6 +12,7 @@ from arcl_tune.config.resolve import resolve
 from arcl_tune.config.sources import parse
 from arcl_tune.study.ray.code_watch import CodeWatch
 from arcl_tune.study.ray.driver import RecordSearcher
+from arcl_tune.study.ray.launch import Launch
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.store.code import CodeOnDisk, Roots, is_core, is_current
 from tests.study.helpers import Bench
@@ -182,7 +183,7 @@ def test_no_run_is_handed_out_after_an_edit(project, tmp_path):
     study = {"fixed": TINY | {"backbone.name": "mine:mlp"}, "grid": {"train.lr": [0.1, 0.2]}}
     folder = Bench(tmp_path, study, []).folder
     watch = CodeWatch(record := folder.read_study(), record.spec.branch_settings(), is_attack=False)
-    searcher = RecordSearcher(TrialQueue(folder, 1), 10, watch)
+    searcher = RecordSearcher(TrialQueue(folder, 1), 10, watch, Launch(folder.path, {}))
     project.write("blocks.py", f"# a comment{BLOCKS}"), project.write("learner.py", "A = 1")
     assert searcher.suggest("first") == {"trial": 0, "seed": 0}
     project.widen()

@@ -28,6 +28,7 @@ _COMMAND_AND_RAY_BYTES = 1.2e9
 _GP_SAMPLER_BYTES = 0.5e9  # it loads torch into the driver
 _RAY_BYTES_PER_WORKER = 0.25e9
 _RECORDS_BYTES_PER_RUN = 60e3  # with its share of MLflow's store
+_RECORDS_BYTES_PER_EPOCH = 1.7e3  # its curves there, and its line in the log
 _STORE_AND_REPORT_BYTES = 5e6
 
 
@@ -101,8 +102,10 @@ def make_plan(folder: StudyFolder, study: StudyRecord, inputs: Inputs, slots: in
     seconds, kept_bytes = [], []
     for (values, data), timing in zip(typical, timings, strict=True):
         seconds.append(timing.costs.run_seconds(to_settings(values), data))
-        copies = task_count(values["data.tasks"]) if values.get("record.task_weights") else 1
-        kept_bytes.append(copies * timing.costs.final_bytes + _RECORDS_BYTES_PER_RUN)
+        tasks = task_count(values["data.tasks"])
+        models = timing.costs.final_bytes * (tasks if values.get("record.task_weights") else 1)
+        curves = _RECORDS_BYTES_PER_EPOCH * tasks * values["train.epochs"]
+        kept_bytes.append(models + curves + _RECORDS_BYTES_PER_RUN)
     left = round(sum(shares), 6)
     run_seconds = float(np.average(seconds, weights=shares if left else None))
     turns = max(math.ceil(left / slots), *(backlog.longest_chain for backlog in parts_of_work))
