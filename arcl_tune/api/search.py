@@ -7,7 +7,6 @@ from arcl_tune.analysis.results import Results
 from arcl_tune.api.arguments import PathLike, to_code_choice
 from arcl_tune.api.launch import run_study
 from arcl_tune.config.study_file import Options, StudySource, load_search
-from arcl_tune.study.search.sampler_check import check_sampler
 
 
 def search(
@@ -62,5 +61,8 @@ def search(
         >>> results.best["params"]
     """
     spec = load_search(file, Options(preset, overrides, trials, seeds, name))
+
+    from arcl_tune.study.search.sampler_check import check_sampler  # it imports Optuna
+
     check_sampler(spec)
     return run_study(spec, root, address, to_code_choice(retrain, keep_runs), progress, report)

@@ -339,7 +339,7 @@ def report(
 
 @app.command()
 def ui(
-    study: Annotated[Path | None, argument("STUDY", "Open this study. Default: the latest.")] = None,
+    study: Annotated[Path | None, argument("STUDY", "The study. Default: the latest.")] = None,
     root: options.Root = DEFAULT_ROOT,
     port: Annotated[
         int | None,

@@ -89,4 +89,4 @@ def test_csv_text_is_never_a_formula():
         "dropped": None,
         "feasible": None,
     }
-    assert to_csv([row]).splitlines()[1].endswith(",'=cmd(),'+study,,,-3.0")
+    assert to_csv([row]).splitlines()[1].endswith(",'=cmd(),'+study,,,,-3.0")
