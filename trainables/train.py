@@ -4,6 +4,7 @@ torch is imported inside the function, so that a driver starts without it.
 """
 
 import contextlib
+import logging
 import math
 import os
 import tempfile
@@ -17,6 +18,8 @@ from arcl_tune.config.study_file import load_tune_config
 from arcl_tune.errors import StudyError
 from arcl_tune.metrics import metric_names
 from arcl_tune.study.store.records import RunRecord
+
+logger = logging.getLogger(__name__)
 
 
 def train(config: Mapping[str, Any]) -> None:
@@ -59,11 +62,11 @@ def train(config: Mapping[str, Any]) -> None:
             tune.report(_result(run), checkpoint=tune.Checkpoint.from_directory(folder))
 
         run = train_portably(folder, spec, device, after_task=report)
-        if run.status != "failed":
-            return report(run)
-    if run.tasks:  # or Tune would rank the trial by its score after an earlier task
-        tune.report(_result(run))
-    raise StudyError(f"the run failed: {run.error}\n\n{run.traceback}")
+    if run.status == "failed":
+        if run.tasks:  # or Tune would rank the trial by its score after an earlier task
+            logger.error("The run failed: %s", run.error)  # Tune may end the trial at this report
+            tune.report(_result(run))
+        raise StudyError(f"the run failed: {run.error}\n\n{run.traceback}")
 
 
 def _result(run: RunRecord) -> dict[str, Any]:

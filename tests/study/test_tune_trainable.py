@@ -66,10 +66,11 @@ def test_reports_and_restores():
     (row,) = arcl_tune.status(last["checkpoint"]).rows
     assert scores(last) == row["metrics"]
     assert first["val/class_il/clean_faa"] == row["matrices"]["val/class_il/clean"][0][0]
-    for report in (first, last):
-        (again,) = as_a_trial(SMALL, [], report["checkpoint"])
-        assert scores(again) == scores(last) and again["status"] == "finished"
-        assert arcl_tune.load_model(again["checkpoint"]).image_shape == (1, 8, 8)
+    assert not StudyFolder(first["checkpoint"]).positions.exists()  # it changes during a copy
+    (again,) = as_a_trial(SMALL, [], first["checkpoint"])
+    assert scores(again) == scores(last) and again["status"] == "finished"
+    assert arcl_tune.load_model(again["checkpoint"]).image_shape == (1, 8, 8)
+    assert as_a_trial(SMALL, [], last["checkpoint"]) == []
     with pytest.raises(arcl_tune.InputError, match="has no best trial"):
         arcl_tune.load_model(first["checkpoint"])
     changes = {"train.lr: 0.1 -> 0.2": {"train.lr": 0.2}, "seed: 0 -> 1": {"seed": 1}}
@@ -120,7 +121,7 @@ def test_a_bad_config_fails_before_any_report(config, cause):
     assert not reports
 
 
-def test_a_broken_run_does_not_end_on_its_early_score():
+def test_a_broken_run_does_not_end_on_its_early_score(caplog):
     Path("breaks.py").write_text(BREAKS)
     config = SMALL | digits_file(Path("digits.npz"))
     reports = as_a_trial(config | {"learner.name": "breaks:Diverges"}, [])
@@ -128,6 +129,7 @@ def test_a_broken_run_does_not_end_on_its_early_score():
     with pytest.raises(arcl_tune.StudyError, match=r"(?s)planted.*breaks\.py"):
         as_a_trial(config, reports)
     assert [r["status"] for r in reports] == ["unfinished", "diverged", "unfinished", "failed"]
+    assert "The run failed: AssertionError: planted" in caplog.text
     assert reports[0][OBJECTIVE] > 0 and "not finite in task 2" in reports[1]["error"]
     assert all(math.isnan(value) for r in reports[1::2] for value in scores(r).values())
 

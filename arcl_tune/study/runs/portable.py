@@ -24,19 +24,26 @@ def train_portably(
 ) -> RunRecord:
     """Train the run, or go on with it if `path` is such a copy, and return its record.
 
-    `after_task` is called after every task but the last. The folder is complete only on return.
+    `after_task` is called once for each task that ends or diverges here, and may copy the folder.
     """
     folder, inputs = StudyFolder(path), load_inputs(spec)
+    folder.positions = path.with_name(folder.positions.name)  # a thread writes there during a copy
     if path.exists():
         _refuse_another_run(folder, spec, inputs)
     open_single_run(folder, spec, inputs, lambda: has_fast_bfloat16(device))
+    trial, (seed,) = folder.read_trial(0), spec.seeds
+    if (stored := folder.read_run(folder.read_study(), trial, seed)).is_settled:
+        return stored
 
     def on_task_end(run: RunRecord) -> None:
-        if run.progress < 1:
+        if run.progress < 1:  # the last task waits for the final model
             after_task(run)
 
-    runner = TrainRunner(folder, folder.read_trial(0), spec.seeds[0])
-    return runner.execute(inputs.benchmarks, device, code_versions(), on_task_end)
+    runner = TrainRunner(folder, trial, seed)
+    run = runner.execute(inputs.benchmarks, device, code_versions(), on_task_end)
+    if run.is_settled:
+        after_task(run)
+    return run
 
 
 def _refuse_another_run(folder: StudyFolder, spec: StudySpec, inputs: Inputs) -> None:
