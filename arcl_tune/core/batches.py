@@ -50,7 +50,6 @@ class DeviceImages:
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             self._images = torch.from_numpy(source.images).to(device)
         self._augmentation = augmentation
-        self.was_read = False  # set by `batch`, through which every image is fetched
 
     def rows_of(self, classes: range) -> np.ndarray:
         labels = self.host_labels
@@ -63,7 +62,6 @@ class DeviceImages:
         labels: np.ndarray | None = None,
     ) -> Batch:
         """The batch of these rows. `labels` replace the true ones, as a poisoned buffer's do."""
-        self.was_read = True
         labels = self.host_labels[rows] if labels is None else labels
         pixels = self._images[on_device_of(self._images, rows)]
         if augment_with is not None and self._augmentation != "none":

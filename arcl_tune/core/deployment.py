@@ -25,6 +25,10 @@ _NOISE_IMAGES = 4
 _TOLERANCE = 1e-3  # of a score, which another device rounds differently
 _BRIGHTEST = 16  # a perturbed image stays far below this, and one from 0 to 255 does not
 _DARKEST = -0.25
+_CAUSES = (
+    "Either its code has changed, or a plug-in keeps a part of its classifier outside its "
+    "buffers, parameters and submodules."
+)
 
 
 class DeployedClassifier(nn.Module):
@@ -112,10 +116,12 @@ def without_data(
     if _KEY not in state:
         return None
     trainer = _restore(state, settings, _Outline.of(state[_KEY], settings), seed, device)
-    images = trainer.learner.run.images
-    images.was_read = False
-    model = _deploy(trainer)
-    return model if _has_its_scores(model, trainer, state) and not images.was_read else None
+    trainer.learner.run.images.batch = _NeedsImages.throw  # type: ignore[method-assign]
+    try:
+        model = _deploy(trainer)
+        return model if _has_its_scores(model, trainer, state) else None
+    except _NeedsImages:
+        return None
 
 
 def with_data(
@@ -124,9 +130,24 @@ def with_data(
     """A final state's classifier. It must give the stored scores, or else the run's accuracy."""
     trainer = _restore(state, settings, benchmark, seed, device)
     model = _deploy(trainer)
-    if _KEY not in state or not _has_its_scores(model, trainer, state):
+    if _KEY not in state:
         _check_accuracy(model, trainer)
+    elif not _has_its_scores(model, trainer, state):
+        _check_accuracy(model, trainer)
+        warnings.warn(
+            "This model has its run's clean accuracy, but other scores than the run stored, so "
+            f"attacks may give other results. {_CAUSES}",
+            stacklevel=1,
+        )
     return model
+
+
+class _NeedsImages(InputError):
+    """A classifier has asked for training images, where there is only noise."""
+
+    @classmethod
+    def throw(cls, *arguments: object, **options: object) -> NoReturn:
+        raise cls("this classifier reads training images late; read them in classifier() instead")
 
 
 class _Outline(Benchmark):
@@ -203,8 +224,7 @@ def _check_accuracy(model: DeployedClassifier, trainer: Trainer) -> None:
         if abs(now - was) > 0.1 + 100 / len(rows):  # another device may tip a near tie
             raise InputError(
                 f"the stored model has a clean accuracy of {now:.1f}% on task {number}, where its "
-                f"run recorded {was:.1f}%. Either its code has changed, or a plug-in keeps a part "
-                "of its classifier outside its buffers, parameters and submodules."
+                f"run recorded {was:.1f}%. {_CAUSES}"
             )
 
 

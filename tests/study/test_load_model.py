@@ -45,11 +45,17 @@ class Hidden(ExperienceReplay):
         network = self.run.frozen()
         return Classifier(lambda images: network(images) + self.bias)
 
+class Sharpened(Hidden):
+    def classifier(self):
+        network, factor = self.run.frozen(), 30 if torch.is_tensor(self.bias) else 1
+        return Classifier(lambda images: factor * network(images))
+
 class Kernel(ExperienceReplay):
     def classifier(self):
         "The exemplars vote, but only on images near them, which noise is not."
         network, memory = self.run.frozen(), self.run.memory
         old = memory.exemplars(torch.arange(len(memory.buffer)).numpy())
+        assert (old.images == 0).float().mean() > 0.1, "a fit may well fail on other images"
         votes = torch.nn.functional.one_hot(old.labels, 10).float()
 
         def scores(images):
@@ -170,9 +176,12 @@ def test_a_classifier_that_reads_the_exemplars_gets_the_real_ones(plugins):
     assert accuracies(arcl_tune.load_model(study), row) == recorded(row)
 
 
-def test_a_classifier_with_state_that_was_not_saved_is_refused(plugins):
+def test_a_classifier_with_state_that_was_not_saved_is_noticed(plugins):
     with pytest.raises(InputError, match="outside its buffers"):
         arcl_tune.load_model(train({"learner.name": "mine:Hidden"}))
+    study = train({"learner.name": "mine:Sharpened"}, name="same_predictions")
+    with pytest.warns(UserWarning, match="other scores than the run stored"):
+        arcl_tune.load_model(study)
 
 
 def test_an_edit_to_a_defense_leaves_its_models_usable(plugins):
