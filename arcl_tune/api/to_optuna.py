@@ -1,8 +1,10 @@
 """`to_optuna`: a study as an Optuna study, for Optuna's plots and dashboard."""
 
 import warnings
+from typing import NoReturn
 
 import optuna
+from optuna.exceptions import ExperimentalWarning
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial
 from sqlalchemy.exc import SQLAlchemyError
@@ -13,6 +15,8 @@ from arcl_tune.errors import InputError
 from arcl_tune.study.search.distributions import directions_of
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import StudyRecord
+
+_METRIC_NAMES = "study:metric_names"  # the only system attribute that a copy gets from here
 
 
 def to_optuna(study: PathLike, storage: str | BaseStorage | None = None) -> optuna.Study:
@@ -31,8 +35,8 @@ def to_optuna(study: PathLike, storage: str | BaseStorage | None = None) -> optu
         An Optuna study with the same name.
 
     Raises:
-        InputError: The folder holds no study, the storage cannot be opened, or it has something
-            other than a copy of this study under that name.
+        InputError: The folder holds no study, the storage cannot be opened, or bringing it up to
+            date would delete something that is not from this study.
 
     Example:
         >>> study = arcl_tune.to_optuna("studies/aflc_alpha", "sqlite:///optuna.db")
@@ -41,21 +45,22 @@ def to_optuna(study: PathLike, storage: str | BaseStorage | None = None) -> optu
     snapshot = StudyFolder(study).snapshot()
     record, converter, storage = snapshot.study, OptunaTrials(snapshot), _opened(storage)
     trials, spec = converter.all(), record.spec
+    about = spec.model_dump(include={"kind", "preset", "split", "seeds", "fixed"})
+    about = {STUDY_ID: record.id, **about, "constraints": converter.constraint_names}
     copy = _earlier_copy(storage, record)
     if copy and not _can_grow(copy, spec.objectives, trials):
+        system_attrs = storage.get_study_system_attrs(storage.get_study_id_from_name(spec.name))
+        if copy.user_attrs.keys() - about.keys() or system_attrs.keys() - {_METRIC_NAMES}:
+            _refuse(spec.name, "has notes or attributes of yours that an update would delete")
         optuna.delete_study(study_name=spec.name, storage=storage)  # its trials cannot be changed
         copy = None
     if not copy:
         directions = directions_of(spec)
         copy = optuna.create_study(storage=storage, study_name=spec.name, directions=directions)
-        copy.set_user_attr(STUDY_ID, record.id)
-        with warnings.catch_warnings(
-            action="ignore", category=optuna.exceptions.ExperimentalWarning
-        ):
-            copy.set_metric_names(spec.objectives)
-    about = spec.model_dump(include={"kind", "preset", "split", "seeds", "fixed"})
-    for name, value in (about | {"constraints": converter.constraint_names}).items():
+    for name, value in about.items():
         copy.set_user_attr(name, value)
+    with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+        copy.set_metric_names(spec.objectives)
     copy.add_trials(trials[len(copy.get_trials(deepcopy=False)) :])
     return copy
 
@@ -81,11 +86,13 @@ def _earlier_copy(storage: BaseStorage, record: StudyRecord) -> optuna.Study | N
         return None
     copy = optuna.load_study(study_name=name, storage=storage)
     if copy.user_attrs.get(STUDY_ID) != record.id:
-        problem = "is not a copy of this study"
-    elif any(STUDY_ID not in trial.system_attrs for trial in copy.get_trials(deepcopy=False)):
-        problem = "has gained trials that this study lacks"
-    else:
-        return copy
+        _refuse(name, "is not a copy of this study")
+    if any(STUDY_ID not in trial.system_attrs for trial in copy.get_trials(deepcopy=False)):
+        _refuse(name, "has gained trials that this study lacks")
+    return copy
+
+
+def _refuse(name: str, problem: str) -> NoReturn:
     raise InputError(
         f"storage: its study {name!r} {problem}, and was left untouched. Give another storage, or "
         "remove that study with optuna.delete_study."

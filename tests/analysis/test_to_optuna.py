@@ -167,9 +167,20 @@ def test_a_stored_copy_follows_its_study():
     assert study.best_trial.number == 1
     study = stored(rates(4), SCORES)
     assert [t.value for t in study.trials] == pytest.approx([42, 55, 47, 31.5])
-    assert study.user_attrs["note"] == "mine"
-    assert stored(rates(4, objective=FORGETTING), SCORES).best_trial.number == 0
-    assert optuna.get_all_study_names(url) == ["study"]
+    with pytest.raises(arcl_tune.InputError, match="notes or attributes of yours"):
+        stored(rates(4, objective=FORGETTING), SCORES)
+    assert study.user_attrs["note"] == "mine" and optuna.get_all_study_names(url) == ["study"]
+
+
+def test_a_dashboards_note_is_never_deleted():
+    storage, path = optuna.storages.InMemoryStorage(), written(rates(4), SCORES)
+    arcl_tune.to_optuna(path, storage)
+    study = arcl_tune.to_optuna(written(rates(4, objective=FORGETTING), SCORES), storage)
+    assert study.best_trial.number == 0
+    storage.set_study_system_attr(study._study_id, "dashboard:4:note_str:0", "mine")
+    with pytest.raises(arcl_tune.InputError, match="notes or attributes of yours"):
+        arcl_tune.to_optuna(written(rates(4), SCORES), storage)
+    assert "mine" in storage.get_study_system_attrs(study._study_id).values()
 
 
 @pytest.mark.parametrize("owner", ["the user", "another study", "both"])
