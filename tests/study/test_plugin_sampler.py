@@ -10,6 +10,7 @@ import arcl_tune
 from arcl_tune.config import plugins
 from arcl_tune.config.study_file import Options, load_search
 from arcl_tune.study.search.sampler_check import check_sampler
+from arcl_tune.study.setup.changes import describe_launch
 from arcl_tune.study.store.folder import StudyFolder
 from benchmarks.simulation import study_of
 from tests.study.helpers import OBJECTIVE, cli, drive
@@ -138,6 +139,18 @@ def test_a_new_sampler_is_given_the_earlier_trials(caplog):
     searched("tpe", 3, name="unbroken"), searched("own:qmc", 6, name="unbroken")
     unbroken = searched("own:Climber", 12, name="unbroken")
     assert unbroken[:9] == points and unbroken == searched("own:Climber", 12)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_said"),
+    [({"trials": 9}, False), ({"seeds": [0, 1]}, True), ({"sampler": "tpe"}, False)],
+)
+def test_a_launch_says_when_a_sampler_may_ignore_stored_trials(change, is_said):
+    searched("own:qmc", 2)
+    file = {"space": SPACE, "sampler": "own:qmc", "trials": 2, "seeds": [0]} | change
+    folder, changed = StudyFolder("study"), study_of(load_search(file, Options()))
+    lines = describe_launch(folder.snapshot(), folder.snapshot(changed))
+    assert ("genetic samplers ignore them" in lines[-1]) == is_said
 
 
 def test_what_a_sampler_is_told():

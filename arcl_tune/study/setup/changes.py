@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from arcl_tune.config.keys import Values, format_point, format_value
+from arcl_tune.config.plugins import is_plugin
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.study.setup.coverage import differences
 from arcl_tune.study.store.snapshot import Snapshot
@@ -68,6 +69,19 @@ def _fate(before: Snapshot, after: Snapshot) -> Iterator[str]:
         yield from first_lines([f"trial {number}: {new.dropped[number]}" for number in dropped])
     if new.spec.kind == "search" and new.trial_count == kept:
         yield from _spent_budget(list(after.searches().values()))
+    if new.spec.kind == "search" and kept:
+        yield from _added_trials(old.spec, new.spec)
+
+
+def _added_trials(old: StudySpec, new: StudySpec) -> Iterator[str]:
+    """A warning for a user's sampler, if it may no longer reach the state that it had."""
+    was, now_is = _question(old), _question(new)
+    keys = (was.keys() | now_is.keys()) - {"trials", "start", "sampler.startup_trials"}
+    if is_plugin(new.sampler.name) and any(was.get(key) != now_is.get(key) for key in keys):
+        yield (
+            f"The sampler {new.sampler.name} gets the kept trials that it would not now propose as "
+            "added trials. TPE learns from those, but CMA-ES and genetic samplers ignore them."
+        )
 
 
 def _spent_budget(searches: list[Snapshot]) -> Iterator[str]:
