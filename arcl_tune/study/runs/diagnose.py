@@ -9,6 +9,7 @@ from arcl_tune.study.runs.analyses import Analyses, NotApplicable
 from arcl_tune.study.runs.load import StoredRun
 from arcl_tune.study.runs.output import logged_output
 from arcl_tune.study.store.diagnosis import DIAGNOSIS_FILE, Diagnosis, read_diagnosis
+from arcl_tune.study.store.lease import ONE_RUN_AT_A_TIME
 from arcl_tune.study.store.provenance import code_versions
 
 
@@ -35,7 +36,7 @@ class DiagnosisRunner:
         if environment not in record.environments:
             record.environments.append(environment)
         analyses = Analyses(subject, self.reference, benchmark, device)
-        with logged_output(subject.path, subject.run.settings, echo=True) as log:
+        with ONE_RUN_AT_A_TIME, logged_output(subject.path, subject.run.settings, echo=True) as log:
             log.note(f"Diagnosing on {environment['device']}.")
             for name in names:
                 record.errors.pop(name, None)

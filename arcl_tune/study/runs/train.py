@@ -98,7 +98,7 @@ class TrainRunner:
         return run
 
     def _begin(self, environment: dict[str, str]) -> None:
-        run = self._run
+        run, self._counted_at = self._run, time.monotonic()  # it may have waited for its turn
         if (attacks := self._lease.path / "attacks").exists():
             shutil.rmtree(attacks)  # they were on a model that this training replaces
         if not run.started_at:  # its record was deleted, and with it the checkpoint's code

@@ -1,5 +1,6 @@
 """The lease that lets one worker at a time write to a run's folder."""
 
+import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,6 +14,9 @@ from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.positions import Position
 from arcl_tune.study.store.records import Record, TrialRecord
 from arcl_tune.study.store.tensors import save_tensors
+
+# Runs in a process's threads take turns, since each sets torch's seed and the standard streams.
+ONE_RUN_AT_A_TIME = threading.RLock()
 
 
 class Superseded(BaseException):
@@ -38,7 +42,7 @@ class RunLease:
         """Take the lease, limit the CPU threads, and yield a description of the environment."""
         write_atomically(self.path / ".worker", self._token)
         threads = max(1, int(self.study.spec.resources.cpus))
-        with hardware.cpu_threads(threads):
+        with ONE_RUN_AT_A_TIME, hardware.cpu_threads(threads):
             yield {"device": hardware.describe(device), "threads": str(threads), **versions}
 
     def write(self, name: str, record: Record) -> None:
