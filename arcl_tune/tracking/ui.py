@@ -23,7 +23,9 @@ from arcl_tune.tracking.store import Store, cause_of, without_credentials
 
 HOST = "127.0.0.1"
 DEFAULT_PORTS = range(5000, 5100)
-HEAD_START_SECONDS = 3  # for the copying, so that a small study is whole when its page opens
+# Few trials are copied while the server starts, so that they are there when the page opens.
+# Copying many would only slow its start.
+FEW_TRIALS, HEAD_START_SECONDS = 100, 3
 PROGRESS_SECONDS = 5
 
 logger = logging.getLogger(__name__)
@@ -53,12 +55,17 @@ def open_interface(
             announce(f"MLflow is at {address}{page}")
             _catch_up(store, folders)
             return
+        are_few = sum(folder.read_study().trial_count for folder in folders) <= FEW_TRIALS
         with _serving(store, port) as server:
-            copying.start()
+            if are_few:
+                copying.start()
             while server.poll() is None and not _accepts_connections(port):
                 time.sleep(0.3)
             if server.poll() is None:
-                copying.join(HEAD_START_SECONDS)
+                if are_few:
+                    copying.join(HEAD_START_SECONDS)
+                else:
+                    copying.start()
                 address = f"http://{HOST}:{port}/{experiment.page}"
                 announce(f"MLflow is at {address}  (press Ctrl-C to stop it)")
             server.wait()

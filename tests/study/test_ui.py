@@ -3,9 +3,9 @@
 import json
 import re
 import subprocess
+import threading
 import urllib.request
 from contextlib import nullcontext
-from threading import Event
 from types import SimpleNamespace
 
 import psutil
@@ -60,7 +60,8 @@ def test_a_live_server_gets_the_runs_and_the_terminal_no_password(
 
 
 def test_ui_serves_before_the_copying_ends_and_shows_progress(tmp_path, monkeypatch, capsys):
-    folder, announced, ended = plant_study(tmp_path, [[1], [2]]), Event(), Event()
+    folder = plant_study(tmp_path, [[1], [2]])
+    announced, ended = threading.Event(), threading.Event()
     say, waits = ui._say, []
 
     def stall(line):
@@ -70,14 +71,18 @@ def test_ui_serves_before_the_copying_ends_and_shows_progress(tmp_path, monkeypa
         elif "ended" in line:
             ended.set()
 
+    def accepts_connections(port):
+        waits.append(not any("_catch_up" in thread.name for thread in threading.enumerate()))
+        return True
+
     server = SimpleNamespace(poll=lambda: None, wait=lambda: ended.wait(60))
     monkeypatch.setattr(ui, "_serving", lambda store, port: nullcontext(server))
-    monkeypatch.setattr(ui, "_accepts_connections", lambda port: True)
+    monkeypatch.setattr(ui, "_accepts_connections", accepts_connections)
     monkeypatch.setattr(ui, "_say", stall)
-    for name in ("HEAD_START_SECONDS", "PROGRESS_SECONDS"):
+    for name in ("FEW_TRIALS", "PROGRESS_SECONDS"):
         monkeypatch.setattr(ui, name, 0)
     ui.open_interface(folder.path, tmp_path, None, lambda line: announced.set())
-    assert waits == [True, True] and "1 of 2 trials" in capsys.readouterr().err
+    assert waits == [True] * 3 and "1 of 2 trials" in capsys.readouterr().err
     assert len(mlflow_runs(tmp_path, "study")[1]) == 2
 
 
