@@ -17,6 +17,8 @@ _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # it would print the URI's password too
 }
+# The stores log each error that they also raise, and the other advises on a model's format.
+_SILENCED = ("mlflow.store", "mlflow.pytorch")
 
 _lock, _undo, _holders = threading.Lock(), ExitStack(), 0
 
@@ -43,6 +45,6 @@ def _apply() -> None:
         if name not in os.environ:
             os.environ[name] = value
             _undo.callback(os.environ.pop, name, None)
-    stores = logging.getLogger("mlflow.store")  # they log each error that they also raise
-    _undo.callback(stores.setLevel, stores.level)
-    stores.setLevel(logging.CRITICAL)
+    for logger in map(logging.getLogger, _SILENCED):
+        _undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)

@@ -8,7 +8,7 @@ import shutil
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from arcl_tune.analysis.choices import winning_cells
 from arcl_tune.study.runs.load import StoredRun
@@ -69,26 +69,16 @@ def export_winners(folder: StudyFolder) -> None:
 
 def _export(winner: Winner) -> None:
     model, partial = winner.stored.load_model(), winner.stored.path / ".mlflow-model.partial"
+    shutil.rmtree(partial, ignore_errors=True)
     try:
         with client_settings(), warnings.catch_warnings(action="ignore"):
-            try:
-                _save(model, model, partial)
-            except Exception:  # MLflow's tracing fixes the batch's size where code calls len(x)
-                _save(_strictly_traced(model), model, partial)
+            _save(model, partial)
         partial.rename(winner.path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _strictly_traced(model: "DeployedClassifier") -> "torch.nn.Module":
-    """The model's graph, read from its bytecode. That is slower, and understands less of Python."""
-    import torch
-
-    example, batch = _noise(model, _TRACED_BATCH), {0: torch.export.Dim.DYNAMIC}
-    return torch.export.export(model, (example,), dynamic_shapes=[batch], strict=True).module()
-
-
-def _save(traced: "torch.nn.Module", model: "DeployedClassifier", path: Path) -> None:
+def _save(model: "DeployedClassifier", path: Path) -> None:
     """Save a graph that needs neither the model's code nor its data, and check it."""
     import mlflow.pytorch
     import numpy as np
@@ -98,31 +88,39 @@ def _save(traced: "torch.nn.Module", model: "DeployedClassifier", path: Path) ->
 
     shapes = [(-1, *model.image_shape), (-1, len(model.class_names))]
     inputs, outputs = (Schema([TensorSpec(np.dtype("float32"), shape)]) for shape in shapes)
-    shutil.rmtree(path, ignore_errors=True)
     mlflow.pytorch.save_model(
-        traced,
+        _graph_of(model),
         path,
-        serialization_format="pt2",
+        serialization_format="pickle",  # what MLflow loads from "pt2" raises in `eval()`
         signature=ModelSignature(inputs, outputs),
-        input_example=_noise(model, _TRACED_BATCH).numpy(),
         pip_requirements=[f"torch=={torch.__version__.partition('+')[0]}"],  # inferring is slow
         metadata={"class_names": model.class_names},
     )
     saved = Model.load(path)
-    # Or pyfunc would choose a GPU where there is one, and refuse these weights.
+    # Or pyfunc would choose a GPU where there is one, and this graph is for the CPU.
     saved.flavors["python_function"]["config"] = {"device": "cpu"}
     saved.save(path / "MLmodel")
-    _check(model, path)
-
-
-def _check(model: "DeployedClassifier", path: Path) -> None:
-    """Raise unless the saved model gives the model's scores, for batches of other sizes too."""
-    import mlflow.pytorch
-    import torch
-
     loaded = mlflow.pytorch.load_model(path.as_uri())
     for images in (_noise(model, size) for size in _CHECKED_BATCHES):
         torch.testing.assert_close(loaded(images), model(images), rtol=_TOLERANCE, atol=_TOLERANCE)
+
+
+def _graph_of(model: "DeployedClassifier") -> "torch.nn.Module":
+    """The model as an ordinary module of torch's own operators, for batches of any size."""
+    import torch
+
+    example, batch = (_noise(model, _TRACED_BATCH),), [{0: torch.export.Dim.DYNAMIC}]
+    try:
+        program = torch.export.export(model, example, dynamic_shapes=batch)
+    except Exception:  # only the slower, strict tracing keeps the size open where code calls len(x)
+        program = torch.export.export(model, example, dynamic_shapes=batch, strict=True)
+    traced, graph = program.module(check_guards=False), torch.fx.Graph()
+    (source,) = traced.graph.find_nodes(op="placeholder")
+    # It changes no image, and raises for one of another size.
+    images = graph.call_method("expand", (graph.placeholder("images"), -1, *model.image_shape))
+    (scores,) = cast(tuple[torch.fx.Node], graph.graph_copy(traced.graph, {source: images}))
+    graph.output(scores)
+    return torch.fx.GraphModule(traced, graph)
 
 
 def _noise(model: "DeployedClassifier", count: int) -> "torch.Tensor":

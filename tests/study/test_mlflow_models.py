@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import mlflow.pytorch
 import pytest
 import torch
 
@@ -30,7 +31,7 @@ OPEN = """
 import sys, mlflow, torch
 mlflow.set_tracking_uri("sqlite:///mlflow.db")
 images = torch.load("images.pt").requires_grad_()
-scores = mlflow.pytorch.load_model(sys.argv[1])(images)
+scores = mlflow.pytorch.load_model(sys.argv[1]).eval()(images)
 (gradient,) = torch.autograd.grad(scores[:, 0].sum(), images)
 torch.cuda.is_available = lambda: True
 single = mlflow.pyfunc.load_model(sys.argv[1]).predict(images[:1].detach().numpy())
@@ -90,10 +91,12 @@ def test_the_searchs_winner_opens_elsewhere_without_its_code_or_data(tmp_path, c
     subprocess.run([sys.executable, "-c", OPEN, model.model_uri], check=True)
     torch.testing.assert_close(torch.load("opened.pt"), [scores, gradient, scores[:1]])
     assert gradient.any()
+    with pytest.raises(RuntimeError, match="size"):  # which the backbone's `reshape` would take
+        mlflow.pytorch.load_model(model.artifact_location)(images.permute(0, 2, 3, 1))
 
 
 def test_each_variants_model_is_logged_once_and_follows_its_run(tmp_path, monkeypatch, caplog):
-    def save(traced, model, path):
+    def save(model, path):
         path.mkdir()
         (path / "MLmodel").touch()
 
