@@ -138,7 +138,7 @@ def test_the_model_works_as_attack_libraries_use_it():
         model((IMAGES - 0.3) / 0.4)
 
     Path("digits.npz").rename("moved.npz")
-    with pytest.raises(InputError, match="overrides="):
+    with pytest.raises(InputError, match=r"digits\.npz does not exist.\n.*overrides="):
         arcl_tune.load_model(study)
     moved = arcl_tune.load_model(study, overrides={"data.path": "moved.npz"})
     assert torch.equal(moved(IMAGES), scores)

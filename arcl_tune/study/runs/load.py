@@ -124,7 +124,9 @@ def reload_data(
         try:
             benchmark = inputs.load_data(values, spec.split)
         except InputError as error:
-            raise InputError(f"{error}\nIf the data has moved, add {option}.") from None
+            path = values.get("data.path")
+            cause = f"{path} does not exist." if path and not Path(path).exists() else error
+            raise InputError(f"{cause}\nIf the data has moved, add {option}.") from None
         if benchmark.digest != trial.digests.get(DATA):
             raise InputError(
                 f"the data is not what trial {trial.number} was trained and scored on; restore "
