@@ -35,8 +35,8 @@ def load_model(
     """Return the classifier that a finished run was scored with.
 
     The model is checked against scores that the run stored. Its training images are read only if
-    its classifier uses them, as iCaRL's does, or if release 0.1.0 trained it. The run's plug-ins
-    are imported. Nothing is written.
+    a plug-in's classifier uses them, or if release 0.1.0 trained it. The run's plug-ins are
+    imported. Nothing is written.
 
     Args:
         study: The study's folder.

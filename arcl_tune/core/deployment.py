@@ -17,6 +17,7 @@ from arcl_tune.core.batches import in_batches
 from arcl_tune.core.data.arrays import ImageSet
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import are_probabilities, evaluation_batch_size, to_log_scale
+from arcl_tune.core.learners.icarl import NearestMeans
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.errors import InputError
 
@@ -106,6 +107,8 @@ def final_state(trainer: Trainer) -> dict[str, Any]:
         ],
         "scores": scores.cpu(),
     }
+    if isinstance(nearest := classifier.scores, NearestMeans):  # or it would need the exemplars
+        outline["nearest_means"] = [nearest.means.cpu(), nearest.biases.cpu()]
     return trainer.final_state() | {_KEY: outline}
 
 
@@ -118,7 +121,7 @@ def without_data(
     trainer = _restore(state, settings, _Outline.of(state[_KEY], settings), seed, device)
     trainer.learner.run.images.batch = _NeedsImages.throw  # type: ignore[method-assign]
     try:
-        model = _deploy(trainer)
+        model = _deploy(trainer, state[_KEY].get("nearest_means"))
         return model if _has_its_scores(model, trainer, state) else None
     except _NeedsImages:
         return None
@@ -177,14 +180,18 @@ def _restore(
 
 
 @torch.no_grad()
-def _deploy(trainer: Trainer) -> DeployedClassifier:
+def _deploy(trainer: Trainer, nearest_means: list[Tensor] | None = None) -> DeployedClassifier:
     """Take the classifier out of a trainer, which cannot train afterwards."""
     network, learner, benchmark = trainer.network.eval(), trainer.learner.eval(), trainer.benchmark
     learner.run.frozen = lambda: network  # type: ignore[assignment, return-value]
-    with hardware.true_float32():
-        scores = learner.classifier().scores
-    height, width, channels = benchmark.train.images.shape[1:]
     noise = _noise(trainer)
+    scores: LogitsOf
+    if nearest_means:
+        scores = NearestMeans(learner.run.frozen(), *nearest_means).to(noise.device)
+    else:
+        with hardware.true_float32():
+            scores = learner.classifier().scores
+    height, width, channels = benchmark.train.images.shape[1:]
     if not (isinstance(scores, nn.Module) and network in scores.modules()):
         scores = _Function(scores, network, learner)
     model = DeployedClassifier(

@@ -109,8 +109,7 @@ def test_every_learners_model_has_its_runs_accuracy(learner):
     study = train({"learner.name": learner} | (defended if learner == "flair" else {}))
     (row,) = arcl_tune.status(study).rows
     assert (study / row["model"]).is_file() and row["class_order"] != sorted(row["class_order"])
-    if learner != "icarl":
-        Path("digits.npz").unlink()
+    Path("digits.npz").unlink()
     before = torch.get_rng_state()
     model = arcl_tune.load_model(study)
     assert torch.equal(before, torch.get_rng_state())
@@ -136,12 +135,6 @@ def test_the_model_works_as_attack_libraries_use_it():
             model(wrong)
     with pytest.warns(UserWarning, match="normalises its own input"):
         model((IMAGES - 0.3) / 0.4)
-
-    Path("digits.npz").rename("moved.npz")
-    with pytest.raises(InputError, match=r"digits\.npz does not exist.\n.*overrides="):
-        arcl_tune.load_model(study)
-    moved = arcl_tune.load_model(study, overrides={"data.path": "moved.npz"})
-    assert torch.equal(moved(IMAGES), scores)
 
 
 def test_labels_from_one_are_named_with_a_warning(caplog):
@@ -174,6 +167,12 @@ def test_a_classifier_that_reads_the_exemplars_gets_the_real_ones(plugins):
     study = train({"learner.name": "mine:Kernel"})
     (row,) = arcl_tune.status(study).rows
     assert accuracies(arcl_tune.load_model(study), row) == recorded(row)
+
+    Path("digits.npz").rename("moved.npz")
+    with pytest.raises(InputError, match=r"digits\.npz does not exist.\n.*overrides="):
+        arcl_tune.load_model(study)
+    moved = arcl_tune.load_model(study, overrides={"data.path": "moved.npz"})
+    assert accuracies(moved, row) == recorded(row)
 
 
 def test_a_classifier_with_state_that_was_not_saved_is_noticed(plugins):
