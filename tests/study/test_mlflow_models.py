@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-import mlflow.pytorch
 import pytest
 import torch
 
@@ -91,6 +90,9 @@ def test_the_searchs_winner_opens_elsewhere_without_its_code_or_data(tmp_path, c
     subprocess.run([sys.executable, "-c", OPEN, model.model_uri], check=True)
     torch.testing.assert_close(torch.load("opened.pt"), [scores, gradient, scores[:1]])
     assert gradient.any()
+
+    import mlflow.pytorch
+
     with pytest.raises(RuntimeError, match="size"):  # which the backbone's `reshape` would take
         mlflow.pytorch.load_model(model.artifact_location)(images.permute(0, 2, 3, 1))
 
