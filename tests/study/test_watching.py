@@ -11,7 +11,6 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-import torch
 
 import arcl_tune
 from arcl_tune.config import plugins
@@ -209,23 +208,22 @@ def test_each_log_has_its_own_runs_output_once(tmp_path, mine, capsys, recwarn):
 
 
 def test_runs_in_two_threads_take_turns(tmp_path, mine):
-    bench, has_begun = bench_in(tmp_path), threading.Event()
-    before, draws = (sys.stdout, sys.stderr, logging.Logger.callHandlers), []
+    bench, before = bench_in(tmp_path), (sys.stdout, sys.stderr, logging.Logger.callHandlers)
+    in_first, in_second = threading.Event(), threading.Event()
 
     def first(run):
-        state = torch.get_rng_state()
-        has_begun.set(), time.sleep(0.3)
-        draws.append(torch.equal(state, torch.get_rng_state()))
-        print("first")
+        mine.actions[1] = lambda run: in_second.set()
+        in_first.set()
+        print(f"overlapped: {in_second.wait(1)}")
 
     mine.actions[6] = first
     with ThreadPoolExecutor() as pool:
         pool.submit(bench.run, seed=0)
-        has_begun.wait(20)
-        assert bench.run(seed=1).status == "finished"
+        in_first.wait(20)
+        assert bench.run(seed=1).status == "finished" and in_second.is_set()
     logs = [bench.file("run.log", seed=seed).read_text() for seed in (0, 1)]
-    assert [log.count("first") for log in logs] == [1, 0]
-    assert draws == [True] and (sys.stdout, sys.stderr, logging.Logger.callHandlers) == before
+    assert "overlapped: False" in logs[0] and "overlapped" not in logs[1]
+    assert (sys.stdout, sys.stderr, logging.Logger.callHandlers) == before
 
 
 def test_a_full_log_keeps_our_lines_and_the_end_of_the_output(tmp_path, capsys):
