@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that --help is instant."""
 
 import sys
+from contextlib import redirect_stdout
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated
@@ -279,19 +280,20 @@ def train(
 
     Run the same command again to resume.
     """
-    results = arcl_tune.train(
-        file,
-        preset=preset,
-        overrides=to_pairs(overrides),
-        seed=seed,
-        split=split,
-        device=device,
-        cpus=cpus,
-        name=name,
-        root=root,
-        retrain=retrain,
-        keep_runs=keep_runs,
-    )
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):  # a plug-in may print
+        results = arcl_tune.train(
+            file,
+            preset=preset,
+            overrides=to_pairs(overrides),
+            seed=seed,
+            split=split,
+            device=device,
+            cpus=cpus,
+            name=name,
+            root=root,
+            retrain=retrain,
+            keep_runs=keep_runs,
+        )
     if as_json:
         from arcl_tune.analysis.rows import to_json
 

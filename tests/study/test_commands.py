@@ -78,6 +78,16 @@ def test_train_json_of_a_diverged_run_is_a_row_and_status_1():
     assert (done.exit_code, row["status"], row["metrics"]) == (1, "diverged", {})
 
 
+def test_a_plugins_prints_stay_out_of_the_json():
+    Path("loud.py").write_text(
+        "from arcl_tune.plugin import Sgd\n"
+        "class Loud(Sgd):\n"
+        "    def end_task(self): print('ended')\n"
+    )
+    done = cli("train", *SET_SMALL, "--set=learner.name=loud:Loud", "--json")
+    assert json.loads(done.stdout)["status"] == "finished" and "ended" in done.stderr
+
+
 def test_csv_text_is_never_a_formula():
     row = dict.fromkeys(["trial", "variant", "seed", "status", "finished_at", "seconds"], 0)
     row |= {"error": "=cmd()", "params": {}, "metrics": {"forgetting": -3.0}, "settings": {}}
