@@ -10,7 +10,8 @@ from arcl_tune.study.store.snapshot import Trial
 _UNDER_ATTACK = [f"{attack}_faa" for attack in ATTACKS]
 _FAA = ["balanced_faa", "clean_faa", "robust_faa", *_UNDER_ATTACK, "worst_faa"]
 _NAMES = [*_FAA, *(name for name in METRICS if name not in _FAA)]
-_USUAL = ("clean_faa", "robust_faa", "clean_forgetting", "robust_forgetting")
+_USUAL_FAA = ("clean_faa", "robust_faa", *_UNDER_ATTACK)
+_FORGETTING = ("clean_forgetting", "robust_forgetting")
 
 
 def on_own_split(trial: Trial, metric: str) -> str:
@@ -19,12 +20,16 @@ def on_own_split(trial: Trial, metric: str) -> str:
 
 
 def usual_metrics(trials: Sequence[Trial], asked_for: Iterable[str]) -> list[str]:
-    """FAA and forgetting, the attacks on all images, and the full names in `asked_for`."""
-    further = {metric.partition("/")[2] for metric in asked_for}
+    """The full names in `asked_for`, FAA on all images, and forgetting in the first's scenario.
+
+    With forgetting in both scenarios, a page would have no room for the methods' names.
+    """
+    further = [metric.partition("/")[2] for metric in asked_for]
+    further += [f"{further[0].partition('/')[0]}/{name}" for name in _FORGETTING]
     return [
         metric
         for metric in (f"{scenario}/{name}" for scenario in SCENARIOS for name in _NAMES)
-        if metric in further or metric.partition("/")[2] in (*_USUAL, *_UNDER_ATTACK)
+        if metric in further or metric.partition("/")[2] in _USUAL_FAA
         if any(has_all_images(trial, on_own_split(trial, metric)) for trial in trials)
     ]
 

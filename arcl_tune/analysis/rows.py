@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -14,6 +15,7 @@ from arcl_tune.study.store.records import RunRecord, TrialRecord
 from arcl_tune.study.store.snapshot import Snapshot, Trial
 
 Row = dict[str, Any]
+_NEGATIVE = re.compile(r"-[\d.]+(e[+-]\d+)?")
 
 
 def rows_of(snapshot: Snapshot) -> list[Row]:
@@ -118,9 +120,9 @@ def to_csv(rows: Sequence[Row]) -> str:
 
 
 def not_a_formula(value: Any) -> Any:
-    """Prefix a quote to text that a spreadsheet would run as a formula."""
+    """Prefix a quote to text that a spreadsheet would run as a formula. Numbers stay numbers."""
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if is_formula else value
+    return f"'{value}" if is_formula and not _NEGATIVE.fullmatch(value) else value
 
 
 def _timestamp(moment: datetime | None) -> str | None:

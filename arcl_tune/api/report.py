@@ -28,8 +28,8 @@ def report(
         out: The folder to write to. Default for one study: STUDY/report. Several studies need
             it. An earlier report there is replaced, and other files stay.
         metrics: The columns of the main table, such as `["clean_faa", "task_il/robust_faa"]`. A
-            name without a scenario stands for both. Default: the objectives, and clean and robust
-            FAA and forgetting.
+            name without a scenario stands for both. Default: the objectives, clean and robust FAA,
+            and forgetting in the first objective's scenario.
 
     Returns:
         The path of the report's page, `index.html`.

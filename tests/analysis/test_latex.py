@@ -20,7 +20,7 @@ from tests.analysis.papers import PAGES, attack, complaints, confirmation, noisy
 
 SHIPPED = sorted((Path(__file__).parents[2] / "search_spaces").glob("*.yaml"))
 OLD_STUDY = Path(__file__).parents[1] / "study/stored/format1/finished"
-HOSTILE = r"=<b>$\frac{α_1$ & 50% |[x]*~^# 方法 é ą"
+HOSTILE = r"=<b>$\frac{α_1$ & 50% |[x]*~^# 方法 é ą →≤≥≈·†‡ℓ²₂"
 LONG = "my_lab.continual.robust_methods.version_2:AdaptivelyWeightedBoundaryDistillation"
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 

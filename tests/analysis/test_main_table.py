@@ -116,16 +116,24 @@ def test_scores_on_other_images_have_their_own_column_and_contest():
 
 def test_a_search_shows_its_best_feasible_trials_and_agrees_with_its_answer():
     bound = {"val/class_il/clean_faa": {"max": 80}}
-    design = at_points(ALPHA, [{"aflc.alpha": a} for a in (0, 2, 4, 6)], constraints=bound)
+    design = at_points(ALPHA, [{"aflc.alpha": a} for a in (-1, 2, 4, 6)], constraints=bound)
     study = measured(design, [LOW, HIGH, [70, 75, 76], CLOSE])
     table = main(study)
     assert [[printed(cell) for cell in row[:2]] for row in table.rows] == [
         ["1", "2"],
         ["3", "6"],
-        ["0", "0"],
+        ["0", "−1"],
     ]
+    assert as_files(table)["csv"].splitlines()[-1].startswith("0,-1,")
     verdicts = [each.verdict for each in answer_of(study).against_best]
     assert bold(table) == [True, True, False] and verdicts == ["no detectable difference", "worse"]
+
+
+def test_a_search_of_many_buffer_sizes_shows_its_ten_best_trials():
+    points = [{"buffer.size": size} for size in range(10, 22)]
+    design = at_points({"buffer.size": {"low": 10, "high": 500}}, points, seeds=1)
+    table = main(measured(design, [[score] for score in range(30, 42)]))
+    assert [row[0] for row in table.rows] == list(range(11, 1, -1))
 
 
 def test_an_infeasible_pick_is_never_bold_and_sets_no_bar():
@@ -168,7 +176,17 @@ def test_methods_have_the_papers_names_and_a_variant_keeps_its_own():
     assert of(grid=grid) == ["ER", "ER+AT", "DER++", "DER++ + AT"]
     grid = {"aflc.enabled": [False, True], "aflc.alpha": [-2]}
     assert of(grid=grid) == ["ER+AT", "ER+AT+AFLC, α = −2"]
-    assert of(grid=grid, variants={"my_er": {}}) == ["my_er, no AFLC", "my_er, +AFLC, α = −2"]
+    assert of(grid=grid, variants={"My_er": {}}) == ["My_er, no AFLC", "My_er, +AFLC, α = −2"]
+    plain = {
+        "without": {},
+        "aflc_low": {"aflc.enabled": True, "aflc.alpha": 3.5},
+        "derpp": {"learner.name": "derpp"},
+        "ours": {"raer.enabled": True},
+    }
+    expected = ["ER+AT", "ER+AT+AFLC, α = 3.5", "DER++ + AT", "ER+AT+RAER (ours)"]
+    assert of(variants=plain) == expected
+    twins = {"er": {"learner.name": "er"}, "at": {"defense.name": "at"}}
+    assert of(variants=twins) == ["ER+AT (er)", "ER+AT (at)"]
     assert of(grid=grid, fixed={"learner.name": "derpp"})[1].endswith("AFLC's α = −2")
     confirmed = noisy(
         confirmation(noisy(at_points(ALPHA, [{"aflc.alpha": 2}])), {"aflc.enabled": False})
@@ -204,7 +222,7 @@ def test_the_user_chooses_the_main_tables_metrics(folders, blank_figures):
         return [heading.removesuffix(" mean") for heading in first if heading.endswith(" mean")]
 
     usual = means(page := arcl_tune.report(folders[0]), "results_class_il")
-    assert len(means(page)) == 9 and re.search(r"<strong>53\.7 ± 3\.5</strong>", page.read_text())
+    assert len(means(page)) == 7 and re.search(r"<strong>53\.7 ± 3\.5</strong>", page.read_text())
     cli(
         "report",
         folders[0],

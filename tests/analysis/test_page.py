@@ -30,7 +30,7 @@ def test_the_page_leads_with_the_answer_and_folds_lists_but_no_warning(tmp_path)
     source = arcl_tune.report(stored(stats, tmp_path / "s").path).read_text()
 
     first = re.search("<section.*?</section>", source, re.S)[0]
-    order = ["has the best", "figures/knob_aflc_alpha.pdf", "Health:", "tables/main.tex"]
+    order = ["has the best", "figures/knob_aflc_alpha.pdf", "tables/main.tex", "Health:"]
     assert sorted(order, key=first.index) == order
     assert source.count("figures/knob_aflc_alpha.pdf") == 1
     contents = re.findall('<a href="#(.*?)">(.*?)</a>', source)
@@ -62,7 +62,7 @@ def test_a_notebook_shows_the_pages_answer_and_main_table(tmp_path):
     summary, page = arcl_tune.status(path)._repr_html_(), arcl_tune.report(path).read_text()
     answer = re.search("<section.*?</section>", page, re.S)[0]
     parts = re.findall("<p>.*?</p>|<table.*?</table>", answer, re.S)
-    assert len(parts) > 3 and parts[-1].startswith("<table") and all(p in summary for p in parts)
+    assert parts[2].startswith("<table") and sorted(parts, key=summary.index) == parts
     assert "is complete. The study has 6 runs: 6 finished" in summary
     assert HOSTILE in html.unescape(summary) and "=<b>" not in summary
     (style,) = re.findall("<style>(.*?)</style>", summary, re.S)

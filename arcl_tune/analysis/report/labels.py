@@ -1,5 +1,6 @@
 """Headings and names as a paper prints them. The CSV files keep the keys of the study file."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ _METHOD_KEYS = (
     *(f"{component}.enabled" for component in COMPONENTS),
     *("regulariser.name", "buffer.policy"),
 )
+_PLAIN_NAME = re.compile("[a-z0-9_]+")  # of a variant, which was not written for print
 METHOD, TRIAL = Label("method", "Method"), Label("trial", "Trial")
 
 
@@ -69,10 +71,10 @@ def chosen_settings(params: Values, trial: Trial | None) -> Label:
 def cell_label(spec: StudySpec, trial: Trial, without: Collection[str] = ()) -> Label:
     """A trial's method and the settings that tell it from the others, except those in `without`.
 
-    A variant keeps the name that the user gave it.
+    A variant keeps its name, unless it is a sweep's and has a plain one such as `aflc_raer`.
     """
     variant, params = trial.record.variant, trial.record.params
-    confirmed = spec.confirmed.get(variant or "")
+    confirmed, plain = spec.confirmed.get(variant or ""), ""
     if confirmed and confirmed.variant:
         keys, name = [], variant if variant == confirmed.variant else confirmed.variant
         ending = "" if name == variant else f" (trial {confirmed.number})"
@@ -82,19 +84,31 @@ def cell_label(spec: StudySpec, trial: Trial, without: Collection[str] = ()) -> 
         keys = [k for k in params if k in searched or len({row.get(k) for row in rows}) > 1]
         name = None
         ending = f" ({BASELINE if variant == BASELINE else str(variant).replace('_', ' ')})"
+    elif variant and spec.kind == "sweep" and _PLAIN_NAME.fullmatch(variant):
+        keys, name, ending, plain = list(params), None, "", variant
     else:
         own = spec.variants.get(variant or "", {})
         keys = [key for key in params if key in spec.grid or key not in own]
         name, ending = variant, ""
     if name is None:
-        name, keys = method_name(trial.record.settings), [k for k in keys if k not in _METHOD_KEYS]
+        name = method_name({k: v for k, v in trial.record.settings.items() if k not in without})
+        keys = [key for key in keys if key not in _METHOD_KEYS]
     shown = {key: params[key] for key in keys if key not in without}
-    return Label(cell_name(spec, trial), ", ".join([name, *_settings(shown, trial)]) + ending)
+    text = ", ".join(filter(None, [name, *_settings(shown, trial)]))
+    if plain and _adds_meaning(plain, f"{text} {format_point(spec.variants[plain])}"):
+        ending = f" ({plain})"
+    return Label(cell_name(spec, trial), text + ending if text else plain)
 
 
 def with_notes(label: Label, notes: Sequence[str]) -> Label:
     ending = f" ({', '.join(notes)})" if notes else ""
     return Label(label + ending, label.printed + ending)
+
+
+def _adds_meaning(name: str, description: str) -> bool:
+    """Whether a plain name says more than its settings do, as `ours` does and `with_aflc` not."""
+    words = set(name.split("_")) - {"with", "without"}
+    return bool(words) and words.isdisjoint(re.findall("[a-z0-9]+", description.lower()))
 
 
 def _part(key: str, settings: Values) -> str:

@@ -1,4 +1,4 @@
-"""Arrange a report's sections: the answer's figure goes to the top, and long lists are folded."""
+"""Arrange a report's sections: the answer's figure and table go up, and long lists are folded."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,7 +36,7 @@ def arranged(given: Sections, leading: Sequence[str]) -> Page:
     plots = [block for blocks in sections.values() for block in blocks if isinstance(block, Plot)]
     lead = next((p for pattern in leading for p in plots if fnmatchcase(p.name, pattern)), None)
     page = {
-        title: _with_figure(blocks, lead) if title == ANSWER else _folded(blocks, lead)
+        title: answer_in_order(blocks, lead) if title == ANSWER else _folded(blocks, lead)
         for title, blocks in sections.items()
     }
     return {title: blocks for title, blocks in page.items() if blocks}
@@ -47,11 +47,18 @@ def unfolded(page: Page) -> Iterator[Block]:
         yield from block.blocks if isinstance(block, Folded) else [block]
 
 
-def _with_figure(answer: list[Block | Folded], lead: Plot | None) -> list[Block | Folded]:
+def answer_in_order(answer: Sequence[Block | Folded], lead: Plot | None) -> list[Block | Folded]:
+    """The first paragraphs, the figure, the main table, and the other paragraphs.
+
+    An answer that opens with a table keeps its tables where they are.
+    """
     opening = itertools.takewhile(lambda block: isinstance(block, str), answer[1:])
     at = min(_BEFORE_THE_FIGURE, 1 + len(list(opening)))
     at += any(isinstance(block, Code) for block in answer[at : at + 1])  # it ends its paragraph
-    return [*answer[:at], lead, *answer[at:]] if lead else answer
+    rest = answer[at:]
+    if isinstance(answer[0], str):
+        rest = sorted(rest, key=lambda block: not isinstance(block, Table))
+    return [*answer[:at], *filter(None, [lead]), *rest]
 
 
 def _folded(blocks: list[Block | Folded], lead: Plot | None) -> list[Block | Folded]:

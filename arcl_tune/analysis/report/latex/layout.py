@@ -39,7 +39,6 @@ PAGES = ((397, 650), (469, 550), (487, 650), (496, 641))
 ROW_GAP = 2  # between rows that may take several lines
 PANEL_GAP = 6
 PADDING = 3  # on each side of a column; up to twice as much if there is room
-THIN_SPACE = 1.5
 _NARROWEST = min(width for width, _ in PAGES)
 _CAPTION = 120  # the height that is left for the caption
 _RULE = 7  # the height of a rule and the space around it
@@ -82,7 +81,7 @@ class Column:
     def unstacked(self) -> float:
         """The width with all text wrapped, and each estimate on one line."""
         estimates = (c for c in self.cells if c.rest)
-        widths = (points(c.text, c.is_bold) + THIN_SPACE + points(c.rest) for c in estimates)
+        widths = (points(c.text, c.is_bold) + points(c.rest) for c in estimates)
         return max([self.least, *widths])
 
     @cached_property
@@ -253,7 +252,7 @@ def _cell(value: TableValue, digits: int) -> Cell:
             rest = "" if sd is None else f"±{cell_text(sd, digits)}"
             return Cell(cell_text(float(mean), digits), rest, isinstance(value, Best))
         case Interval(mean, low, high) if low is not None and high is not None:
-            ends = f"[{cell_text(low, digits)}, {cell_text(high, digits)}]"
+            ends = f" [{cell_text(low, digits)}, {cell_text(high, digits)}]"
             return Cell(cell_text(Interval(mean, None, None), digits), ends)
     return Cell(printable(printed(value, digits)))
 

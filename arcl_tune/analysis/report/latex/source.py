@@ -27,7 +27,7 @@ _FONT = (
 )
 _MOST_PARTS = 30
 _CAPTION_WIDTH = 150  # points, beyond which a word of the caption may be broken
-_ON_ONE_LINE = r"\def\score#1#2{#1\,#2}"
+_ON_ONE_LINE = r"\def\score#1#2{#1#2}"
 _STACKED = r"\def\score#1#2{\begin{tabular}[t]{@{}r@{}}#1\\#2\end{tabular}}"
 
 

@@ -24,12 +24,23 @@ _ESCAPES = {
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "−": "$-$",
+    "→": r"$\rightarrow$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
+    "≈": r"$\approx$",
+    "·": r"$\cdot$",
+    "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
+    "\N{SCRIPT SMALL L}": r"$\ell$",
+    "²": "$^2$",
+    "₂": "$_2$",
     BLANK_DIGIT: r"\phantom{0}",
 }
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 # Beyond ASCII, pdfLaTeX stops at all but a few characters.
 _UNKNOWN = re.compile(
-    f"[^ -~{_GREEK}±∞×↑↓−\u2013\u2014\u2018\u2019“”À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿĀ-ăĆ-ďĒ-ėĚ-ģŁ-ňŌ-ťŨ-űŴ-ž]"
+    f"[^ -~{_GREEK}{re.escape(''.join(_ESCAPES))}\u2013\u2014\u2018\u2019“”"
+    "À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿĀ-ăĆ-ďĒ-ėĚ-ģŁ-ňŌ-ťŨ-űŴ-ž]"
 )
 
 # The widths of Computer Modern's characters, rounded up. Times is narrower.
@@ -49,7 +60,7 @@ _WIDEST = 8.8
 _BOLD = 1.16
 
 _BETWEEN_WORDS = re.compile(r"(?<!=) (?![=↑↓])")
-_WITHIN_A_WORD = re.compile(r"(?<=[ +/:=,_])(?=[^ +↑↓])|(?<=\.)(?=\D)")
+_WITHIN_A_WORD = re.compile(r"(?<=[ +/:=,_])(?=[^ +'↑↓])|(?<=\.)(?=\D)")
 
 
 def printable(text: str) -> str:

@@ -1,6 +1,7 @@
 """Tables of scores: a sweep's cells, the published figures, and attacks on some of the images."""
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from statistics import fmean
 
@@ -29,11 +30,15 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
 def names(stats: StudyStats, trials: Sequence[Trial], without: Collection[str] = ()) -> list[Label]:
     """Each cell's name, with what a reader must know of it, and `without` these settings."""
     chosen = {each.name: each for each in choices_of(stats.snapshot)}
-    found = []
-    for trial in trials:
+    in_full = [cell_label(stats.spec, trial).printed for trial in trials]
+    uses, found = Counter(in_full), []
+    for trial, name in zip(trials, in_full, strict=True):
         notes: list[str] = [] if trial.status == "finished" else [trial.status]
         notes += choices.notes(chosen.get(trial.record.variant or ""))
-        found.append(with_notes(cell_label(stats.spec, trial, without), notes))
+        label = cell_label(stats.spec, trial, without)
+        if uses[name] > 1 and trial.record.variant:  # variants with the same settings
+            label = Label(label, f"{label.printed} ({trial.record.variant})")
+        found.append(with_notes(label, notes))
     return found
 
 

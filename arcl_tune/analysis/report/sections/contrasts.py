@@ -95,7 +95,7 @@ def _line_labels(stats: StudyStats, contrasts: list[Contrast]) -> list[str]:
 def _draw_differences(stats: StudyStats, contrasts: list[Contrast], figure: Figure) -> None:
     baseline, *others = {cell_label(stats.spec, c.weights[1][1]).printed for c in contrasts}
     if others:
-        baseline = f"{next(iter(stats.spec.variants))} at the same point of the grid"
+        baseline = f"the variant “{next(iter(stats.spec.variants))}” at the same point of the grid"
     quantity = wrapped(f"gap to {baseline}", 70)
     metrics = _compared(stats)
     row = line_panels(figure, _line_labels(stats, contrasts), metrics, f"{quantity} (points)")

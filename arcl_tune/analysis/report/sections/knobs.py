@@ -13,7 +13,7 @@ from arcl_tune.analysis.estimates import per_seed, t_interval
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.report import style
 from arcl_tune.analysis.report.blocks import Block, Plot
-from arcl_tune.analysis.report.labels import chosen_settings, setting_value
+from arcl_tune.analysis.report.labels import cell_label, chosen_settings, setting_value
 from arcl_tune.analysis.report.lettering import legend_below, wrapped
 from arcl_tune.analysis.report.style import FITTED, MEASURED, PALETTE
 from arcl_tune.analysis.study_stats import StudyStats
@@ -146,16 +146,20 @@ def _draw_curve(axes: Axes, knob: Knob, curve: Curve, levels: list[Any]) -> Any:
 
 def _series(stats: StudyStats, knob: Knob) -> dict[str, list[Trial]]:
     """The lines of a sweep's figure, by name. A line's cells differ only in this knob."""
-    series: dict[str, list[Trial]] = {}
+    spec, series = stats.spec, dict[tuple[Any, ...], list[Trial]]()
     for trial in stats.trials:
         params = trial.record.params
         if knob.key in params and trial.status == "finished":
-            rest = {k: params[k] for k in stats.spec.grid if k != knob.key and k in params}
-            name = ", ".join(
-                filter(None, (trial.record.variant, chosen_settings(rest, trial).printed))
-            )
-            series.setdefault(name, []).append(trial)
-    return series
+            rest = {key: value for key, value in params.items() if key != knob.key}
+            series.setdefault(spec.cell_key(trial.record.variant, rest), []).append(trial)
+
+    def name(trial: Trial) -> str:
+        if trial.record.variant:
+            return cell_label(spec, trial, without=[knob.key]).printed
+        rest = {key: value for key, value in trial.record.params.items() if key != knob.key}
+        return chosen_settings(rest, trial).printed
+
+    return {name(trials[0]): trials for trials in series.values()}
 
 
 def _draw_swept(stats: StudyStats, knob: Knob, figure: Figure) -> None:

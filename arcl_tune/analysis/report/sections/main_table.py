@@ -25,12 +25,16 @@ def blocks(stats: StudyStats, claims: Answer, metrics: Sequence[str] = ()) -> It
     spec = stats.spec
     bounded = (metric for trial in spec.confirmed.values() for metric in trial.constraints)
     asked_for = [*spec.objectives, *spec.constraints, *bounded]
-    if stats.is_search:
-        trials = _winners(stats) if stats.variants else _best_trials(stats)
-        table = _of_variants if stats.variants else _of_search
-        yield table(stats, trials, metrics or usual_metrics(trials, asked_for))
-    else:
+    if not stats.is_search:
         yield _of_cells(stats, claims, metrics or usual_metrics(stats.finished, asked_for))
+    elif stats.variants:
+        trials = _winners(stats)
+        yield _of_variants(stats, trials, metrics or usual_metrics(trials, asked_for))
+    else:
+        contests = _contests(stats)
+        trials = [t for ranked in contests for t in _best(ranked, spec.objectives, len(contests))]
+        metrics = metrics or usual_metrics(trials, asked_for)
+        yield _of_search(stats, trials, metrics, is_apart=len(contests) > 1)
 
 
 def _of_cells(stats: StudyStats, claims: Answer, metrics: Sequence[str]) -> Table:
@@ -65,18 +69,24 @@ def _of_variants(stats: StudyStats, winners: list[Trial], metrics: Sequence[str]
     return main_table(opening, found, [labels.METHOD], names, metrics, None)
 
 
-def _best_trials(stats: StudyStats) -> list[Trial]:
-    """The first trials or the Pareto front, apart for each set of conditions."""
-    groups: dict[Conditions, list[Trial]] = {}
-    for trial in ranking.distinct(stats.ranked):
+def _contests(stats: StudyStats) -> list[list[Trial]]:
+    """The ranked trials, apart for each set of conditions if the table has a row for each."""
+    trials, groups = ranking.distinct(stats.ranked), dict[Conditions, list[Trial]]()
+    for trial in trials:
         groups.setdefault(Conditions.of(trial), []).append(trial)
-    objectives, each = stats.spec.objectives, max(1, _TRIALS_SHOWN // len(groups))
+    return list(groups.values()) if len(groups) <= _TRIALS_SHOWN else [trials]
+
+
+def _best(ranked: list[Trial], objectives: Sequence[str], contests: int) -> list[Trial]:
+    """A contest's Pareto front, or its share of the rows."""
     if len(objectives) > 1:
-        return [t for trials in groups.values() for t in ranking.pareto_front(trials, objectives)]
-    return [trial for trials in groups.values() for trial in trials[:each]]
+        return ranking.pareto_front(ranked, objectives)
+    return ranked[: _TRIALS_SHOWN // contests]
 
 
-def _of_search(stats: StudyStats, trials: list[Trial], metrics: Sequence[str]) -> Table:
+def _of_search(
+    stats: StudyStats, trials: list[Trial], metrics: Sequence[str], is_apart: bool
+) -> Table:
     found, objectives = Blocks.of(trials), stats.spec.objectives
     keys = [knob.key for knob in stats.knobs if knob.key not in found.keys]
     names: TableRows = []
@@ -88,9 +98,10 @@ def _of_search(stats: StudyStats, trials: list[Trial], metrics: Sequence[str]) -
     method, *others = {labels.method_name(trial.record.settings) for trial in stats.trials}
     which = "Pareto front" if len(objectives) > 1 else "best"
     among = counted(len(stats.ranked), "feasible trial" if stats.infeasible else "finished trial")
+    apart = ", among those with the same data, threat and buffer size" if is_apart else ""
     opening = (
         f"The {which} of {among}{'' if others else f' of {method}'}, by "
-        f"{listed(list(map(metric_name, objectives)))}. Chosen scores are optimistic."
+        f"{listed(list(map(metric_name, objectives)))}{apart}. Chosen scores are optimistic."
     )
     if len(trials) < len(stats.ranked) > 1:
         opening += " The best mean of a column may be that of a trial that is not shown."

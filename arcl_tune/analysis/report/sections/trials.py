@@ -76,13 +76,14 @@ def table(stats: StudyStats, answer: Answer) -> Table:
     further = (f"{stats.scenario}/{name}" for name in others + stats.strong_scores)
     metrics = list(dict.fromkeys([*stats.metrics, *further]))
     behind = {each.trial for each in answer.against_best if each.verdict == "worse"}
+    not_behind = "tied" if len(stats.spec.seeds) > 1 else "untested"
     rows: TableRows = []
     unranked = [trial for trial in stats.trials if trial.status != "finished"]
     trials = stats.ranked + stats.infeasible + unranked
     for trial in trials:
         values = ((knob.key, trial.record.params.get(knob.key)) for knob in stats.knobs)
         settings = (None if value is None else setting_value(key, value) for key, value in values)
-        standing = "behind" if trial.record.number in behind else "tied"
+        standing = "behind" if trial.record.number in behind else not_behind
         state: str = trial.status
         if trial.status == "finished":
             state = standing if stats.is_feasible(trial) else "infeasible"
