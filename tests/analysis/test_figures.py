@@ -18,7 +18,7 @@ from arcl_tune.config.keys import KEYS
 from benchmarks.simulation import ALPHA, scored, search_design
 from tests.analysis.helpers import HOSTILE, sweep_design
 
-LONG = "_a_name_that_matplotlib_would_hide_and_that_is_longer_than_a_column_of_a_paper"
+LONG = "_a_name_that_Matplotlib_would_hide_and_that_is_longer_than_a_column_of_a_paper"
 
 
 def simulated(design):

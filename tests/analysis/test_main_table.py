@@ -156,14 +156,14 @@ def test_the_variants_of_a_search_do_not_compete_until_they_are_confirmed():
 
 def test_rows_of_several_studies_compete_within_their_protocol():
     studies = {
-        "a": sweep(LOW, CLOSE, names=["base", "tuned"]),
-        "b": sweep(HIGH, names=["base"], fixed={"defense.name": "trades"}),
-        "c": sweep([80, 85, 86], [60, 64, 66], digest="bb"),
-        "d": sweep([53], seeds=[9], names=["once"]),
+        "a": sweep(LOW, CLOSE, names=["Base", "Tuned"]),
+        "b": sweep(HIGH, names=["Base"], fixed={"defense.name": "trades"}),
+        "c": sweep([80, 85, 86], [60, 64, 66], digest="bb", names=["A", "B"]),
+        "d": sweep([53], seeds=[9], names=["Once"]),
     }
     entries = entries_of(studies)
     (table,) = shared_tables.main(cross_study_answer(studies, entries), studies, entries)
-    assert names(table) == ["a: base", "tuned", "b: base", "once", "cell0", "cell1"]
+    assert names(table) == ["a: Base", "Tuned", "b: Base", "Once", "A", "B"]
     assert bold(table) == [False, True, True, False, True, False]
     assert list(table.titles) == [0, 4] and "one seed cannot be tested" in table.caption
 
