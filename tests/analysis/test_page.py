@@ -64,6 +64,7 @@ def test_a_notebook_shows_the_pages_answer_and_main_table(tmp_path):
     parts = re.findall("<p>.*?</p>|<table.*?</table>", answer, re.S)
     assert parts[2].startswith("<table") and sorted(parts, key=summary.index) == parts
     assert "is complete. The study has 6 runs: 6 finished" in summary
+    assert 'title="plain">ER (plain)<' in summary
     assert HOSTILE in html.unescape(summary) and "=<b>" not in summary
     (style,) = re.findall("<style>(.*?)</style>", summary, re.S)
     selectors = [each for rule in re.findall("([^{}]*){", style) for each in rule.split(",")]
