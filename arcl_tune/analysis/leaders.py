@@ -1,6 +1,6 @@
 """The scores that a table prints in bold: the best, and those that cannot be told from it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from arcl_tune.analysis.choices import feasibility
@@ -42,16 +42,22 @@ class Conditions(NamedTuple):
         )
 
 
+def by_conditions(trials: Iterable[Trial]) -> dict[Conditions, list[Trial]]:
+    """The trials that compete with each other, in their order."""
+    groups: dict[Conditions, list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault(Conditions.of(trial), []).append(trial)
+    return groups
+
+
 class Leaders:
     """For each metric, the best trial under each set of conditions, and those tied with it."""
 
     def __init__(self, contenders: Sequence[Trial], gap: Gap, confidences: Collection[float]):
         """`contenders` may be best. Of those with equal means, the first is the best."""
         self.contenders, self.confidences, self._gap = contenders, confidences, gap
-        self._conditions = {id(trial): Conditions.of(trial) for trial in contenders}
-        self.rivals: dict[Conditions, list[Trial]] = {}
-        for trial in contenders:
-            self.rivals.setdefault(self._conditions[id(trial)], []).append(trial)
+        self.rivals = by_conditions(contenders)
+        self._conditions = {id(t): each for each, trials in self.rivals.items() for t in trials}
         self._best: dict[object, Trial | None] = {}
 
     @classmethod

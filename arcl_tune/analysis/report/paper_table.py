@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from arcl_tune.analysis.attack_sets import attack_images, in_worst_faa
 from arcl_tune.analysis.estimates import Spread, has_all_images, spread_of
-from arcl_tune.analysis.leaders import Conditions, Leaders
+from arcl_tune.analysis.leaders import Conditions, Leaders, by_conditions
 from arcl_tune.analysis.metric_choice import on_own_split
 from arcl_tune.analysis.report.blocks import Best, Table, TableRows
 from arcl_tune.analysis.report.labels import capitalised, chosen_settings, metric_heading
@@ -29,9 +29,7 @@ class Blocks:
     @classmethod
     def of(cls, trials: Sequence[Trial], may_be_single: bool = False) -> "Blocks":
         """Unless `may_be_single`, trials that would each have a block of their own get none."""
-        groups: dict[Conditions, list[Trial]] = {}
-        for trial in trials:
-            groups.setdefault(Conditions.of(trial), []).append(trial)
+        groups = by_conditions(trials)
         if len(groups) < 2 or (len(groups) == len(trials) and not may_be_single):
             return cls(list(trials), {}, frozenset())
         phrases = [_phrases(conditions, members[0]) for conditions, members in groups.items()]

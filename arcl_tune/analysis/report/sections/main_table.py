@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.claims import Answer
-from arcl_tune.analysis.leaders import Conditions, Leaders
+from arcl_tune.analysis.leaders import Leaders, by_conditions
 from arcl_tune.analysis.metric_choice import usual_metrics
 from arcl_tune.analysis.report import labels
 from arcl_tune.analysis.report.blocks import Table, TableRows
@@ -71,9 +71,7 @@ def _of_variants(stats: StudyStats, winners: list[Trial], metrics: Sequence[str]
 
 def _contests(stats: StudyStats) -> list[list[Trial]]:
     """The ranked trials, apart for each set of conditions if the table has a row for each."""
-    trials, groups = ranking.distinct(stats.ranked), dict[Conditions, list[Trial]]()
-    for trial in trials:
-        groups.setdefault(Conditions.of(trial), []).append(trial)
+    groups = by_conditions(trials := ranking.distinct(stats.ranked))
     return list(groups.values()) if len(groups) <= _TRIALS_SHOWN else [trials]
 
 
