@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from arcl_tune.config.keys import format_value
 from arcl_tune.tracking.model_export import Winner
-from arcl_tune.tracking.runs import KEY_TAG
+from arcl_tune.tracking.runs import KEY_TAG, every_page
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -20,13 +21,8 @@ def log_winners(
 
     `winners` are keyed by the id of their MLflow run and their name.
     """
-    found: dict[tuple[str | None, str], LoggedModel] = {}
-    token = None
-    while True:
-        page = client.search_logged_models([experiment_id], page_token=token)
-        found |= {(m.source_run_id, m.tags[KEY_TAG]): m for m in page if KEY_TAG in m.tags}
-        if not (token := page.token):
-            break
+    logged = every_page(partial(client.search_logged_models, [experiment_id]))
+    found = {(m.source_run_id, m.tags[KEY_TAG]): m for m in logged if KEY_TAG in m.tags}
     for key in found.keys() - winners.keys():
         client.delete_logged_model(found[key].model_id)
     uris = {}

@@ -2,9 +2,11 @@
 
 import math
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from arcl_tune.tracking import notes
 from arcl_tune.tracking.curves import MetricPoint
@@ -14,10 +16,13 @@ from arcl_tune.tracking.experiment import STUDY_TAG, Experiment
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
+    from mlflow.store.entities import PagedList
 
 KEY_TAG, REVISION_TAG = "arcl.key", "arcl.revision"
 SET_ASIDE = "set aside"
 _PARENT_TAG = "mlflow.parentRunId"
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -47,13 +52,8 @@ class MlflowRuns:
         self._own_tags = {STUDY_TAG: study_id} if experiment.is_shared else {}
         self.known: dict[Identity, MlflowRun] = {}
         only_own = f"tags.`{STUDY_TAG}` = '{study_id}'" if experiment.is_shared else ""
-        token = None
-        while True:
-            page = client.search_runs([experiment.id], only_own, ViewType.ALL, page_token=token)
-            for run in page:
-                self._remember(run)
-            if not (token := page.token):
-                break
+        for run in every_page(partial(client.search_runs, [experiment.id], only_own, ViewType.ALL)):
+            self._remember(run)
 
     def _remember(self, run: "Run") -> None:
         tags, is_deleted = run.data.tags, run.info.lifecycle_stage == "deleted"
@@ -121,6 +121,15 @@ class MlflowRuns:
         client.update_run(run_id, status="KILLED", name=f"{SET_ASIDE}: {name}")
         for tag in ("kind", "status"):  # the status last, since it says that all is done
             client.set_tag(run_id, tag, SET_ASIDE, synchronous=True)
+
+
+def every_page(search: Callable[..., "PagedList[T]"]) -> Iterator[T]:
+    """All results of one of MLflow's searches, which takes a `page_token`."""
+    token = None
+    while True:
+        yield from (page := search(page_token=token))
+        if not (token := page.token):
+            return
 
 
 def _update(client: "MlflowClient", shown: "Run", entry: Entry, sent: str) -> None:
