@@ -22,7 +22,9 @@ def calibration(
     counts = counts.clip(min=1)  # a class that left the buffer would make v infinite
     seen = -np.log(counts / counts.sum())
     # α is the current classes' extra margin. One shared by all would cancel under the future prior.
-    seen[task.past :] -= settings.alpha
+    # In the first task it does cancel, and is left out so that not even rounding depends on it.
+    if task.past or settings.future == "zero":
+        seen[task.past :] -= settings.alpha
     future = {"mean": seen.mean(), "zero": 0.0, "mask": seen.max() + MASK}[settings.future]
     return np.concatenate([seen, np.full(task.classes - task.seen, future)])
 
