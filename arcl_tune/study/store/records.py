@@ -153,6 +153,7 @@ class RunRecord(Record):
     error: str | None = None
     traceback: str | None = None
     environments: list[dict[str, str]] = []  # more than one if it was resumed elsewhere
+    notes: list[str] = []  # on how it was trained, such as a CUDA graph that was given up
     code: Code | None = None  # that trained it; None in format 1
     kept_with: Code = {}  # what has changed since, if --keep-runs has accepted that
     reused_from: str | None = None  # the name of the study that it was copied from
