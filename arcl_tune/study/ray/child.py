@@ -14,6 +14,7 @@ from typing import NoReturn
 import psutil
 
 from arcl_tune.errors import InputError, StudyError
+from arcl_tune.study.ray.events import sending_to
 from arcl_tune.study.ray.launch import Launch
 from arcl_tune.study.ray.parent import CAUSE_FILE, NO_PROBE_FILE, REFUSED
 from arcl_tune.study.store.folder import StudyFolder
@@ -26,8 +27,10 @@ _JOIN_SECONDS = 20
 def main() -> None:
     scratch = Path.cwd()
     # This process deletes its directory, so the directory must have been made for it.
-    if [Path(argument).resolve() for argument in sys.argv[1:]] != [scratch]:
+    if len(sys.argv) != 3 or Path(sys.argv[1]).resolve() != scratch:
         sys.exit("This module is started by arcl-tune's commands.")
+    pipe = os.fdopen(int(sys.argv[2]), "w")
+    os.set_inheritable(pipe.fileno(), False)  # the parent reads until this process ends
     try:
         launch: Launch = pickle.load(sys.stdin.buffer)
     except (EOFError, pickle.UnpicklingError):  # the parent died while it was writing
@@ -45,7 +48,7 @@ def main() -> None:
             os.environ["OMP_NUM_THREADS"] = "1"  # for the sampler; the cores belong to the runs
             tune_folder = folder.shared_scratch if launch.address else scratch / "tune"
             tune_folder.mkdir(exist_ok=True)
-            drive(launch, tune_folder)
+            drive(launch, tune_folder, sending_to(pipe))
         except InputError as refusal:
             _exit(scratch, REFUSED, str(refusal))
         except BaseException as error:

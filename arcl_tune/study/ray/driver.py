@@ -13,6 +13,7 @@ from ray.tune.search import Searcher
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.ray import cluster
 from arcl_tune.study.ray.code_watch import CodeWatch
+from arcl_tune.study.ray.events import Listener, Placement
 from arcl_tune.study.ray.launch import Launch
 from arcl_tune.study.ray.placement import place, slots_on
 from arcl_tune.study.search.trial_queue import TrialQueue
@@ -74,7 +75,7 @@ class NodeWatch(tune.Callback):
             raise StudyError("every node that could hold a run has been lost")
 
 
-def drive(launch: Launch, scratch: Path) -> None:
+def drive(launch: Launch, scratch: Path, tell: Listener) -> None:
     """Check the nodes, then run the launch's work. Ray is up, and every node sees `scratch`."""
     folder = StudyFolder(launch.study_path)
     study, worker = folder.read_study(), importlib.import_module("trainables.worker")
@@ -98,6 +99,8 @@ def drive(launch: Launch, scratch: Path) -> None:
     if not (launch.attack or study.auto_precision):  # the command could not know the precision
         take_finished_runs(folder)
     queue = AttackQueue(folder, launch.attack) if launch.attack else TrialQueue(folder, slots)
+    device, precision = "cuda" if request["GPU"] else "cpu", folder.read_study().auto_precision
+    tell(Placement(device, precision, slots, len(nodes), request["CPU"], request["GPU"]))
     resources = tune.PlacementGroupFactory([request], bundle_label_selector=[checked])
     # Through the object store, so each node holds one copy of the data.
     trainable = tune.with_parameters(worker.execute_run, launch=launch)

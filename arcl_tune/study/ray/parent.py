@@ -16,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 from arcl_tune.errors import InputError, StudyError
+from arcl_tune.study.ray.events import Listener, received
 from arcl_tune.study.ray.launch import Launch
 from arcl_tune.study.store.folder import StudyFolder
 
@@ -28,27 +29,35 @@ _STOP_SECONDS = 15
 _FULL_DISK_BYTES = 2**20  # with less free space, Ray may die without leaving a message
 
 
-def run_on_ray(launch: Launch) -> None:
-    """Run a launch in a child process, wait for it, and raise the cause if it fails."""
+def run_on_ray(launch: Launch, listener: Listener = lambda event: None) -> None:
+    """Run a launch in a child process, wait for it, and raise the cause if it fails.
+
+    The listener is called in this thread with each of the driver's events.
+    """
     folder = StudyFolder(launch.study_path)
     temp_root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     fits = temp_root.isascii() and len(temp_root) <= _LONGEST_TEMP_ROOT
     scratch = Path(tempfile.mkdtemp(prefix="arcl-", dir=temp_root if fits else "/tmp")).absolute()
-    with folder.ray_log.open("ab") as log:
+    reading, writing = os.pipe()
+    with folder.ray_log.open("ab") as log, os.fdopen(writing, "w"):
         child = subprocess.Popen(
-            [sys.executable, "-m", "arcl_tune.study.ray.child", str(scratch)],
+            [sys.executable, "-m", "arcl_tune.study.ray.child", str(scratch), str(writing)],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             cwd=scratch,
             env=_environment(launch, scratch),
+            pass_fds=[writing],
             start_new_session=True,
         )
     assert child.stdin
     try:
-        with contextlib.suppress(BrokenPipeError):  # the child died; its status is reported below
-            pickle.dump(launch, child.stdin, protocol=5)
-            child.stdin.flush()
+        with os.fdopen(reading) as pipe:
+            with contextlib.suppress(BrokenPipeError):  # the child died, which is reported below
+                pickle.dump(launch, child.stdin, protocol=5)
+                child.stdin.flush()
+            for event in received(pipe):
+                listener(event)
         if status := child.wait():
             raise _failure(launch, status, scratch / CAUSE_FILE)
     finally:
