@@ -38,6 +38,8 @@ def confirm(
     overrides: Mapping[str, Any] | None = None,
     seeds: Sequence[int] | str | None = None,
     name: str | None = None,
+    cpus: float | None = None,
+    gpus: float | None = None,
     address: str | None = None,
     retrain: bool = False,
     keep_runs: bool = False,
@@ -73,6 +75,8 @@ def confirm(
             an earlier confirmation of this name, or else the three after the study's highest.
         name: The confirmation's name. Default: STUDY-confirm, and on another preset
             STUDY-confirm-PRESET.
+        cpus: The CPUs of one run, which is also its number of threads. Default: the study's.
+        gpus: The share of a GPU for one run, or 0 for none. Default: the study's.
         address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
         retrain: If the code has changed, keep the study's choice of trials, and train again the
             confirmation's own runs of the former code. The study itself is not retrained.
@@ -103,7 +107,7 @@ def confirm(
     if earlier and earlier.confirms != snapshot.study.id:
         raise InputError(f"{target.path} holds another study; choose another --name")
     confirmed = selection.records_of(snapshot, numbers, trials is not None, earlier)
-    options = Options(preset, overrides, seeds=seeds, name=name)
+    options = Options(preset, overrides, seeds=seeds, name=name, cpus=cpus, gpus=gpus)
     spec = sweep.confirming_study(snapshot, confirmed, earlier, options, baseline, from_defaults)
     refuse_changed_inputs(tuned, spec, sweep.trials_of(snapshot, confirmed))
     spec = with_code_checked(snapshot, spec, earlier, on_new_code)

@@ -12,6 +12,7 @@ from arcl_tune.api.arguments import PathLike, read_data_path, to_count
 from arcl_tune.api.attack_options import read_plan, refuse_unfit_threats
 from arcl_tune.api.launch import observed
 from arcl_tune.api.status import status
+from arcl_tune.config.study_file import Options
 from arcl_tune.errors import InputError
 from arcl_tune.progress.work import AttackWork
 from arcl_tune.study.ray.address import cluster_address
@@ -39,6 +40,8 @@ def evaluate(
     top: int | None = None,
     images: int | None = None,
     overrides: Mapping[str, Any] | None = None,
+    cpus: float | None = None,
+    gpus: float | None = None,
     address: str | None = None,
     progress: bool = True,
     report: bool = True,
@@ -62,6 +65,8 @@ def evaluate(
             them. In a confirmation, these are the search's best, and the baseline is left out.
         images: Attack only this many images, in the classes' proportions. Default: all.
         overrides: `{"data.path": PATH}` if the data has moved. No other setting may change.
+        cpus: The CPUs of one run, which is also its number of threads. Default: the study's.
+        gpus: The share of a GPU for one run, or 0 for none. Default: the study's.
         address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
         progress: Whether to show progress on standard error.
         report: Whether to write the study's report at the end.
@@ -83,8 +88,10 @@ def evaluate(
     top = None if top is None else to_count(top, "--top")
     images = None if images is None else to_count(images, "--images")
     folder = StudyFolder(study)
-    preset = folder.read_study().spec.preset  # claiming a mistyped folder would create it
-    plan = replace(read_plan(preset, attack, eps, norm, steps), images=images)
+    spec = folder.read_study().spec  # claiming a mistyped folder would create it
+    resources = Options(cpus=cpus, gpus=gpus).over(spec.resources)
+    plan = read_plan(spec.preset, attack, eps, norm, steps)
+    plan = replace(plan, images=images, resources=resources)
     address = cluster_address(address, folder.path)
     with claimed(folder):
         snapshot = folder.snapshot()

@@ -25,6 +25,8 @@ def plan(
     split: str | None = None,
     name: str | None = None,
     root: PathLike = "studies",
+    cpus: float | None = None,
+    gpus: float | None = None,
     slots: int | None = None,
 ) -> "Plan":
     """Check a study file, and predict the study's time, memory and disk space.
@@ -42,6 +44,9 @@ def plan(
         split: "val" or "test", in place of the file's. A search accepts only "val".
         name: The study's name. What a stored study of this name has trained is left out.
         root: The folder that holds the studies. Runs that other studies there have are left out.
+        cpus: The CPUs of one run, which is also its number of threads. Default: the file's, or 1.
+        gpus: The share of a GPU for one run, or 0 for none. Default: the file's, or else one GPU
+            where there is one.
         slots: How many runs a cluster of such machines trains at once. Default: as many as fit
             on this machine.
 
@@ -57,7 +62,7 @@ def plan(
         >>> plan.runs, plan.device_hours, plan.wall_seconds
     """
     slots = None if slots is None else to_count(slots, "--slots")
-    spec = load_any(file, Options(preset, overrides, trials, seeds, name, split))
+    spec = load_any(file, Options(preset, overrides, trials, seeds, name, split, cpus, gpus))
     check_sampler(spec)
     inputs, folder = load_inputs(spec), StudyFolder(Path(root) / spec.name)
     study = next_study(folder, spec, inputs)

@@ -18,6 +18,8 @@ def search(
     seeds: Sequence[int] | str | None = None,
     name: str | None = None,
     root: PathLike = "studies",
+    cpus: float | None = None,
+    gpus: float | None = None,
     address: str | None = None,
     retrain: bool = False,
     keep_runs: bool = False,
@@ -40,6 +42,9 @@ def search(
         name: The study's name. Default: the file's `name`, or else the file's own name, or
             "study" for a dict.
         root: The folder that holds the studies and MLflow's store.
+        cpus: The CPUs of one run, which is also its number of threads. Default: the file's, or 1.
+        gpus: The share of a GPU for one run, or 0 for none. Default: the file's, or else one GPU
+            where there is one.
         address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
         retrain: If the code has changed, set the runs of the former code aside and train them
             again.
@@ -60,7 +65,7 @@ def search(
         >>> results = arcl_tune.search(study, trials=6, name="lr")
         >>> results.best["params"]
     """
-    spec = load_search(file, Options(preset, overrides, trials, seeds, name))
+    spec = load_search(file, Options(preset, overrides, trials, seeds, name, cpus=cpus, gpus=gpus))
 
     from arcl_tune.study.search.sampler_check import check_sampler  # it imports Optuna
 

@@ -18,6 +18,8 @@ def sweep(
     split: str | None = None,
     name: str | None = None,
     root: PathLike = "studies",
+    cpus: float | None = None,
+    gpus: float | None = None,
     address: str | None = None,
     retrain: bool = False,
     keep_runs: bool = False,
@@ -40,6 +42,9 @@ def sweep(
         name: The study's name. Default: the file's `name`, or else the file's own name, or
             "study" for a dict.
         root: The folder that holds the studies and MLflow's store.
+        cpus: The CPUs of one run, which is also its number of threads. Default: the file's, or 1.
+        gpus: The share of a GPU for one run, or 0 for none. Default: the file's, or else one GPU
+            where there is one.
         address: "auto" or HOST:PORT of a Ray cluster to join. Default: start a private Ray.
         retrain: If the code has changed, set the runs of the former code aside and train them
             again.
@@ -59,5 +64,6 @@ def sweep(
         >>> study = {"variants": {"er": {}, "aflc": {"aflc.enabled": True}}}
         >>> arcl_tune.sweep(study, seeds=[0, 1], name="aflc").trials
     """
-    spec = load_sweep(file, Options(preset, overrides, seeds=seeds, name=name, split=split))
+    options = Options(preset, overrides, seeds=seeds, name=name, split=split, cpus=cpus, gpus=gpus)
+    spec = load_sweep(file, options)
     return run_study(spec, root, address, to_code_choice(retrain, keep_runs), progress, report)

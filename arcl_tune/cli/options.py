@@ -35,6 +35,12 @@ Seeds = Annotated[str | None, option("0,1,2", "The seeds of every trial. Default
 SplitName = Annotated[
     str | None, option("val|test", "The split to score on. Default: the file's, or else val.")
 ]
+Cpus = Annotated[
+    float | None, option("N", "The CPUs, and so the threads, of one run. Default: the study's.")
+]
+Gpus = Annotated[
+    float | None, option("N", "One run's share of a GPU, or 0 for none. Default: the study's.")
+]
 Address = Annotated[str | None, option("ADDR", "Join this Ray cluster: HOST:PORT, or auto.")]
 Device = Annotated[str | None, option("cpu|cuda", "Where to run. Default: a GPU if there is one.")]
 Retrain = Annotated[

@@ -76,6 +76,10 @@ class Resources(Section):
     cpus: Annotated[float, Field(ge=0.01), AfterValidator(_whole_above_one)] = 1
     gpus: Annotated[float | None, Field(ge=0), AfterValidator(_of_one_gpu)] = None
 
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
 
 class Cell(NamedTuple):
     """The place of a trial: its variant, and the values that the variant and the trial set."""

@@ -72,7 +72,14 @@ class Options:
     seeds: Sequence[int] | str | None = None
     name: str | None = None
     split: str | None = None
-    cpus: int | None = None
+    cpus: float | None = None
+    gpus: float | None = None
+
+    def over(self, resources: Resources) -> Resources:
+        """The resources of one run, with `cpus` and `gpus` in place of their own where given."""
+        amounts = {"cpus": self.cpus, "gpus": self.gpus}
+        given = {key: from_python(n, f"--{key}") for key, n in amounts.items() if n is not None}
+        return resources.model_copy(update=read_fields(given, Resources))
 
 
 def load_search(source: StudySource, options: Options) -> StudySpec:
@@ -169,8 +176,6 @@ def _read_source(source: StudySource, options: Options) -> tuple[Node, dict[str,
     for key in ("preset", "trials", "seeds", "name", "split"):
         if (value := getattr(options, key)) is not None:
             fields[key] = from_python(value, f"--{key}")
-    if options.cpus is not None:
-        fields["resources"] = from_python({"cpus": options.cpus}, "--cpus")
     if isinstance(options.seeds, int):
         raise fields["seeds"].error(_LIST_THE_SEEDS)
     return root, fields
@@ -222,7 +227,7 @@ def _build(
         stopping=read_stopping(field("stopping", "none"), len(seeds)),
         seeds=seeds,
         names_its_seeds="seeds" in fields,
-        resources=Resources(**read_fields(resources, Resources)),
+        resources=options.over(Resources(**read_fields(resources, Resources))),
         **read_fields(numbers, StudySpec),
     )
     if kind == "search" and variants:

@@ -53,7 +53,7 @@ class AttackRunner:
         if not (left := self._plan.left_for(run, benchmark)):
             return run
         with (
-            self._lease.held(device, versions) as environment,
+            self._lease.held(device, versions, self._plan.resources) as environment,
             logged_output(self._lease.path, run.settings, echo=False) as log,
             hardware.true_float32(),
         ):

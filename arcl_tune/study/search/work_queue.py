@@ -27,6 +27,14 @@ class WorkQueue(ABC):
     def is_exhausted(self) -> bool:
         return not (self._waiting or self._running)
 
+    @property
+    def runs_left(self) -> int:
+        """The runs that are running or are still to start, at most."""
+        return len(self._waiting) + len(self._running)
+
+    def resize(self, slots: int) -> None:  # noqa: B027 (optional)
+        """Take note that the cluster now holds so many runs at once."""
+
     def start_next(self) -> RunId | None:
         """Hand out a run, or None if no run can start before another one ends."""
         if not self._waiting:
@@ -34,6 +42,12 @@ class WorkQueue(ABC):
         run = self._waiting.popleft()
         self._running.add(run)
         return run
+
+    def hand_back(self, number: int, seed: int) -> None:
+        """Take back a run that never began, or whose node was lost. That is not held against it."""
+        self._running.remove((number, seed))
+        self._folder.position_file(self._folder.read_trial(number), seed).unlink(missing_ok=True)
+        self._waiting.appendleft((number, seed))
 
     def end(self, number: int, seed: int, reported: RunRecord | None = None) -> None:
         """Take a run back. `reported` is the record that its worker returned, unless it died."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from arcl_tune.config.spec import Resources
 from arcl_tune.core import hardware
 from arcl_tune.study.store.files import write_atomically
 from arcl_tune.study.store.folder import StudyFolder
@@ -38,10 +39,12 @@ class RunLease:
         self._token = uuid.uuid4().hex.encode()
 
     @contextmanager
-    def held(self, device: torch.device, versions: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    def held(
+        self, device: torch.device, versions: Mapping[str, str], resources: Resources | None = None
+    ) -> Iterator[dict[str, str]]:
         """Take the lease, limit the CPU threads, and yield a description of the environment."""
         write_atomically(self.path / ".worker", self._token)
-        threads = max(1, int(self.study.spec.resources.cpus))
+        threads = (resources or self.study.spec.resources).threads
         with ONE_RUN_AT_A_TIME, hardware.cpu_threads(threads):
             yield {"device": hardware.describe(device), "threads": str(threads), **versions}
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pydantic import Field
 
 from arcl_tune.config.section import NormName
+from arcl_tune.config.spec import Resources
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.study.store.attack_records import Attack
 from arcl_tune.study.store.folder import StudyFolder
@@ -24,6 +25,7 @@ class AttackPlan:
     norm: NormName | None = None  # by default the run's own
     steps: int | None = None  # by default the usual ones
     usual_eps: float = 0
+    resources: Resources | None = None  # of one run's attack; by default the study's
 
     def attacks_on(self, run: RunRecord) -> dict[str, Attack]:
         """The attack at each ε, by its key in this run."""
