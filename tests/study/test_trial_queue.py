@@ -30,6 +30,16 @@ def test_an_informed_proposal_waits_for_the_results_it_reads(tmp_path):
     assert queue.start_next() == (4, 0)
 
 
+@pytest.mark.parametrize(
+    "search", [{"sampler": "tpe"}, {"sampler": "random"}, {"stopping": "seeds"}]
+)
+def test_a_queue_asks_for_the_slots_that_it_can_fill(tmp_path, search):
+    queue = TrialQueue(Bench(tmp_path, STUDY | search | {"trials": 30}, points=[]).folder, slots=1)
+    asked = queue.runs_left
+    queue.resize(1000)
+    assert asked == len(list(iter(queue.start_next, None)))
+
+
 def test_random_trials_fill_the_machine(tmp_path):
     queue = TrialQueue(Bench(tmp_path, STUDY | {"sampler": "random"}).folder, slots=64)
     assert all(queue.start_next() for _ in range(10)) and not queue.start_next()

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 
 from arcl_tune.study.search import halving
 from arcl_tune.study.search.failure_limit import FailureLimit
-from arcl_tune.study.search.proposals import results_awaited
+from arcl_tune.study.search.proposals import most_under_way, results_awaited
 from arcl_tune.study.search.proposer import Proposer
 from arcl_tune.study.search.trial_scores import TrialScores
 from arcl_tune.study.search.work_queue import KEPT_DYING, WorkQueue
@@ -29,7 +29,7 @@ class TrialQueue(WorkQueue):
         self._proposers = {name: Proposer(search) for name, search in self._searches.items()}
         self._budgets: dict[str | None, int] = {None: self._study.trial_count}
         self._budgets.update(self._study.budgets.items())
-        self._slots_each = math.ceil(slots / len(self._searches))
+        self.resize(slots)
         self._scores: dict[int, TrialScores] = {}  # by trial
         self._members: dict[str | None, list[int]] = {name: [] for name in self._searches}
         self._search_of: dict[int, str | None] = {}
@@ -54,6 +54,20 @@ class TrialQueue(WorkQueue):
     @property
     def is_exhausted(self) -> bool:
         return super().is_exhausted and not self._wants_more_trials
+
+    @property
+    def runs_left(self) -> int:
+        """The most runs that could be under way at once soon. Later proposals await results."""
+        trials = len(self._unjudged)
+        if self._wants_more_trials:
+            trials += len(self._unstarted)
+            for name, search in self._searches.items():
+                count = len(self._members[name])
+                trials += min(self._budgets[name] - count, most_under_way(search, count))
+        return super().runs_left + trials * halving.rungs(self._spec)[0]
+
+    def resize(self, slots: int) -> None:
+        self._slots_each = math.ceil(slots / len(self._searches))
 
     @property
     def _wants_more_trials(self) -> bool:
