@@ -15,7 +15,7 @@ from typing import Any
 from ray import tune
 
 from arcl_tune.config.study_file import load_tune_config
-from arcl_tune.errors import StudyError
+from arcl_tune.errors import InputError, StudyError
 from arcl_tune.metrics import metric_names
 from arcl_tune.study.store.records import RunRecord
 
@@ -45,11 +45,14 @@ def train(config: Mapping[str, Any]) -> None:
     """
     import torch
 
+    from arcl_tune.core.hardware import device_fault
     from arcl_tune.study.runs.portable import train_portably
 
     resources = tune.get_context().get_trial_resources()
     assigned = resources.bundles[0] if resources else {}
     device = torch.device("cuda" if assigned.get("GPU") else "cpu")
+    if fault := device_fault(device):
+        raise InputError(fault)
     # Tune has moved to the trial's own folder, away from the user's data and plug-ins.
     users_directory = os.environ.get("TUNE_ORIG_WORKING_DIR", ".")
     with contextlib.chdir(users_directory), tempfile.TemporaryDirectory() as scratch:

@@ -146,7 +146,7 @@ def root_with_store(root):
 def without_ray(slots=1):
     """A context in which commands train here, the very runs that Ray would on so many slots."""
 
-    def train(launch):
+    def train(launch, listener=None):
         folder = StudyFolder(launch.study_path)
         settle_auto_precision(folder, lambda: True)
         queue = TrialQueue(folder, slots)

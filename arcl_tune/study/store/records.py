@@ -157,6 +157,7 @@ class RunRecord(Record):
     code: Code | None = None  # that trained it; None in format 1
     kept_with: Code = {}  # what has changed since, if --keep-runs has accepted that
     reused_from: str | None = None  # the name of the study that it was copied from
+    first_task_from: str | None = None  # the study and the trial that trained it, if another did
     attacks: dict[str, AttackRecord] = {}
     other_threats: dict[str, AttackRecord] = {}  # attacks that are no part of its metrics
     attack_errors: dict[str, str] = {}
