@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 from arcl_tune.config import plugins, scalars
 from arcl_tune.config.backbones import TIMM, to_backbone
 from arcl_tune.config.nodes import Node
-from arcl_tune.config.section import ReadIf, Section, Text
+from arcl_tune.config.section import AfterFirstTask, ReadIf, Section, Text
 from arcl_tune.errors import InputError, suggest
 
 _READERS: dict[Any, Any] = {
@@ -50,6 +50,10 @@ class Key:
     @cached_property
     def conditions(self) -> list[ReadIf]:
         return [mark for mark in self.metadata if isinstance(mark, ReadIf)]
+
+    def acts_after_first_task(self, values: Mapping[str, Any]) -> bool:
+        """Whether the setting has no effect before the second task of a run with these values."""
+        return any(m.holds(values) for m in self.metadata if isinstance(m, AfterFirstTask))
 
     @cached_property
     def _validator(self) -> TypeAdapter[Any]:

@@ -2,12 +2,20 @@
 # ruff: noqa: RUF012 (the base class declares these as class variables)
 
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from arcl_tune.config.kinds import Kind
-from arcl_tune.config.section import MethodSettings, Need, Share, Weight
+from arcl_tune.config.section import AfterFirstTask, MethodSettings, Need, Share, Weight
+
+WITH_REPLAY = AfterFirstTask(
+    lambda values: (
+        values.get("buffer.replay_from") == "task_start"
+        or issubclass(LEARNER.model(values["learner.name"]), BalancedSettings)
+    )
+)
+"""Marks a setting that acts only once there is an exemplar to replay."""
 
 
 class LearnerSettings(MethodSettings):
@@ -44,6 +52,12 @@ class LearnerSettings(MethodSettings):
     ignores: ClassVar[tuple[str, ...]] = ()
 
 
+class BalancedSettings(LearnerSettings):
+    """A learner that stores exemplars only when a task ends, with an equal share for each class."""
+
+    balances_classes = True
+
+
 class SgdSettings(LearnerSettings, title="SGD"):
     """Fine-tuning without replay, the lower bound."""
 
@@ -61,7 +75,7 @@ class JointSettings(SgdSettings, title="Joint"):
 class ErSettings(LearnerSettings, title="ER"):
     """Experience replay."""
 
-    reduction: Literal["mean", "sum"] = Field("mean", title="reduction")
+    reduction: Annotated[Literal["mean", "sum"], WITH_REPLAY] = Field("mean", title="reduction")
 
     implementation = "learners.er:ExperienceReplay"
 
@@ -75,7 +89,7 @@ class ErAceSettings(LearnerSettings, title="ER-ACE"):
 class DerSettings(LearnerSettings, title="DER"):
     """Dark experience replay, whose α is `w_logits`."""
 
-    w_logits: Weight = Field(0.3, title="α")
+    w_logits: Annotated[Weight, WITH_REPLAY] = Field(0.3, title="α")
 
     implementation = "learners.der:Der"
     lacks = {"replayed labels": "it replays logits, and no labels"}
@@ -85,58 +99,55 @@ class DerSettings(LearnerSettings, title="DER"):
 class DerppSettings(LearnerSettings, title="DER++"):
     """DER++, whose α is `w_logits` and whose β is `w_labels`."""
 
-    w_logits: Weight = Field(0.1, title="α")
-    w_labels: Weight = Field(0.5, title="β")
+    w_logits: Annotated[Weight, WITH_REPLAY] = Field(0.1, title="α")
+    w_labels: Annotated[Weight, WITH_REPLAY] = Field(0.5, title="β")
 
     implementation = "learners.derpp:Derpp"
 
 
-class XderRpcSettings(DerppSettings, title="X-DER-RPC"):
+class XderRpcSettings(DerppSettings, BalancedSettings, title="X-DER-RPC"):
     """X-DER with a regular polytope classifier."""
 
     w_constraints: Weight = Field(0.1, title="η")
     margin: Weight = Field(0.3, title="margin")
-    past_constraint: bool = Field(False, title="past constraint")
-    attenuation: Share = Field(0.85, title="γ")
+    past_constraint: Annotated[bool, AfterFirstTask()] = Field(False, title="past constraint")
+    attenuation: Annotated[Share, AfterFirstTask()] = Field(0.85, title="γ")
 
     implementation = "learners.xder_rpc:XderRpc"
-    balances_classes = True
     ignores = ("buffer.replay_from",)
 
 
 class XderSettings(XderRpcSettings, title="X-DER"):
     """X-DER with a contrastive loss on the heads of future tasks."""
 
-    w_logits: Weight = Field(0.3, title="α")
-    w_labels: Weight = Field(0.8, title="β")
+    w_logits: Annotated[Weight, WITH_REPLAY] = Field(0.3, title="α")
+    w_labels: Annotated[Weight, WITH_REPLAY] = Field(0.8, title="β")
     w_constraints: Weight = Field(0.001, title="η")
     margin: Weight = Field(0.7, title="margin")
-    past_constraint: bool = Field(True, title="past constraint")
+    past_constraint: Annotated[bool, AfterFirstTask()] = Field(True, title="past constraint")
     w_contrastive: Weight = Field(0.05, title="λ")
     temperature: float = Field(5.0, gt=0, title="τ")
 
     implementation = "learners.xder:Xder"
 
 
-class IcarlSettings(LearnerSettings, title="iCaRL"):
+class IcarlSettings(BalancedSettings, title="iCaRL"):
     """iCaRL, whose penalty on the weights' norm is `w_norm`."""
 
     w_norm: Weight = Field(1e-5, title="norm penalty")
 
     implementation = "learners.icarl:Icarl"
-    balances_classes = True
     lacks = {"softmax": "its loss has no softmax over labels"}
     ignores = ("buffer.replay_from",)
 
 
-class FlairSettings(LearnerSettings, title="FLAIR"):
+class FlairSettings(BalancedSettings, title="FLAIR"):
     """FLAIR, with the weights of its two distillation terms."""
 
-    w_distill: Weight = Field(1.0, title="α")
-    w_flatness: Weight = Field(1.0, title="β")
+    w_distill: Annotated[Weight, AfterFirstTask()] = Field(1.0, title="α")
+    w_flatness: Annotated[Weight, AfterFirstTask()] = Field(1.0, title="β")
 
     implementation = "learners.flair:Flair"
-    balances_classes = True
     needs_exemplars = False
     lacks = {**IcarlSettings.lacks, "clean training": "its loss is defined on adversarial examples"}
     ignores = ("buffer.replay_from", "buffer.poison")  # its loss reads no exemplar's label

@@ -71,3 +71,14 @@ class ReadIf:
 
     def holds(self, values: Mapping[str, Any]) -> bool:
         return bool(self.test(values[self.switch]) or values.get(self.unless))
+
+
+@dataclass(frozen=True)
+class AfterFirstTask:
+    """Marks a setting that has no effect before the second task, in runs that pass a test.
+
+    The checkpoint at the end of the first task must then be the same for all of its values, bit
+    for bit, because runs share it.
+    """
+
+    holds: Callable[[Mapping[str, Any]], object] = lambda values: True

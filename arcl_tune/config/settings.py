@@ -9,9 +9,9 @@ from arcl_tune.config.backbones import BACKBONES, BackboneSettings
 from arcl_tune.config.buffer import POLICY, BufferSettings
 from arcl_tune.config.defenses import DEFENSE, IF_ATTACKED, IF_DEFENDED, AtSettings, DefenseSettings
 from arcl_tune.config.kinds import Kind
-from arcl_tune.config.learners import LEARNER, ErSettings, LearnerSettings
+from arcl_tune.config.learners import LEARNER, WITH_REPLAY, ErSettings, LearnerSettings
 from arcl_tune.config.protocol import DataSettings
-from arcl_tune.config.section import MethodSettings, ReadIf, Section, Share, Weight
+from arcl_tune.config.section import AfterFirstTask, MethodSettings, ReadIf, Section, Share, Weight
 from arcl_tune.config.threats import ThreatSettings
 from arcl_tune.config.training import RecordSettings, TrainSettings
 
@@ -22,6 +22,7 @@ _IF_BUILT_IN = ReadIf(
     BACKBONES.__contains__,
     "a built-in backbone.name, since a plug-in brings its own dropout",
 )
+_UNLESS_FUTURE_IS_ZERO = AfterFirstTask(lambda values: values["aflc.future"] != "zero")
 
 
 class AddOnSettings(MethodSettings):
@@ -63,9 +64,11 @@ class ComponentSettings(AddOnSettings):
 class AflcSettings(ComponentSettings, title="AFLC"):
     """AFLC, anti-forgettable logit calibration. α is the current classes' extra margin."""
 
-    alpha: float = Field(0.0, title="α")
+    alpha: Annotated[float, _UNLESS_FUTURE_IS_ZERO] = Field(0.0, title="α")
     future: Literal["mean", "zero", "mask"] = Field("mean", title="future offset")
-    counts: Literal["actual", "nominal"] = Field("actual", title="class counts")
+    counts: Annotated[Literal["actual", "nominal"], AfterFirstTask()] = Field(
+        "actual", title="class counts"
+    )
     in_attack: Annotated[bool, IF_ATTACKED] = Field(False, title="use in the attack")
 
     needs = ("buffer", "stream", "softmax")
@@ -88,12 +91,16 @@ class RaerSettings(ComponentSettings, title="RAER"):
 class LiderSettings(ComponentSettings, title="LiDER"):
     """LiDER, whose α is `w_target` and whose β is `w_zero`."""
 
-    w_target: Weight = Field(0.3, title="α")
-    w_zero: Weight = Field(0.1, title="β")
+    w_target: Annotated[Weight, WITH_REPLAY] = Field(0.3, title="α")
+    w_zero: Annotated[Weight, WITH_REPLAY] = Field(0.1, title="β")
     targets: Literal["learned", "frozen", "constant"] = Field("learned", title="targets")
     constant_target: Annotated[Share, _IF_CONSTANT] = Field(0.1, title="constant target")
-    examples: Literal["buffer", "stream"] = Field("buffer", title="examples")
-    inputs: Annotated[Literal["clean", "adversarial"], IF_DEFENDED] = Field("clean", title="inputs")
+    examples: Annotated[Literal["buffer", "stream"], WITH_REPLAY] = Field(
+        "buffer", title="examples"
+    )
+    inputs: Annotated[Literal["clean", "adversarial"], IF_DEFENDED, WITH_REPLAY] = Field(
+        "clean", title="inputs"
+    )
 
     implementation = "regularisers.lider:Lider"
     needs = ("buffer",)
@@ -111,8 +118,8 @@ class StableSgdSettings(ComponentSettings, title="stable SGD"):
 class EwcSettings(ComponentSettings, title="EWC"):
     """Online elastic weight consolidation."""
 
-    weight: Weight = Field(10.0, title="λ")
-    decay: Share = Field(1.0, title="γ")
+    weight: Annotated[Weight, AfterFirstTask()] = Field(10.0, title="λ")
+    decay: Annotated[Share, AfterFirstTask()] = Field(1.0, title="γ")
 
     implementation = "regularisers.ewc:OnlineEwc"
     needs = ("one network", "softmax")
@@ -122,7 +129,7 @@ class EwcSettings(ComponentSettings, title="EWC"):
 class LaplaceSettings(ComponentSettings, title="Laplace"):
     """The online Laplace approximation, with Kronecker factors."""
 
-    weight: Weight = Field(1.0, title="λ")
+    weight: Annotated[Weight, AfterFirstTask()] = Field(1.0, title="λ")
 
     implementation = "regularisers.laplace:OnlineLaplace"
     needs = ("one network", "softmax")

@@ -55,7 +55,7 @@ def counting_trainings():
 
 def results_of(rows):
     """The rows without what differs between two trainings of one run."""
-    apart = ("finished_at", "seconds", "reused_from")
+    apart = ("finished_at", "seconds", "reused_from", "first_task_from")
     return [{key: value for key, value in row.items() if key not in apart} for row in rows]
 
 

@@ -18,6 +18,7 @@ from arcl_tune.core import deployment
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.trainer import Trainer
+from arcl_tune.study.runs.first_task import FirstTask
 from arcl_tune.study.runs.load import StoredRun
 from arcl_tune.study.runs.narrator import Narrator
 from arcl_tune.study.runs.output import logged_output
@@ -27,6 +28,7 @@ from arcl_tune.study.store.folder import CHECKPOINT, StudyFolder, weights_name
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.lease import RunLease, Superseded
 from arcl_tune.study.store.records import RunRecord, TaskRecord, TrialRecord, now
+from arcl_tune.study.store.run_log import RunLog
 from arcl_tune.study.store.tensors import load_tensors
 
 PROGRESS_SECONDS = 5
@@ -42,6 +44,7 @@ class TrainRunner:
         self._lease = RunLease(folder, trial, seed)
         self._study, self._run = self._lease.study, self._lease.run
         self._stored = StoredRun(folder, trial, self._run)
+        self._first_task = FirstTask(folder, self._study, trial, self._run)
         self._checkpoint = self._lease.path / CHECKPOINT
         self._recorded_at = self._counted_at = time.monotonic()
         self._recording, self._is_record_behind = threading.Lock(), False
@@ -80,7 +83,9 @@ class TrainRunner:
                     trainer.load_state_dict(state)
                     narrator.resume(trainer, Curve(columns=state.get("curve", {})))
                     state.clear()
-                self._record(trainer)
+                    self._record(trainer)
+                elif self._start(trainer, narrator, log):
+                    on_task_end(run)
                 self._train(trainer, code, narrator, on_task_end)
                 self._lease.save(weights_name(), deployment.final_state(trainer))
                 run.metrics = run.training_metrics()
@@ -124,6 +129,19 @@ class TrainRunner:
         run.settings |= {key: value for key, value in values.items() if is_plugins_own(key, values)}
         return Trainer(settings, benchmark, run.seed, device)
 
+    def _start(self, trainer: Trainer, narrator: Narrator, log: RunLog) -> bool:
+        """Begin a run that has no checkpoint, and return whether it took another's first task."""
+        self._run.first_task_from = None
+        self._record(trainer)
+        if not (state := self._first_task.take(log)):
+            return False
+        trainer.load_state_dict(state)
+        narrator.resume(trainer, self._run.curve)
+        self._record()  # so that no checkpoint holds that task unless the record says whose it is
+        self._save(trainer, task_ended=True)
+        self._record(trainer)
+        return True
+
     def _train(
         self,
         trainer: Trainer,
@@ -138,20 +156,25 @@ class TrainRunner:
                 task_ended = trainer.train_epoch() is not None
             if code.update():  # before any checkpoint that the new module has shaped
                 self._record()
-            if task_ended and trainer.settings.record.task_weights and not trainer.finished:
-                # Before the checkpoint, which would resume past this task.
-                self._lease.save(weights_name(len(trainer.results)), trainer.final_state())
             if task_ended or time.monotonic() - saved_at >= interval:
                 # The checkpoint goes first, so the record never shows a task that could be lost.
-                curve = {"curve": self._run.curve.columns}
-                self._lease.save(self._checkpoint.name, trainer.state_dict() | curve)
+                self._save(trainer, task_ended)
                 saved_at = time.monotonic()
             if task_ended or time.monotonic() - self._recorded_at >= PROGRESS_SECONDS:
                 self._record(trainer)
             else:
                 self._run.progress, self._is_record_behind = trainer.progress, True
             if task_ended:
+                if len(trainer.results) == 1:
+                    self._first_task.offer(trainer.state_dict())
                 on_task_end(self._run)
+
+    def _save(self, trainer: Trainer, task_ended: bool) -> None:
+        if task_ended and trainer.settings.record.task_weights and not trainer.finished:
+            # Before the checkpoint, which would resume past this task.
+            self._lease.save(weights_name(len(trainer.results)), trainer.final_state())
+        curve = {"curve": self._run.curve.columns}
+        self._lease.save(self._checkpoint.name, trainer.state_dict() | curve)
 
     @contextmanager
     def _shown(self, narrator: Narrator) -> Iterator[None]:

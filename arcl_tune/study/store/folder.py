@@ -44,6 +44,9 @@ class StudyFolder:
     def position_file(self, trial: TrialRecord, seed: int) -> Path:
         return self.positions / trial.run_key(seed)
 
+    def first_task_file(self, name: str) -> Path:
+        return self.path / "first-tasks" / f"{name}.pt"
+
     def weights_file(self, digest: str) -> Path:
         return self.path / "weights" / f"{digest}.pt"
 
