@@ -7,10 +7,9 @@ from pathlib import Path
 import psutil
 from rich.filesize import decimal
 
-from arcl_tune.progress.display import format_duration
 from arcl_tune.study.plan.estimate import Plan
 from arcl_tune.study.setup.sharing import named_donors
-from arcl_tune.text import counted
+from arcl_tune.text import counted, format_duration
 
 
 def print_plan(plan: Plan, root: Path) -> None:

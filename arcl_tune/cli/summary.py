@@ -21,12 +21,11 @@ from arcl_tune.analysis.words import SPLIT_NAMES, attack_name, cell_name, eps_te
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.config.threats import NORM_LABELS
 from arcl_tune.metrics import ATTACKS, METRICS, SCENARIOS
-from arcl_tune.progress.display import format_duration
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import RunRecord, TrialRecord
 from arcl_tune.study.store.run_log import with_whereabouts
 from arcl_tune.study.store.snapshot import Snapshot, Trial
-from arcl_tune.text import counted
+from arcl_tune.text import counted, format_duration
 
 if TYPE_CHECKING:
     from arcl_tune.analysis.report import blocks

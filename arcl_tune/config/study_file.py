@@ -36,7 +36,7 @@ SEARCH_KEYS = ("space", "start", "objective", "constraints", "sampler", "stoppin
 SWEEP_KEYS = ("variants", "grid")
 TOP_LEVEL_KEYS = (
     *("name", "preset", "fixed", *SEARCH_KEYS, *SWEEP_KEYS),
-    *("seeds", "split", "resources", "checkpoint_minutes"),
+    *("seeds", "split", "resources", "checkpoint_minutes", "stall_minutes"),
 )
 MAX_SEEDS = 1_000
 DEFAULT_SEEDS = (0, 1, 2)
@@ -211,6 +211,7 @@ def _build(
     seeds = read_seeds(field("seeds", DEFAULT_SEEDS))
     resources = field("resources").fields(Resources.model_fields)
     numbers = {key: field(key, default) for key, default in DEFAULT_NUMBERS.items()}
+    numbers |= {key: fields[key] for key in fields.keys() & {"stall_minutes"}}
     spec = StudySpec(
         kind=kind,
         name=name,

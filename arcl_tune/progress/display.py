@@ -4,20 +4,16 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from arcl_tune.progress.work import RunState, Work
+from arcl_tune.text import format_duration
 
 POLL_SECONDS, LONGEST_POLL_SECONDS = 0.5, 5
 _SHARE_OF_A_CORE = 0.005  # the runs need the rest
 QUIET_LOG_SECONDS = 60  # without a terminal there is no bar, so a line is printed this often
-
-
-def format_duration(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
 
 
 class _Reporter:

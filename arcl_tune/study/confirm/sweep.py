@@ -64,7 +64,7 @@ def confirming_study(
         "seeds": earlier.seeds if earlier else list(range(first_fresh, first_fresh + FRESH_SEEDS)),
         "split": "test",
         "resources": tuned.resources.model_dump(exclude_none=True),
-        "checkpoint_minutes": tuned.checkpoint_minutes,
+        **tuned.model_dump(include={"checkpoint_minutes", "stall_minutes"}, exclude_none=True),
     }
     spec = load_sweep(content, options, derived=True)
     if used := sorted(set(spec.seeds) & set(tuned.seeds)):

@@ -28,6 +28,14 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
         partial.unlink(missing_ok=True)
 
 
+def write_unsynced(path: Path, text: str) -> None:
+    """Replace a file that no crash needs and that has one writer, without the slow sync."""
+    path.parent.mkdir(exist_ok=True)
+    partial = path.with_suffix(".partial")
+    partial.write_text(text)
+    partial.replace(path)
+
+
 def link_or_copy(source: Path, target: Path) -> None:
     """Give a file a second name, or copy it where no hard link can be made."""
     try:

@@ -10,7 +10,7 @@ import torch
 
 from arcl_tune.config.spec import Resources
 from arcl_tune.core import hardware
-from arcl_tune.study.store.files import write_atomically
+from arcl_tune.study.store.files import write_atomically, write_unsynced
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.positions import Position
 from arcl_tune.study.store.records import Record, TrialRecord
@@ -61,11 +61,7 @@ class RunLease:
         with suppress(OSError, Superseded):
             self._require_hold()
             if position:
-                # Not `write_atomically`: no crash needs this file, and its sync is slow.
-                partial = self._position_file.with_suffix(".partial")
-                partial.parent.mkdir(exist_ok=True)
-                partial.write_text(position.model_dump_json())
-                partial.replace(self._position_file)
+                write_unsynced(self._position_file, position.model_dump_json())
             else:
                 self._position_file.unlink()
 

@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -24,6 +25,23 @@ class Position(BaseModel):
     step: int | None = None  # how many of the epoch's steps are done
     steps: int | None = None
     loss: float | None = None  # of the latest whole epoch
+
+    def in_words(self) -> str:
+        if not self.task:
+            return "as it started"
+        if self.stage == "evaluating":
+            return f"at the end of task {self.task}"
+        steps = f"{'before' if not self.steps else 'after'} the steps"
+        if (self.step or 0) < (self.steps or 0):
+            steps = f"in step {(self.step or 0) + 1}"
+        return f"{steps} of task {self.task}, epoch {self.epoch}"
+
+
+def read_position(file: Path) -> Position | None:
+    """The position in a file, or None if the run has no worker."""
+    with suppress(OSError, ValueError):
+        return Position.model_validate_json(file.read_bytes())
+    return None
 
 
 def running_runs(folder: StudyFolder, snapshot: Snapshot) -> list[dict[str, Any]]:

@@ -1,0 +1,121 @@
+"""A worker's signs of life, as it gives them itself and as another process on its node sees them.
+
+A process that is frozen, or that holds the GIL, can say nothing. So its use of the CPU, its stack
+and its end are left to that other process.
+"""
+
+import faulthandler
+import signal
+import sys
+import threading
+import time
+import traceback
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+from pydantic import BaseModel
+
+from arcl_tune.study.store.files import write_atomically, write_unsynced
+
+BEAT_SECONDS = 2
+_DUMP_SIGNAL, _DUMP_SECONDS = signal.SIGUSR2, 1
+
+
+class Pulse(BaseModel):
+    """A worker's process, and where its run's thread was last seen."""
+
+    node_id: str
+    pid: int
+    thread: int
+    stack: int = 0  # a checksum of its lines
+    is_saving: bool = False  # waiting for the disk to take a record or a checkpoint
+
+
+class Usage(NamedTuple):
+    """What a process and its descendants have used so far."""
+
+    at: float  # by their node's clock
+    cpu_seconds: float
+    bytes_moved: int
+
+
+def pulse_file(positions: Path, attempt: str) -> Path:
+    return positions / f"{attempt}.pulse"
+
+
+def read_pulse(file: Path) -> Pulse | None:
+    with suppress(OSError, ValueError):
+        return Pulse.model_validate_json(file.read_bytes())
+    return None
+
+
+@contextmanager
+def beating(file: Path, node_id: str) -> Iterator[None]:
+    """Keep the pulse of the calling thread in a file while the block runs."""
+    own = Pulse(node_id=node_id, pid=psutil.Process().pid, thread=threading.get_ident())
+    stopping, dump_file = threading.Event(), file.with_suffix(".stack")
+
+    def follow() -> None:
+        shown = own
+        while not stopping.wait(BEAT_SECONDS):
+            if (pulse := _sampled(own)) != shown:
+                with suppress(OSError):
+                    write_unsynced(file, pulse.model_dump_json())
+                    shown = pulse
+
+    write_unsynced(file, own.model_dump_json())
+    with dump_file.open("w") as dump:
+        faulthandler.register(_DUMP_SIGNAL, dump)
+        (thread := threading.Thread(target=follow, name="pulse", daemon=True)).start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            thread.join()
+            faulthandler.unregister(_DUMP_SIGNAL)
+            for path in (file, dump_file):
+                path.unlink(missing_ok=True)
+
+
+def _sampled(pulse: Pulse) -> Pulse:
+    frames = traceback.walk_stack(sys._current_frames()[pulse.thread])
+    lines = [(frame.f_code, line) for frame, line in frames]
+    stack = zlib.crc32(ascii([(code.co_filename, line) for code, line in lines]).encode())
+    is_saving = any(code is write_atomically.__code__ for code, _ in lines)
+    return pulse.model_copy(update={"stack": stack, "is_saving": is_saving})
+
+
+def usage_of(pid: int) -> Usage:
+    """Measure a process on this node."""
+    process, seconds, moved = psutil.Process(pid), 0.0, 0
+    for each in (process, *process.children(recursive=True)):
+        with suppress(psutil.Error):
+            seconds += sum(each.cpu_times()[:4])  # with those of the children that have ended
+            if psutil.LINUX:
+                counts = each.io_counters()
+                moved += counts.read_chars + counts.write_chars + counts.read_bytes
+    return Usage(time.monotonic(), seconds, moved)
+
+
+def end_worker(file: Path) -> str | None:
+    """Kill a worker on this node, with its descendants, and return the stack of its run's thread.
+
+    The answer is None if the worker has left the run meanwhile.
+    """
+    if not (pulse := read_pulse(file)):
+        return None
+    process = psutil.Process(pulse.pid)
+    family = [process, *process.children(recursive=True)]
+    process.send_signal(_DUMP_SIGNAL)
+    process.resume()  # a stopped process takes no signal
+    time.sleep(_DUMP_SECONDS)
+    for each in family:
+        with suppress(psutil.Error):
+            each.kill()
+    threads = file.with_suffix(".stack").read_text().split("\n\n")
+    own = next((text for text in threads if f"{pulse.thread:016x}" in text), "")
+    return own.partition("\n")[2]

@@ -1,0 +1,160 @@
+"""Find the runs that have stopped making progress, and end their workers."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from arcl_tune.config.imports import is_users
+from arcl_tune.study.ray.events import Listener, Notice
+from arcl_tune.study.ray.patience import Patience, Sign, Silence
+from arcl_tune.study.ray.pulse import Pulse, Usage, end_worker, pulse_file, read_pulse, usage_of
+from arcl_tune.study.search.work_queue import Stall, WorkQueue
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.positions import read_position
+from arcl_tune.study.store.records import RunId, TrialRecord
+from arcl_tune.study.store.run_log import LOG
+from arcl_tune.text import format_duration
+
+LOOK_SECONDS = 5
+_ANSWER_SECONDS = 30
+_AWAKE_SHARE_OF_A_CORE = 0.03  # Ray's own threads take about 0.01
+_WORKING_BYTES_PER_SECOND = 20_000
+_STATES = {Sign.AWAKE: "idle", Sign.WORKING: "held at one line", Sign.MOVED: "busy"}
+
+
+@dataclass
+class _Attempt:
+    """One worker's turn at a run, as it was last seen."""
+
+    run: RunId
+    trial: TrialRecord
+    patience: Patience
+    file: Path
+    pulse: Pulse | None = None
+    usage: Usage | None = None
+    asked: Any = None  # the reference to the next usage
+    is_ended: bool = False
+
+
+class StallWatch(tune.Callback):
+    """Ends each worker whose run has stalled, and tells the queue why."""
+
+    def __init__(self, folder: StudyFolder, queue: WorkQueue, tell: Listener) -> None:
+        self._folder, self._queue, self._tell = folder, queue, tell
+        self._minutes = folder.read_study().spec.stall_minutes
+        self._pauses: defaultdict[Sign, float] = defaultdict(float)
+        self._patience: dict[RunId, Patience] = {}
+        self._attempts: dict[str, _Attempt] = {}
+        self._looked_at = time.monotonic()
+
+    def __getstate__(self) -> None:
+        """Tune pickles its callbacks for a snapshot that nothing reads."""
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if (seconds := time.monotonic() - self._looked_at) < LOOK_SECONDS:
+            return
+        self._looked_at += seconds
+        # Time in which this process stood still, as in a suspended job, is not held against a run.
+        seconds = min(seconds, 2 * LOOK_SECONDS)
+        running = {trial.trial_id: trial for trial in trials if trial.status == "RUNNING"}
+        self._attempts = {id: self._attempts.get(id) or self._begin(t) for id, t in running.items()}
+        for id, attempt in self._attempts.items():
+            if not attempt.is_ended and (silence := self._look(attempt, seconds)):
+                self._end(attempt, silence, running[id].temporary_state.ray_actor)
+
+    def _begin(self, trial: Any) -> _Attempt:
+        run = (trial.config["trial"], trial.config["seed"])
+        patience = self._patience.setdefault(run, Patience(self._pauses, self._minutes))
+        patience.begin_attempt()
+        file = pulse_file(self._folder.positions, trial.trial_id)
+        return _Attempt(run, self._folder.read_trial(run[0]), patience, file)
+
+    def _look(self, attempt: _Attempt, seconds: float) -> Silence | None:
+        """Gather the run's signs of life since the last look, and judge it."""
+        patience, before = attempt.patience, attempt.pulse
+        position = read_position(self._folder.position_file(attempt.trial, attempt.run[1]))
+        attempt.pulse = pulse = read_pulse(attempt.file)
+        # An attack has no position, and its steps have no bound in time.
+        if not pulse or position != patience.position or (not position and pulse != before):
+            patience.move(position, seconds)
+            attempt.usage = attempt.asked = None
+            return None
+        patience.wait(seconds)
+        if pulse != before:
+            patience.see(Sign.WORKING)
+            attempt.usage = attempt.asked = None
+            return patience.overdue(is_asleep=False)
+        if pulse.is_saving:
+            patience.see(Sign.AWAKE)
+        return patience.overdue(is_asleep=self._is_asleep(attempt, pulse))
+
+    def _is_asleep(self, attempt: _Attempt, pulse: Pulse) -> bool:
+        """Ask the worker's node what it uses, without waiting, and read the last answer."""
+        earlier, usage = attempt.usage, None
+        if attempt.asked:
+            try:
+                attempt.usage = usage = ray.get(attempt.asked, timeout=0)
+            except ray.exceptions.GetTimeoutError:
+                return False
+            except ray.exceptions.RayError:  # the worker or its node is gone, as Tune will find
+                pass
+        if attempt.patience.quiet[Sign.WORKING] > LOOK_SECONDS or attempt.asked:
+            attempt.asked = _on_node(pulse.node_id, usage_of, pulse.pid)
+        if not (earlier and usage):
+            return False
+        seconds = usage.at - earlier.at
+        if abs(usage.bytes_moved - earlier.bytes_moved) > _WORKING_BYTES_PER_SECOND * seconds:
+            attempt.patience.see(Sign.WORKING)
+        elif abs(usage.cpu_seconds - earlier.cpu_seconds) > _AWAKE_SHARE_OF_A_CORE * seconds:
+            attempt.patience.see(Sign.AWAKE)
+        return attempt.patience.quiet[Sign.AWAKE] > 0
+
+    def _end(self, attempt: _Attempt, silence: Silence, actor: Any) -> None:
+        assert attempt.pulse
+        try:
+            answer = _on_node(attempt.pulse.node_id, end_worker, attempt.file)
+            stack = ray.get(answer, timeout=_ANSWER_SECONDS)
+        except ray.exceptions.RayError:
+            stack = ""
+        if stack is None:
+            return
+        ray.kill(actor)  # a process that hangs in the kernel outlives any signal
+        attempt.is_ended = True
+        attempt.patience.count_stall()
+        cause = _cause(attempt.patience, silence, stack)
+        # A busy run may be only slow, so it gets one more attempt than an idle one.
+        stall = Stall(cause, stack, retries=1 if silence.sign == Sign.AWAKE else 2)
+        is_retried = self._queue.note_stall(attempt.run, stall)
+        seed = attempt.run[1]
+        fate = "is tried again from its checkpoint, with more time" if is_retried else "has failed"
+        self._tell(
+            Notice(
+                f"{attempt.trial.run_label(seed)} {cause}. It was ended, and {fate}.\n"
+                f"    Log: {self._folder.run_folder(attempt.trial, seed) / LOG}"
+            )
+        )
+
+
+def _on_node(node_id: str, function: Callable[[Any], Any], argument: object) -> Any:
+    here = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    return ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=here)(function).remote(
+        argument
+    )
+
+
+def _cause(patience: Patience, silence: Silence, stack: str) -> str:
+    """What has happened, as words that follow the run's name."""
+    words = f"stalled: it was {_STATES[silence.sign]} for {format_duration(silence.seconds)}"
+    if position := patience.position:
+        words += f" {position.in_words()} on {position.node}"
+    frames = re.findall(r'File "(.*)", line (\d+)', stack)
+    users = [frame for frame in frames if is_users("", Path(frame[0]))]
+    return words + (f" (at {':'.join((users or frames)[0])})" if frames else "")
