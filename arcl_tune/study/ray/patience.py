@@ -14,7 +14,7 @@ GROWTH, MOST_GROWTHS = 4, 2  # of every allowance, after each stall of a run
 class Sign(IntEnum):
     """A sign of life. Each one counts for the weaker ones too."""
 
-    AWAKE = 0  # the process uses the CPU, or waits for the study's disk
+    AWAKE = 0  # the process uses the CPU, or waits for the study's disk or driver
     WORKING = 1  # its Python stack changes, or it reads or writes data
     MOVED = 2  # it has taken a step, or reached another stage
 
@@ -74,7 +74,7 @@ class Patience:
         self._stalls += 1
 
     def overdue(self, is_asleep: bool) -> Silence | None:
-        """The silence for which the run is stalled, if any. Sleep counts only if it was measured."""
+        """The silence that has lasted too long, if any. Sleep counts only if it was measured."""
         late = (sign for sign in Sign if self.quiet[sign] > self.allowance(sign))
         return next((Silence(s, self.quiet[s]) for s in late if s > Sign.AWAKE or is_asleep), None)
 
