@@ -43,11 +43,16 @@ def read_data_path(overrides: Mapping[str, Any] | None) -> Values:
 
 
 def choose_device(name: str | None) -> "torch.device":
-    """The named device, or else a GPU if there is one."""
+    """The named device, or else a GPU if there is one. A GPU that torch cannot use is refused."""
     import torch
 
+    from arcl_tune.core import hardware
+
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    available = ["cuda", *gpus, "cpu"] if torch.cuda.is_available() else ["cpu"]
+    available = ["cuda", *gpus, "cpu"] if hardware.has_gpu() else ["cpu"]
     if name is not None and name.lower() not in available:
         raise InputError(f"--device: {name!r} was not found; choose from {', '.join(available)}")
-    return torch.device((name or available[0]).lower())
+    device = torch.device((name or available[0]).lower())
+    if device.type == "cuda" and (fault := hardware.device_fault(device)):
+        raise InputError(f"{fault} To use the CPU, add --device cpu.")
+    return device

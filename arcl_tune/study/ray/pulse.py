@@ -19,10 +19,11 @@ from typing import NamedTuple
 import psutil
 from pydantic import BaseModel
 
-from arcl_tune.study.store.files import write_atomically, write_unsynced
+from arcl_tune.study.store.files import write_unsynced
 
 BEAT_SECONDS = 2
 _DUMP_SIGNAL, _DUMP_SECONDS = signal.SIGUSR2, 1
+_WAITING_MODULES = {write_unsynced.__module__, "ray.tune.trainable.trainable_fn_utils"}
 
 
 class Pulse(BaseModel):
@@ -32,7 +33,7 @@ class Pulse(BaseModel):
     pid: int
     thread: int
     stack: int = 0  # a checksum of its lines
-    is_saving: bool = False  # waiting for the disk to take a record or a checkpoint
+    is_waiting: bool = False  # for the disk to take a file, or for Tune to take a result
 
 
 class Usage(NamedTuple):
@@ -83,10 +84,10 @@ def beating(file: Path, node_id: str) -> Iterator[None]:
 
 def _sampled(pulse: Pulse) -> Pulse:
     frames = traceback.walk_stack(sys._current_frames()[pulse.thread])
-    lines = [(frame.f_code, line) for frame, line in frames]
-    stack = zlib.crc32(ascii([(code.co_filename, line) for code, line in lines]).encode())
-    is_saving = any(code is write_atomically.__code__ for code, _ in lines)
-    return pulse.model_copy(update={"stack": stack, "is_saving": is_saving})
+    lines = [(frame.f_globals.get("__name__"), line) for frame, line in frames]
+    stack = zlib.crc32(ascii(lines).encode())
+    is_waiting = any(module in _WAITING_MODULES for module, _ in lines)
+    return pulse.model_copy(update={"stack": stack, "is_waiting": is_waiting})
 
 
 def usage_of(pid: int) -> Usage:
@@ -104,14 +105,13 @@ def usage_of(pid: int) -> Usage:
 def end_worker(file: Path) -> str | None:
     """Kill a worker on this node, with its descendants, and return the stack of its run's thread.
 
-    The answer is None if the worker has left the run meanwhile.
+    A frozen process gives no stack. The answer is None if the worker has left the run meanwhile.
     """
     if not (pulse := read_pulse(file)):
         return None
     process = psutil.Process(pulse.pid)
     family = [process, *process.children(recursive=True)]
     process.send_signal(_DUMP_SIGNAL)
-    process.resume()  # a stopped process takes no signal
     time.sleep(_DUMP_SECONDS)
     for each in family:
         with suppress(psutil.Error):

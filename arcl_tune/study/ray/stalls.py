@@ -92,7 +92,7 @@ class StallWatch(tune.Callback):
             patience.see(Sign.WORKING)
             attempt.usage = attempt.asked = None
             return patience.overdue(is_asleep=False)
-        if pulse.is_saving:
+        if pulse.is_waiting:
             patience.see(Sign.AWAKE)
         return patience.overdue(is_asleep=self._is_asleep(attempt, pulse))
 
@@ -145,9 +145,8 @@ class StallWatch(tune.Callback):
 
 def _on_node(node_id: str, function: Callable[[Any], Any], argument: object) -> Any:
     here = NodeAffinitySchedulingStrategy(node_id, soft=False)
-    return ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=here)(function).remote(
-        argument
-    )
+    task = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=here)(function)
+    return task.remote(argument)
 
 
 def _cause(patience: Patience, silence: Silence, stack: str) -> str:
@@ -155,6 +154,6 @@ def _cause(patience: Patience, silence: Silence, stack: str) -> str:
     words = f"stalled: it was {_STATES[silence.sign]} for {format_duration(silence.seconds)}"
     if position := patience.position:
         words += f" {position.in_words()} on {position.node}"
-    frames = re.findall(r'File "(.*)", line (\d+)', stack)
+    frames = re.findall(r'File "(.*)", line (\d+)', stack.partition("trainables/worker.py")[0])
     users = [frame for frame in frames if is_users("", Path(frame[0]))]
     return words + (f" (at {':'.join((users or frames)[0])})" if frames else "")

@@ -72,8 +72,8 @@ class WorkQueue(ABC):
         self._stalls[point] += 1
         is_retried = self._stalls[point] <= stall.retries
         error = (
-            f"the run {stall.cause}. It has stalled {self._stalls[point]} times since its last "
-            "checkpoint. If it is only slow, set stall_minutes in the study file"
+            f"the run {stall.cause}. It has stalled {self._stalls[point]} times without getting "
+            "further. If it is only slow, set stall_minutes in the study file"
         )
         self._stalled[run_id] = None if is_retried else error
         return is_retried
