@@ -18,6 +18,7 @@ from arcl_tune.config.study_file import load_tune_config
 from arcl_tune.errors import InputError, StudyError
 from arcl_tune.metrics import metric_names
 from arcl_tune.study.store.records import RunRecord
+from trainables.tuner_precision import first_in_the_tuner
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def train(config: Mapping[str, Any]) -> None:
         def report(run: RunRecord) -> None:
             tune.report(_result(run), checkpoint=tune.Checkpoint.from_directory(folder))
 
-        run = train_portably(folder, spec, device, after_task=report)
+        run = train_portably(folder, spec, device, after_task=report, agree=first_in_the_tuner)
     if run.status == "failed":
         if run.tasks:  # or Tune would rank the trial by its score after an earlier task
             logger.error("The run failed: %s", run.error)  # Tune may end the trial at this report

@@ -13,6 +13,7 @@ from arcl_tune.config.plugins import named_digest
 from arcl_tune.config.study_file import Options, StudySource, load_train
 from arcl_tune.progress.work import TrainingWork
 from arcl_tune.study.setup.inputs import Inputs, load_inputs
+from arcl_tune.study.setup.precision import settle_auto_precision
 from arcl_tune.study.setup.resume import open_single_run
 from arcl_tune.study.setup.sharing import take_finished_runs
 from arcl_tune.study.store.code import Roots, refuse_edited_core
@@ -80,15 +81,13 @@ def train(
     if not spec.name:
         spec = spec.model_copy(update={"name": _default_name(values, inputs, seed)})
 
-    from arcl_tune.core.hardware import has_fast_bfloat16
     from arcl_tune.study.runs.train import TrainRunner
 
     target = choose_device(device)
     folder = StudyFolder(Path(root) / spec.name)
     with claimed(folder):
-        notes = open_single_run(
-            folder, spec, inputs, lambda: has_fast_bfloat16(target), on_new_code
-        )
+        notes = open_single_run(folder, spec, inputs, on_new_code)
+        settle_auto_precision(folder, lambda check: [check(target)], inputs.benchmarks)
         notes += take_finished_runs(folder)
         with observed(folder, TrainingWork(folder.path, notes) if progress else None, report=False):
             runner = TrainRunner(folder, folder.read_trial(0), seed)

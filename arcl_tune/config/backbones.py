@@ -19,20 +19,23 @@ class BackboneFacts(NamedTuple):
     """What is known of a backbone before it is built."""
 
     implementation: str  # as module:class, within arcl_tune.core.backbones
-    gains_from_bfloat16: bool = False  # a small network spends more on casts than it saves
+    multiply_adds_per_pixel: int = (
+        0  # as counted on 32 × 32 RGB images; no torch is needed to read it
+    )
     has_torchvision_weights: bool = False
 
 
-_FROM_TORCHVISION = {"gains_from_bfloat16": True, "has_torchvision_weights": True}
 BACKBONES = {
-    "small_cnn": BackboneFacts("small_cnn:SmallCnn"),
-    "resnet18": BackboneFacts("resnet18:ResNet18", gains_from_bfloat16=True),
-    "preact_resnet18": BackboneFacts("preactivated:PreActResNet18", gains_from_bfloat16=True),
-    "wrn_28_10": BackboneFacts("preactivated:WideResNet", gains_from_bfloat16=True),
-    "resnet50": BackboneFacts("imagenet:ResNet50", **_FROM_TORCHVISION),
-    "efficientnet_b2": BackboneFacts("imagenet:EfficientNetB2", **_FROM_TORCHVISION),
+    "small_cnn": BackboneFacts("small_cnn:SmallCnn", 2_096),
+    "resnet18": BackboneFacts("resnet18:ResNet18", 542_400),
+    "preact_resnet18": BackboneFacts("preactivated:PreActResNet18", 542_400),
+    "wrn_28_10": BackboneFacts("preactivated:WideResNet", 5_120_432),
+    "resnet50": BackboneFacts("imagenet:ResNet50", 81_456, has_torchvision_weights=True),
+    "efficientnet_b2": BackboneFacts(
+        "imagenet:EfficientNetB2", 14_362, has_torchvision_weights=True
+    ),
 }
-_OF_TIMM = BackboneFacts("timm_model:TimmBackbone", gains_from_bfloat16=True)
+_OF_TIMM = BackboneFacts("timm_model:TimmBackbone")
 
 
 def is_timm(name: str) -> bool:
@@ -80,11 +83,6 @@ class BackboneSettings(Section):
         default_factory=lambda given: "if_needed" if given["weights"] == "none" else "always",
         title="resizing",
     )
-
-    @property
-    def gains_from_bfloat16(self) -> bool:
-        facts = backbone_facts(self.name)
-        return facts is not None and facts.gains_from_bfloat16
 
 
 def backbone_conflicts(backbone: BackboneSettings) -> Conflicts:

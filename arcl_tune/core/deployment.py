@@ -201,7 +201,8 @@ def _deploy(trainer: Trainer, nearest_means: list[Tensor] | None = None) -> Depl
         (channels, height, width),
         takes_log=are_probabilities(scores(noise)),
     )
-    # Channels-last weights give gradients in that layout, which attacks fail to `view`.
+    # Channels-last gives gradients in that layout, which attacks fail to `view`.
+    network.backbone.channels_last = False
     for weight in model.parameters():
         weight.data = weight.data.clone(memory_format=torch.contiguous_format)
     return model.requires_grad_(False).eval()

@@ -3,13 +3,14 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from arcl_tune.core.backbones.base import Backbone, Statistics, eval_mode
+from arcl_tune.core.backbones.folding import Fold
 from arcl_tune.core.precision import computing_in
 
 
@@ -89,24 +90,17 @@ class FrozenNetwork:
         self._network = network
         self._dtype = dtype
         self._head = copy.deepcopy(network.head).requires_grad_(False).eval()
-        self._backbone = copy.deepcopy(network.backbone)
-        self._folds: list[tuple[Any, Any, Any]] = []
-        layer = network.backbone.get_submodule
-        for conv_name, norm_name in network.backbone.foldable_pairs():
-            conv, norm = layer(conv_name), layer(norm_name)
-            folded = self._backbone.get_submodule(conv_name)
-            folded.bias = nn.Parameter(torch.empty_like(norm.get_parameter("bias")))
-            self._backbone.set_submodule(norm_name, nn.Identity())
-            self._folds.append((conv, norm, folded))
-        self._backbone.to(dtype).requires_grad_(False).eval()
-        folded_weights = {id(folded.weight) for _, _, folded in self._folds}
+        self._backbone = copy.deepcopy(network.backbone).lay_out_weights()
         pairs = {"head": self._head, "backbone": self._backbone}
+        self._folds = [Fold(network.backbone, self._backbone, p) for p in network.backbone.folds]
+        self._backbone.to(dtype).requires_grad_(False).eval()
         self._links = [
             link
             for name, twin in pairs.items()
             for link in _links(network.get_submodule(name), twin)
-            if id(link.copy) not in folded_weights
         ]
+        folded = {id(tensor) for fold in self._folds for tensor in fold.sources}
+        self._copied = [link for link in self._links if id(link.first) not in folded]
         self._layers_that_watch_their_mode = [
             layer
             for twin in pairs.values()
@@ -120,12 +114,10 @@ class FrozenNetwork:
         """Copy the network's present weights and buffers."""
         for layer in self._layers_that_watch_their_mode:
             layer.train()  # on which it drops what it has cached, as TinyViT's attention does
-        for link in self._links:
+        for link in self._copied:
             link.copy.copy_(getattr(link.layer, link.name))
-        for conv, norm, folded in self._folds:
-            scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-            folded.weight.copy_(conv.weight * scale[:, None, None, None])
-            folded.bias.copy_(norm.bias - norm.running_mean * scale)
+        for fold in self._folds:
+            fold.refresh()
         for layer in self._layers_that_watch_their_mode:
             layer.eval()
         return self

@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from arcl_tune.config.backbones import BACKBONES, backbone_facts
 from arcl_tune.core.attacks.pgd import has_direction
+from arcl_tune.core.backbones.fast_paths import draw_zero_weights
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.errors import InputError
 
@@ -207,9 +208,7 @@ def _fault_of(network: Network, images: Tensor) -> str | None:
 def _as_if_trained(network: Network, images: Tensor) -> Network:
     """A copy without what hides layers at first: weights of zero, and BatchNorm's unit variance."""
     twin = copy.deepcopy(network)
-    for weight in twin.parameters():
-        if weight.requires_grad and not weight.any():
-            nn.init.normal_(weight, std=0.1)
+    draw_zero_weights(twin)
     norms = [m for m in twin.modules() if isinstance(m, _BatchNorm) and m.track_running_stats]
     for norm in norms:
         norm.train().momentum = 1.0

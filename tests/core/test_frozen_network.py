@@ -5,10 +5,11 @@ import timm
 import torch
 from torch import nn
 
+from arcl_tune.config.backbones import BackboneSettings
 from arcl_tune.core import probe
+from arcl_tune.core.backbones import build_backbone
 from arcl_tune.core.backbones.base import ImageShape
 from arcl_tune.core.backbones.plugin import PluginBackbone
-from arcl_tune.core.backbones.resnet18 import ResNet18
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.errors import InputError
 from tests.core.helpers import TWO_TASKS, fitted
@@ -108,7 +109,7 @@ def test_capture_needs_buffers_that_change_in_place():
 
 @torch.no_grad()
 def test_the_rounding_of_folded_batch_norm_is_no_change():
-    network, frozen = with_its_copy(ResNet18(SHAPE))
+    network, frozen = with_its_copy(build_backbone(BackboneSettings(name="resnet18"), SHAPE))
     stem = next(m for m in network.modules() if isinstance(m, nn.BatchNorm2d))
     stem.running_mean.fill_(1e8)
     stem.bias.copy_(stem.running_mean * torch.rsqrt(stem.running_var + stem.eps))

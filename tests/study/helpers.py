@@ -19,7 +19,9 @@ from typer.testing import CliRunner
 
 import arcl_tune
 from arcl_tune.cli.main import app
+from arcl_tune.config.precision import PrecisionCheck, PrecisionEvidence, Workload
 from arcl_tune.config.study_file import Options, load_search, load_sweep
+from arcl_tune.core import hardware
 from arcl_tune.study.runs.attack import AttackRunner
 from arcl_tune.study.runs.train import TrainRunner
 from arcl_tune.study.search.trial_queue import TrialQueue
@@ -143,12 +145,23 @@ def root_with_store(root):
     return root
 
 
+def evidence_of(speed_up, backbone="small_cnn"):
+    """What a timing on this CPU might have found for a large network on the digits."""
+    size = {"image": (8, 8, 1), "batch_size": 32, "attack_steps": 10, "multiply_adds": 10**9}
+    check = PrecisionCheck(
+        workload=Workload(backbone=backbone, device=hardware.describe(CPU), **size),
+        errors={"features": 0.004},
+        seconds={"float32": speed_up, "bfloat16": 1},
+    )
+    return PrecisionEvidence(multiply_adds=10**9, checks=[check])
+
+
 def without_ray(slots=1):
     """A context in which commands train here, the very runs that Ray would on so many slots."""
 
     def train(launch, listener=None):
         folder = StudyFolder(launch.study_path)
-        settle_auto_precision(folder, lambda: True)
+        settle_auto_precision(folder, lambda check: [check(CPU)], launch.benchmarks)
         queue = TrialQueue(folder, slots)
         while started := queue.start_next():
             runner = TrainRunner(folder, folder.read_trial(started[0]), started[1])
@@ -202,7 +215,7 @@ class Bench:
         with claimed(self.folder):
             self.notes = open_study(self.folder, spec, inputs, on_new_code)
             record = self.folder.read_study()
-            settle_auto_precision(self.folder, lambda: True)
+            settle_auto_precision(self.folder, lambda check: [check(CPU)], self.benchmarks)
             for number, params in enumerate(points):
                 self.folder.write_trial(record.new_trial(number, params))
 

@@ -10,7 +10,6 @@ import arcl_tune
 from arcl_tune.core import hardware
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.errors import InputError
-from arcl_tune.study.setup.precision import settle_auto_precision
 from arcl_tune.study.store.locks import claimed
 from tests.study.helpers import STUDY, Bench
 
@@ -134,14 +133,6 @@ def test_data_may_move_but_not_change(tmp_path):
     assert Bench(tmp_path, on("b.npz")).folder.read_trial(0).fingerprint == fingerprint
     with pytest.raises(InputError, match="the data"):
         Bench(tmp_path, on("other.npz"))
-
-
-def test_auto_precision_is_settled_once_and_only_where_it_pays(tmp_path):
-    assert Bench(tmp_path / "small").folder.read_study().auto_precision == "float32"
-    resnet = STUDY | {"fixed": STUDY["fixed"] | {"backbone.name": "resnet18"}}
-    folder = Bench(tmp_path, resnet).folder
-    settle_auto_precision(folder, lambda: False)
-    assert folder.read_study().auto_precision == "bfloat16"
 
 
 def test_a_second_driver_is_refused(tmp_path):

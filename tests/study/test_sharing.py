@@ -14,7 +14,6 @@ import arcl_tune
 from arcl_tune.config.study_file import Options, load_sweep
 from arcl_tune.core.trainer import Trainer
 from arcl_tune.metrics import metric_names
-from arcl_tune.study.setup import precision
 from arcl_tune.study.setup.sharing import Donors, take_finished_runs
 from arcl_tune.study.store import files, run_copy
 from arcl_tune.study.store.locks import claimed
@@ -211,16 +210,10 @@ def test_a_run_that_a_neighbour_finishes_later_is_found(taker, tmp_path):
 def test_auto_is_the_precision_that_it_stood_for(donor, tmp_path, values, auto, is_same):
     other = one_run(tmp_path, "other", values)
     other.folder.write_study(other.folder.read_study().model_copy(update={"auto_precision": auto}))
-    with mock.patch("arcl_tune.study.setup.sharing.depends_on_hardware", lambda spec: True):
-        assert bool(take_finished_runs(other.folder)) == record(other).is_settled == is_same
+    assert bool(take_finished_runs(other.folder)) == record(other).is_settled == is_same
     if is_same:
         shutil.rmtree(donor.folder.path)
         assert take(one_run(tmp_path, "auto"))
-
-
-def test_only_a_backbone_that_gains_from_bfloat16_needs_a_worker_to_settle_auto():
-    specs = [load_sweep(MI_ET_AL[0], Options(preset)) for preset in ("quick", "cifar10")]
-    assert list(map(precision.depends_on_hardware, specs)) == [False, True]
 
 
 def test_data_is_the_same_by_its_content_and_the_copy_has_its_own_path(tmp_path):

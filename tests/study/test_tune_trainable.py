@@ -14,7 +14,7 @@ from ray import tune
 import arcl_tune
 from arcl_tune.metrics import metric_names
 from arcl_tune.study.store.folder import StudyFolder
-from tests.study.helpers import OBJECTIVE, SMALL, digits_file
+from tests.study.helpers import OBJECTIVE, SMALL, digits_file, evidence_of
 from trainables import train
 
 FORGETTING = "val/class_il/clean_forgetting"
@@ -88,11 +88,10 @@ def test_sampled_values_are_read_and_the_hardware_is_followed():
         "defense": {"name": "none", "beta": None},
         "threat.train_steps": None,
     }
-    with mock.patch("arcl_tune.study.setup.precision.depends_on_hardware", lambda spec: True):
-        with mock.patch("arcl_tune.study.runs.portable.has_fast_bfloat16", lambda device: True):
-            first, _ = as_a_trial(config, [], cpus=2)
-        with mock.patch("arcl_tune.study.runs.portable.has_fast_bfloat16", lambda device: False):
-            (last,) = as_a_trial(config, [], first["checkpoint"], cpus=0.5)
+    module = sys.modules[train.__module__]
+    with mock.patch.object(module, "first_in_the_tuner", lambda own: evidence_of(speed_up=2)):
+        first, _ = as_a_trial(config, [], cpus=2)
+    (last,) = as_a_trial(config, [], first["checkpoint"], cpus=0.5)
     assert first["precision"] == last["precision"] == "bfloat16"
     ((_, run),) = StudyFolder(last["checkpoint"]).snapshot().runs
     assert [environment["threads"] for environment in run.environments] == ["2", "1"]

@@ -11,6 +11,7 @@ from torch.nn import functional
 from arcl_tune.config.backbones import BackboneSettings, backbone_facts, is_timm
 from arcl_tune.core.backbones import pretrained
 from arcl_tune.core.backbones.base import Backbone, ImageShape
+from arcl_tune.core.backbones.fast_paths import enable_fast_paths
 from arcl_tune.core.backbones.plugin import PluginBackbone
 from arcl_tune.errors import InputError
 
@@ -35,6 +36,7 @@ def build_backbone(settings: BackboneSettings, shape: ImageShape, dropout: float
                 "raw_pixels is set; unset it, or save the file without the normalisation"
             )
         backbone.statistics = [0.0] * channels, [1.0] * channels
+    enable_fast_paths(backbone, (channels, shape.height, shape.width))
     if dropout:
         for layer in backbone.dropout_sites():
             layer.register_forward_hook(partial(_drop_out, dropout))

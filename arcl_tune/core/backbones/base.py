@@ -1,10 +1,9 @@
 """The interface of a backbone, and the parts that backbones share."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from arcl_tune.config.backbones import BackboneSettings
 from arcl_tune.core.backbones import weights_files
+from arcl_tune.core.backbones.folding import Pair
 
 Statistics = tuple[Sequence[float], Sequence[float]]
 """The mean and the standard deviation of each channel."""
@@ -51,6 +51,8 @@ class Backbone(nn.Module):
     takes_raw_pixels = False
     working_pixels = 0  # of one image, if the backbone resizes it
     unused_layers: tuple[str, ...] = ()  # which weights files have, besides a head of a usual name
+    channels_last = True  # the layout in memory that it computes in
+    folds: Sequence[Pair] = ()  # which its frozen copy computes as one convolution each
 
     def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The N × feature_count features, and the maps that LiDER compares, before activation."""
@@ -86,25 +88,31 @@ class Backbone(nn.Module):
         """The layers that stable SGD follows with dropout."""
         return []
 
-    def foldable_pairs(self) -> Iterable[tuple[str, str]]:
-        """The names of each convolution and the BatchNorm that alone reads its output."""
-        for (first, conv), (second, norm) in pairwise(self.named_modules()):
-            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                yield first, second
+    def lay_out_weights(self) -> Self:
+        """Give the convolutions' weights the layout that the backbone computes in."""
+        for layer in self.modules() if self.channels_last else ():
+            weight = dict(layer.named_parameters(recurse=False)).get("weight")
+            if isinstance(layer, nn.Conv2d) and weight is not None:
+                weight.data = weight.data.to(memory_format=torch.channels_last)
+        return self
 
 
 class WrappedBackbone(Backbone):
     """A backbone around a module that someone else wrote."""
 
     module: nn.Module
+    channels_last = False  # until it is checked, since the usual `x.view(len(x), -1)` fails on it
 
     @property
     def layers(self) -> nn.Module:
         return self.module
 
-    def foldable_pairs(self) -> list[tuple[str, str]]:
-        """No pairs, because the order of the module's layers does not show how they are wired."""
-        return []
+    def laid_out(self, images: Tensor) -> Tensor:
+        """A copy of the images in the layout that the module computes in."""
+        if not self.channels_last:
+            return images.clone(memory_format=torch.contiguous_format)
+        pixels = images.permute(0, 2, 3, 1)  # vmap does not know torch.channels_last
+        return pixels.clone(memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
 
     def taking_a_batch_of(self, images: int) -> AbstractContextManager[None]:
         """Have BatchNorm use its running statistics on one image, which may have no variance."""

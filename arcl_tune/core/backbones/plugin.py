@@ -45,8 +45,7 @@ class PluginBackbone(WrappedBackbone):
 
     def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         with self.taking_a_batch_of(images.shape[0]):
-            # Batches are channels-last in memory, on which the usual `x.view(len(x), -1)` fails.
-            output = self.module(images.clone(memory_format=torch.contiguous_format))
+            output = self.module(self.laid_out(images))
         features, maps = output if isinstance(output, tuple | list) else (output, ())
         if features.ndim == 1 and len(images) == 1:  # the usual `x.squeeze()` took the batch too
             features = features[None]

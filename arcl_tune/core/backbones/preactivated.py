@@ -4,7 +4,6 @@ Their layers have the names that RobustBench's checkpoints use.
 """
 
 from collections import OrderedDict
-from collections.abc import Sequence
 
 from torch import Tensor, nn
 
@@ -49,15 +48,9 @@ class _PreActivated(Backbone):
             maps.append(stage(maps[-1]))
         return norm(maps[-1]).relu_().mean(dim=(2, 3)), maps
 
-    def _blocks(self) -> Sequence[tuple[str, Block]]:
-        return [(name, layer) for name, layer in self.named_modules() if isinstance(layer, Block)]
-
     def dropout_sites(self) -> list[nn.Module]:
-        return [layer for _, block in self._blocks() for layer in (block.bn2, block.conv2)]
-
-    def foldable_pairs(self) -> list[tuple[str, str]]:
-        """Only a block's inner pair. Every other BatchNorm reads maps that a shortcut reaches."""
-        return [(f"{name}.conv1", f"{name}.bn2") for name, _ in self._blocks()]
+        blocks = [layer for layer in self.modules() if isinstance(layer, Block)]
+        return [layer for block in blocks for layer in (block.bn2, block.conv2)]
 
 
 class PreActResNet18(_PreActivated):

@@ -72,7 +72,7 @@ class TimmBackbone(WrappedBackbone):
         return sdpa_kernel(SDPBackend.MATH)
 
     def _resized(self, images: Tensor) -> Tensor:
-        return images if self._keeps_size else self.rows @ images @ self.columns.T
+        return self.laid_out(images if self._keeps_size else self.rows @ images @ self.columns.T)
 
     def read_weights(self, settings: BackboneSettings) -> Mapping[Any, Any]:
         if settings.weights == "timm":

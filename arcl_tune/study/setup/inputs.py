@@ -4,6 +4,7 @@ All are read and checked before anything is written, and identified by their con
 """
 
 import hashlib
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import psutil
 
 from arcl_tune.config import imports, plugins
-from arcl_tune.config.backbones import is_timm
+from arcl_tune.config.backbones import BACKBONES, is_timm
 from arcl_tune.config.keys import Values, learner_with_plugins, plugin_methods, to_settings
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.space import ORDER_AS_SEEDS
@@ -32,6 +33,7 @@ class Inputs:
     digests: dict[str, str] = field(default_factory=dict)  # by source, and by file of code
     benchmarks: dict[str, Benchmark] = field(default_factory=dict)  # by digest
     weights: dict[str, dict[str, Any]] = field(default_factory=dict)  # by digest
+    multiply_adds: set[int] = field(default_factory=set)  # an image, in each network that says auto
 
     def load_data(self, values: Values, split: Split) -> Benchmark:
         """A run's images, which are read only once however many runs use them."""
@@ -61,9 +63,13 @@ def load_inputs(spec: StudySpec) -> Inputs:
         for keys, reason in class_conflicts(settings, benchmark.classes):
             raise InputError(f"{keys[0]}: {reason}")
         is_large = any(part.may_outgrow_memory for part in settings.components.values())
-        own = plugins_of(values).values()
+        own, facts = plugins_of(values).values(), BACKBONES.get(settings.backbone.name)
+        if facts and settings.train.precision == "auto":
+            pixels = math.prod(benchmark.train.images.shape[1:3])
+            inputs.multiply_adds.add(facts.multiply_adds_per_pixel * pixels)
         if own or WEIGHTS in sources or is_large or is_timm(settings.backbone.name):
             parts = [*sources.values(), *own, settings.backbone, settings.data.tasks]
+            parts.append(settings.train.precision == "auto")
             if plugin_methods(values):  # it may suit one built-in method and not another
                 parts += (settings.learner.name, settings.defense.name)
             assemblies.setdefault((*parts, *settings.components), (values, benchmark))
@@ -116,15 +122,20 @@ def _refuse_an_unread_fraction(spec: StudySpec, inputs: Inputs) -> None:
 
 
 def _assemble(values: Values, benchmark: Benchmark, inputs: Inputs) -> None:
-    """Build a run to check that its parts fit, and add its pretrained weights to `inputs`."""
+    """Build a run to check that its parts fit, and add its size and its weights to `inputs`."""
     import torch
 
+    from arcl_tune.core.precision_check import multiply_adds
     from arcl_tune.core.trainer import Trainer
 
     settings = to_settings(values | {"train.precision": "float32"})
     action = f"setting up {learner_with_plugins(values)} on {settings.backbone.name}"
     with plugins.calling(action), imports.watching():
         trainer = Trainer(settings, benchmark, 0, torch.device("cpu"))
+        if values["train.precision"] == "auto" and settings.backbone.name not in BACKBONES:
+            inputs.multiply_adds.add(
+                multiply_adds(trainer.network, benchmark.train.images.shape[1:])
+            )
     if source := sources_of(values).get(WEIGHTS):
         state, content = trainer.network.backbone.pretrained_state(), hashlib.sha256()
         for tensor in state.values():

@@ -2,9 +2,10 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from arcl_tune.config.keys import DEFAULTS, plugin_methods
+from arcl_tune.config.precision import PrecisionEvidence
 from arcl_tune.config.spec import Cell, StudySpec
 from arcl_tune.errors import InputError
 from arcl_tune.study.setup import old_defaults
@@ -12,7 +13,6 @@ from arcl_tune.study.setup.changes import describe_launch
 from arcl_tune.study.setup.code_changes import OnNewCode, add_trial, settle_code
 from arcl_tune.study.setup.coverage import TrialMatcher, differences, stored_points
 from arcl_tune.study.setup.inputs import Inputs
-from arcl_tune.study.setup.precision import settle_auto_precision
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA
 from arcl_tune.study.store.records import StudyRecord, now
@@ -68,15 +68,10 @@ def open_study(
 
 
 def open_single_run(
-    folder: StudyFolder,
-    spec: StudySpec,
-    inputs: Inputs,
-    has_fast_bfloat16: Callable[[], bool],
-    on_new_code: OnNewCode = "stop",
+    folder: StudyFolder, spec: StudySpec, inputs: Inputs, on_new_code: OnNewCode = "stop"
 ) -> list[str]:
-    """Open a study of one run that this process will train, with its trial and its precision."""
+    """Open a study of one run that this process will train, and write its trial."""
     lines = open_study(folder, spec, inputs, on_new_code)
-    settle_auto_precision(folder, has_fast_bfloat16)
     if not folder.read_trials():
         folder.write_trial(folder.read_study().new_trial(0, {}))
     return lines
@@ -113,7 +108,12 @@ def _next_study(
     )
     if stored:
         study.id, study.created_at = stored.id, stored.created_at
-        study.auto_precision = stored.auto_precision if trials else None
+        if trials:
+            study.auto_precision = stored.auto_precision
+            study.precision_evidence = stored.precision_evidence
+    if not study.auto_precision and inputs.multiply_adds:
+        by_size = PrecisionEvidence(multiply_adds=max(inputs.multiply_adds))
+        study = study.with_evidence(by_size) if by_size.is_small else study
     return study, coverage.new_cells
 
 

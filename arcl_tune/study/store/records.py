@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from arcl_tune.config.keys import Values, format_point
 from arcl_tune.config.plugins import users_line
+from arcl_tune.config.precision import PrecisionEvidence
 from arcl_tune.config.protocol import Split
 from arcl_tune.config.spec import Cell, StudySpec
 from arcl_tune.config.stored import as_trained, restated
@@ -58,6 +59,12 @@ class StudyRecord(Record):
     digests: dict[str, Digest] = {}  # of the data and weights by source, and of the code by file
     assumed_code: Code = {}  # of the runs of format 1, which have recorded none
     auto_precision: Precision | None = None
+    precision_evidence: PrecisionEvidence | None = None  # for that; older studies have none
+
+    def with_evidence(self, evidence: PrecisionEvidence) -> "StudyRecord":
+        """The record with the precision that this evidence makes of `auto`."""
+        choice = {"auto_precision": evidence.choice, "precision_evidence": evidence}
+        return self.model_copy(update=choice)
 
     def placed(self, trial: "TrialRecord") -> "TrialRecord":
         """The trial with its variant and its values as the latest study file states them."""

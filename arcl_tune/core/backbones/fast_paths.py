@@ -1,0 +1,101 @@
+"""Give a backbone folded BatchNorm and the channels-last layout, where they change no result."""
+
+import copy
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from arcl_tune.core.backbones.base import Backbone, WrappedBackbone
+from arcl_tune.core.backbones.folding import Fold, Pair, foldable_pairs
+
+_IMAGES = 2
+_TOLERANCES = (1e-3, 5e-2)  # of features, and of gradients, which jump where rounding tips a ReLU
+
+
+def enable_fast_paths(backbone: Backbone, image: Sequence[int]) -> None:
+    """Set the `folds` and the `channels_last` of a backbone on the CPU, for C × H × W images.
+
+    Each is kept only if it gives the same features and input gradients. Neither the weights nor
+    torch's random state changes.
+    """
+    is_wrapped = isinstance(backbone, WrappedBackbone)
+    wanted = nn.Conv2d if is_wrapped else _BatchNorm
+    if not any(isinstance(layer, wanted) for layer in backbone.modules()):
+        return
+    # A user's code can raise nearly anything. What it does wrong in any case, the probe reports.
+    with torch.random.fork_rng(devices=[]), suppress(Exception):
+        torch.default_generator.manual_seed(0)
+        pairs, images = foldable_pairs(backbone, image), torch.randn(_IMAGES, *image)
+        twin = with_drawn_statistics(backbone, images).requires_grad_(False)
+        expected = _features_and_gradient(twin, images)
+        with suppress(Exception):
+            if pairs and _agrees(_folded(twin, pairs), images, expected):
+                backbone.folds = pairs
+        if is_wrapped:
+            twin.channels_last = True
+            agrees = _agrees(copy.deepcopy(twin).lay_out_weights(), images, expected)
+            _features_and_gradient(twin.requires_grad_().train(), images)  # `view` may fail here
+            backbone.channels_last = agrees
+
+
+def with_drawn_statistics(backbone: Backbone, images: Tensor) -> Backbone:
+    """A copy in eval mode, without the weights of zero and the fresh BatchNorm that hide faults."""
+    twin = copy.deepcopy(backbone).eval()
+    draw_zero_weights(twin)
+    norms = [m for m in twin.modules() if isinstance(m, _BatchNorm) and m.track_running_stats]
+    with torch.no_grad(), ExitStack() as hooks:
+        for norm in norms:
+            hooks.enter_context(norm.register_forward_pre_hook(_draw_statistics))
+        twin(images)
+    return twin
+
+
+def draw_zero_weights(module: nn.Module) -> None:
+    """Give random values to the trained weights that are all zero, and so hide other layers."""
+    for weight in module.parameters():
+        if weight.requires_grad and not weight.any():
+            nn.init.normal_(weight, std=0.1)
+
+
+def _draw_statistics(norm: Any, inputs: tuple[Tensor, ...]) -> None:
+    """Give each channel of a fresh BatchNorm its own statistics, on the scale of the input."""
+    if not norm.running_mean.any():
+        size = inputs[0].square().mean().sqrt()
+        norm.running_mean.normal_(std=0.2).mul_(size)
+        norm.running_var.uniform_(0.5, 2).mul_(size**2)
+
+
+def relative_error(found: Tensor, expected: Tensor, least_length: float = 0) -> float:
+    """The length of the difference, as a share of the expected tensor's length."""
+    difference, length = (float(t.detach().double().norm()) for t in (found - expected, expected))
+    return difference / max(length, least_length, sys.float_info.min)
+
+
+def mixture_of(features: Tensor) -> Tensor:
+    """A fixed, irregular mixture of the features, whose plain sum may be constant."""
+    weights = torch.arange(features.numel(), device=features.device).square().remainder(1009).sin()
+    return (features * weights.view(features.shape)).sum()
+
+
+def _folded(backbone: Backbone, pairs: list[Pair]) -> Backbone:
+    twin = copy.deepcopy(backbone)
+    for pair in pairs:
+        Fold(backbone, twin, pair).refresh()
+    return twin.requires_grad_(False)
+
+
+def _agrees(backbone: Backbone, images: Tensor, expected: tuple[Tensor, Tensor]) -> bool:
+    errors = map(relative_error, _features_and_gradient(backbone, images), expected)
+    return all(error <= most for error, most in zip(errors, _TOLERANCES, strict=True))
+
+
+@torch.enable_grad()
+def _features_and_gradient(backbone: Backbone, images: Tensor) -> tuple[Tensor, Tensor]:
+    images = images.clone().requires_grad_()
+    features = backbone(images)[0]
+    return features, torch.autograd.grad(mixture_of(features), images)[0]
