@@ -2,11 +2,15 @@
 
 import logging
 import os
+import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import islice
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -29,8 +33,10 @@ if TYPE_CHECKING:
 _FAULTS_IN_A_ROW = 3  # then uploads wait for the last pass, since each fault may be a long wait
 _LONG_CURVES = 250  # points; more take longer to write than all the rest of a run
 _UNANSWERED = "unanswered"
+_AT_ONCE = 4  # trials that are sent to a server, where each call waits for the network
 
 T = TypeVar("T")
+TrialEntries = tuple[int, list[Entry]]  # with the trial's number
 OnTrial = Callable[[str, int, int], None]
 """Takes what is being copied, for how many trials that is done, and how many there are."""
 
@@ -58,6 +64,7 @@ class Mirror:
         self._models: dict[str, str] = {}  # by winner: its URI
         self._faults = Counter[str]()  # by part: how many in a row
         self._warned: set[str] = set()
+        self._warning = threading.Lock()
 
     def experiment(self) -> Experiment:
         """The study's experiment. It is created if need be, and no run is written."""
@@ -78,7 +85,7 @@ class Mirror:
 
     def _attempt(self, is_live: bool) -> str:
         try:
-            with self._only_writer(), self._store.writing() as client:
+            with self._only_writer(), self._store.writing_runs() as client:
                 self._sync(client, is_live)
         except BaseException:
             self._watcher = None  # a write may or may not have arrived, so look again
@@ -152,18 +159,42 @@ class Mirror:
 
     def _write_trials(self, client: "MlflowClient", watcher: Watcher, is_live: bool) -> bool:
         """Write the changed trials, if any. Long curves come last, so the table is whole sooner."""
-        study, done, waiting = watcher.study, 0, []
-        for done, trial in enumerate(watcher.changed(), start=1):
-            found = self._entries(study, trial, is_live)
-            brief = [replace(e, curves=[]) if self._may_wait(e) else e for e in found]
-            self._write_trial(client, study, trial.record.number, brief)
-            waiting += [trial.record.number] if brief != found else []
+        study, waiting = watcher.study, []
+
+        def without_long_curves() -> Iterator[TrialEntries]:
+            for trial in watcher.changed():
+                found = self._entries(study, trial, is_live)
+                if any(map(self._may_wait, found)):
+                    waiting.append(trial.record.number)
+                brief = [replace(e, curves=[]) if self._may_wait(e) else e for e in found]
+                yield trial.record.number, brief
+
+        def whole() -> Iterator[TrialEntries]:
+            for number in waiting:
+                trial = self._folder.read_with_runs(study, self._folder.read_trial(number))
+                yield number, self._entries(study, trial, is_live)
+
+        done = 0
+        for done in self._write_each(client, study, without_long_curves()):
             self._on_trial("scores", done, self._trial_count)
-        for count, number in enumerate(waiting, start=1):
-            trial = self._folder.read_with_runs(study, self._folder.read_trial(number))
-            self._write_trial(client, study, number, self._entries(study, trial, is_live))
+        for count in self._write_each(client, study, whole()):
             self._on_trial("curves", count, len(waiting))
         return done > 0
+
+    def _write_each(
+        self, client: "MlflowClient", study: StudyRecord, trials: Iterable[TrialEntries]
+    ) -> Iterator[int]:
+        """Write the trials, to a server several at once, and yield how many are done."""
+        rest, done, write = iter(trials), 0, partial(self._write_trial, client)
+        while group := list(islice(rest, _AT_ONCE if self._store.is_server else 1)):
+            if not all(self._runs.shows(entry) for _, found in group for entry in found):
+                self._withdraw_answer(client, study)
+            if len(group) == 1:
+                write(*group[0])
+            else:
+                with ThreadPool(len(group)) as pool:  # whose threads never delay an exit
+                    pool.starmap(write, group)
+            yield (done := done + len(group))
 
     def _may_wait(self, entry: Entry) -> bool:
         return len(entry.curves) > _LONG_CURVES and entry.identity not in self._runs.known
@@ -180,15 +211,11 @@ class Mirror:
             found.insert(0, entries.trial_entry(study, trial, is_live))
         return found
 
-    def _write_trial(
-        self, client: "MlflowClient", study: StudyRecord, number: int, found: list[Entry]
-    ) -> None:
+    def _write_trial(self, client: "MlflowClient", number: int, found: list[Entry]) -> None:
         self._current[number] = [entry.identity for entry in found]
         self._for_last_pass.discard(number)
         parent = None
         for entry in found:
-            if not self._runs.shows(entry):
-                self._withdraw_answer(client, study)
             if not self._write(client, entry, parent) or entry.state == "RUNNING":
                 self._for_last_pass.add(number)
             if entry.tags["kind"] == "trial":
@@ -240,8 +267,10 @@ class Mirror:
             self._warn(part, error)
 
     def _warn(self, part: str, error: Exception) -> None:
-        if part not in self._warned:
+        with self._warning:
+            is_first = part not in self._warned
             self._warned.add(part)
+        if is_first:
             logger.warning(
                 "MLflow lacks %s of %s: %s\nThe rest is copied, and the study's folder has "
                 "everything. 'arcl-tune ui' tries again.",

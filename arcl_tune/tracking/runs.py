@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from arcl_tune.tracking import notes
+from arcl_tune.tracking.batching import BatchingClient
 from arcl_tune.tracking.curves import MetricPoint
 from arcl_tune.tracking.entries import OPTIONAL_TAGS, SCORES, Entry, Identity, digest, identity_of
 from arcl_tune.tracking.experiment import STUDY_TAG, Experiment
@@ -52,8 +53,13 @@ class MlflowRuns:
         self._own_tags = {STUDY_TAG: study_id} if experiment.is_shared else {}
         self.known: dict[Identity, MlflowRun] = {}
         only_own = f"tags.`{STUDY_TAG}` = '{study_id}'" if experiment.is_shared else ""
-        for run in every_page(partial(client.search_runs, [experiment.id], only_own, ViewType.ALL)):
-            self._remember(run)
+        if isinstance(client, BatchingClient):
+            found = client.tagged_runs(experiment.id)
+        else:
+            found = every_page(partial(client.search_runs, [experiment.id], only_own, ViewType.ALL))
+        for run in found:
+            if self._own_tags.items() <= run.data.tags.items():
+                self._remember(run)
 
     def _remember(self, run: "Run") -> None:
         tags, is_deleted = run.data.tags, run.info.lifecycle_stage == "deleted"
@@ -150,7 +156,7 @@ def _update(client: "MlflowClient", shown: "Run", entry: Entry, sent: str) -> No
         synchronous=True,
     )
     if entry.state != "RUNNING":
-        client.set_terminated(run_id, entry.state, entry.ended_at)
+        client.set_terminated(run_id, entry.state, entry.ended_at or _now())
     elif shown.info.status != entry.state:
         client.update_run(run_id, status=entry.state)
 

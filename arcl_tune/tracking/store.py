@@ -15,6 +15,7 @@ from urllib.parse import quote
 
 from arcl_tune.errors import StudyError
 from arcl_tune.study.store.locks import locked
+from arcl_tune.tracking.batching import batched
 from arcl_tune.tracking.client_settings import client_settings
 
 if TYPE_CHECKING:
@@ -85,6 +86,14 @@ class Store:
                 if not self.users_uri:
                     self._explain(error)
                 raise
+
+    @contextmanager
+    def writing_runs(self) -> Iterator["MlflowClient"]:
+        """Like `writing`, but an SQLite store may get the runs only when the block ends."""
+        with self.writing() as plain:
+            is_sqlite = self.scheme == "sqlite"
+            with batched(plain, self.uri) if is_sqlite else nullcontext(plain) as client:
+                yield client
 
     def _client(self) -> "MlflowClient":
         from mlflow import MlflowClient

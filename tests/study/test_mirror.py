@@ -15,6 +15,7 @@ from arcl_tune.study.store.attack_records import AttackRecord
 from arcl_tune.study.store.locks import claimed
 from arcl_tune.study.store.set_aside import set_aside
 from arcl_tune.tracking import store
+from arcl_tune.tracking.batching import BatchingClient
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store, without_credentials
 from tests.study.helpers import (
@@ -62,7 +63,7 @@ def test_curves_arrive_by_task_and_scores_only_at_the_end(tmp_path):
 def test_each_point_is_sent_once_by_whichever_command(tmp_path):
     bench, loss = Bench(tmp_path, STUDY | {"seeds": [0]}), "curve/epoch/loss"
     bench.run(stop_after_tasks=1)
-    with spied("log_batch") as batches:
+    with spied("log_batch", kind=BatchingClient) as batches:
         client, _, (child,) = sync(tmp_path, is_live=True)
         run = bench.run()
         sync(tmp_path)
@@ -82,7 +83,7 @@ def test_long_curves_wait_until_every_score_is_there(tmp_path):
         for epoch in range(1, 301):
             run.curve.put(epoch, {"milliseconds": epoch, "loss": 1 / epoch})
         folder.write_run(trial, run)
-    with spied("log_batch") as batches:
+    with spied("log_batch", kind=BatchingClient) as batches:
         mirror(folder.path)
     sent = [point.key for call in batches.mock_calls for point in call.kwargs["metrics"]]
     order = [name for name in sent if name in (OBJECTIVE, "curve/epoch/loss")]

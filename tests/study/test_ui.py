@@ -13,7 +13,7 @@ import pytest
 
 from arcl_tune.tracking import ui
 from tests.study.helpers import COMMAND, OBJECTIVE, STUDY, Bench, mlflow_runs, root_with_store
-from tests.study.tracking import mirror, plant, plant_study
+from tests.study.tracking import mirror, plant, plant_study, spied
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +57,28 @@ def test_a_live_server_gets_the_runs_and_the_terminal_no_password(
     assert not printed.out and "hunter2" not in printed.err
     (child,) = mlflow_runs(served.root, "remote")[2]
     assert child.data.metrics[OBJECTIVE] == run.metrics[OBJECTIVE]
+
+
+def test_a_server_gets_several_trials_at_once_and_each_run_once(served, tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+
+    folder, together = plant_study(tmp_path, [[10], [20], [30]], "many"), threading.Barrier(3)
+    create_run = MlflowClient.create_run
+
+    def beside_the_others(*arguments):
+        together.wait(60)
+        return create_run(*arguments)
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", served.url)
+    with spied("create_run", beside_the_others):
+        mirror(folder.path), mirror(folder.path)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    _, parents, children = mlflow_runs(served.root, "many")
+    scores = {parent.info.run_id: parent.data.metrics[OBJECTIVE] for parent in parents}
+    assert sorted(scores.values()) == pytest.approx([10, 20, 30]) and len(children) == 3
+    assert scores == {
+        c.data.tags["mlflow.parentRunId"]: c.data.metrics[OBJECTIVE] for c in children
+    }
 
 
 def test_ui_serves_before_the_copying_ends_and_shows_progress(tmp_path, monkeypatch, capsys):

@@ -50,9 +50,10 @@ def table(client, experiment):
     return [column.split("`")[1] for column in view["selectedColumns"]], runs
 
 
-def spied(method, effect=None):
+def spied(method, effect=None, kind=None):
     """A context that records the calls of a method of MLflow's client, or replaces its effect."""
     from mlflow import MlflowClient
 
-    effect = effect or getattr(MlflowClient, method)
-    return mock.patch.object(MlflowClient, method, autospec=True, side_effect=effect)
+    kind = kind or MlflowClient
+    effect = effect or getattr(kind, method)
+    return mock.patch.object(kind, method, autospec=True, side_effect=effect)
