@@ -34,7 +34,6 @@ def opened(path: Path, cells: int) -> StudyFolder:
 
 
 def train(folder: StudyFolder) -> None:
-    take_finished_runs(folder)  # it settles the precision
     benchmarks = load_inputs(folder.read_study().spec).benchmarks
     for trial, run in folder.snapshot().runs:
         TrainRunner(folder, trial, run.seed).execute(benchmarks, torch.device("cpu"), {})

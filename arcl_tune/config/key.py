@@ -90,7 +90,10 @@ def _to_text(text: str, kind: Text) -> Any:
     if word is not None:
         return word
     # Beside its words, a setting takes a list, a path or a reference, which has a colon.
-    takes_references = not kind.is_list and kind.read is not scalars.to_existing_path
+    takes_references = not kind.is_list and kind.read not in (
+        scalars.to_existing_path,
+        scalars.to_bool,
+    )
     if kind.read is None or (takes_references and not plugins.is_plugin(text)):
         hint = suggest(text, kind.words)
         if kind.read is to_backbone and "timm/" in text:  # as the Hugging Face hub spells it

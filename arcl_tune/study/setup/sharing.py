@@ -5,12 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from arcl_tune.study.setup.neighbours import Neighbours, WantedRun
-from arcl_tune.study.setup.precision import (
-    PRECISION,
-    depends_on_hardware,
-    settle_auto_precision,
-    with_precision,
-)
+from arcl_tune.study.setup.precision import PRECISION, with_precision
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import StudyRecord, TrialRecord
 from arcl_tune.study.store.run_copy import Original, Unusable
@@ -87,11 +82,8 @@ def take_finished_runs(folder: StudyFolder) -> list[str]:
     The caller must have claimed the folder. A run whose precision only a worker can tell is left
     to the queue. So are the runs of a search with `stopping`, which decides what seeds it needs.
     """
-    spec = folder.read_study().spec
-    if spec.stopping:
+    if folder.read_study().spec.stopping:
         return []
-    if not depends_on_hardware(spec):
-        settle_auto_precision(folder, lambda: False)
     donors, runs = Donors(folder), folder.snapshot().distinct_runs
     taken = donors.take_all((trial, run.seed) for trial, run in runs if not run.is_settled)
     lines = [f"Passed over another study's run: {fault}." for fault in donors.faults.values()]
