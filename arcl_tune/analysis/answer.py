@@ -36,6 +36,16 @@ from arcl_tune.study.store.snapshot import BASELINE, Trial
 
 _TRIALS_TO_DISMISS = 4  # for each of several knobs; with fewer, one's effect can hide another's
 
+_latest: dict[str, Answer] = {}  # by the digest of its records
+
+
+def shared_answer(stats: StudyStats) -> Answer:
+    """Like `answer_of`, but computed once for a command's report, MLflow and the terminal."""
+    if (answer := _latest.get(stats.digest)) is None:
+        _latest.clear()
+        answer = _latest[stats.digest] = answer_of(stats)
+    return answer
+
 
 def answer_of(stats: StudyStats) -> Answer:
     """Every claim of the report, as `answer.json` holds it."""

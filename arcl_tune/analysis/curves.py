@@ -12,8 +12,9 @@ import numpy as np
 from scipy import stats
 
 from arcl_tune.analysis.estimates import CONFIDENCE
+from arcl_tune.analysis.kernels import ABSENT
 from arcl_tune.analysis.knobs import Knob
-from arcl_tune.analysis.sensitivity import ABSENT, SensitivityModel
+from arcl_tune.analysis.sensitivity import SensitivityModel
 
 _NEAR = 0.1  # a share of the knob's range
 

@@ -6,6 +6,7 @@ Unlike Optuna's default, PED-ANOVA, it does not depend on whether higher or lowe
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import optuna
@@ -29,6 +30,18 @@ class Importance:
     high: float
 
 
+class _Sample(optuna.Study):
+    """A study of these finished trials. Adding them to a real one would copy each in depth."""
+
+    def __init__(self, trials: list[optuna.trial.FrozenTrial]) -> None:
+        storage = optuna.storages.InMemoryStorage()
+        super().__init__(optuna.create_study(storage=storage).study_name, storage)
+        self._sampled = trials
+
+    def get_trials(self, *_: Any, **__: Any) -> list[optuna.trial.FrozenTrial]:
+        return self._sampled
+
+
 def fewest_trials(knobs: Sequence[Knob]) -> int:
     return max(12, 3 * len(knobs))
 
@@ -47,8 +60,7 @@ def importances(spec: StudySpec, scores: Scores, knobs: Sequence[Knob]) -> dict[
         trials.append(frozen_trial(spec, filler | trial.record.params, [gain]))
 
     def shares(rows: np.ndarray, trees: int, seed: int) -> list[float]:
-        study = optuna.create_study(direction="maximize")
-        study.add_trials(trials[row] for row in rows)
+        study = _Sample([trials[row] for row in rows])
         forest = optuna.importance.FanovaImportanceEvaluator(n_trees=trees, max_depth=6, seed=seed)
         found = optuna.importance.get_param_importances(study, evaluator=forest)
         return [float(found.get(knob.key, 0)) for knob in knobs]

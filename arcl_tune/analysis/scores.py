@@ -1,5 +1,6 @@
 """One metric as a matrix of trials × seeds, with its seed noise and the tests between trials."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -84,7 +85,7 @@ class Scores:
         pair's own paired-t interval, which holds when the gap itself varies from seed to seed.
         It is never narrower than the pair's own `resolution`.
         """
-        least = max(resolution, self._tukey_hsd(self.seeds, error_rate))
+        least = max(resolution, self._tukey_hsd(error_rate))
         return t_interval(by_seed, 1 - error_rate, least)
 
     def seeds_to_settle(self, by_seed: np.ndarray, error_rate: float) -> int | None:
@@ -97,7 +98,7 @@ class Scores:
         def is_settled_by(seeds: int) -> bool:
             safe = gap - POWER_MARGIN * usual / np.sqrt(seeds)
             is_own = safe > t_margin(deviation, seeds, 1 - error_rate)
-            return is_own and safe > self._tukey_hsd(seeds, error_rate)
+            return is_own and self._exceeds_tukey_hsd(safe, seeds, error_rate)
 
         return estimates.seeds_to_settle(self.seeds, is_settled_by)
 
@@ -108,13 +109,27 @@ class Scores:
         top = np.argsort(-self.gains)[: max(FEWEST_NEAR_THE_TOP, len(self.trials) // 2)]
         return max(self.noise.variance, (noise_of(self.values[top]) or self.noise).variance)
 
-    def _tukey_hsd(self, seeds: int, error_rate: float) -> float:
+    def _tukey_hsd(self, error_rate: float) -> float:
         """Tukey's honestly significant difference: the least gap that is real among all pairs."""
         if self.noise is None:
             return self.resolution
-        trials = len(self.trials)
-        quantile = tukey_quantile(error_rate, trials, (trials - 1) * (seeds - 1))
-        return max(self.resolution, quantile * float(np.sqrt(self._variance / seeds)))
+        quantile = tukey_quantile(error_rate, len(self.trials), self.noise.degrees)
+        return max(self.resolution, quantile * float(np.sqrt(self._variance / self.seeds)))
+
+    def _exceeds_tukey_hsd(self, gap: float, seeds: int, error_rate: float) -> bool:
+        """Whether the gap would be real among all pairs with more seeds than there are.
+
+        The quantile is slow to find. It falls as the seeds grow, so most gaps are beyond one of its
+        two limits, and the others need only their own p-value.
+        """
+        assert self.noise
+        trials, error = len(self.trials), float(np.sqrt(self._variance / seeds))
+        if gap <= max(self.resolution, error * tukey_quantile(error_rate, trials, math.inf)):
+            return False
+        if gap > error * tukey_quantile(error_rate, trials, self.noise.degrees):
+            return True
+        degrees = (trials - 1) * (seeds - 1)
+        return bool(stats.studentized_range.sf(gap / error, trials, degrees) < error_rate)
 
 
 def resolution_of(trials: Sequence[Trial], metric: str) -> float:
@@ -127,5 +142,5 @@ def resolution_of(trials: Sequence[Trial], metric: str) -> float:
 
 
 @cache
-def tukey_quantile(error_rate: float, trials: int, degrees: int) -> float:
+def tukey_quantile(error_rate: float, trials: int, degrees: float) -> float:
     return float(stats.studentized_range.ppf(1 - error_rate, trials, degrees))

@@ -2,8 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -12,10 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.tree import DecisionTreeRegressor
 
+from arcl_tune.analysis.kernels import ABSENT, FlatSum, KnobKernel, PairsKernel
 from arcl_tune.analysis.knobs import Knob
 from arcl_tune.analysis.scores import Scores
 
-ABSENT = -1.0  # in place of a knob's position: it is unread, or held at its average
 MOST_TRIALS = 200  # the cost is cubic
 # Length scales are shares of a knob's range.
 _STARTS, _LENGTH_SCALES, _PAIRS_LENGTH_SCALE = (0.5, 0.1), (0.05, 3.0), 1.0
@@ -53,12 +51,11 @@ class SensitivityModel:
         self.noise = max(measured, _LEAST_NOISE * means.var(), 1e-12)
         self._means = (means - means.mean()) / np.sqrt(self.noise)
         process = self._fit(self._means)
-        parts = _summands(process.kernel_)
+        self._kernel, parts = process.kernel_, process.kernel_.parts
         self._log_likelihood: float = process.log_marginal_likelihood_value_
         self.kernels = {knob.key: part for knob, part in zip(knobs, parts, strict=False)}
         # The variance of a trial's mean that neither the curves, the pairs nor the noise explain.
         self.misfit: float = getattr(parts[-1], "noise_level", 0)
-        self._kernel = reduce(add, parts)
         self.covariance = self._kernel(self.positions) + np.eye(len(means))
         self._factor = linalg.cho_factor(self.covariance)
         self.weights = self.solve(scores.values - scores.values.mean(axis=0))
@@ -130,7 +127,7 @@ class SensitivityModel:
         processes = [
             GaussianProcessRegressor(self._prior(means, s, without), alpha=1) for s in starts
         ]
-        # A knob without an effect ends at its bound.
+        # A line search may stall where the likelihood is flat.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             fitted = [process.fit(self.positions, means) for process in processes]
         return max(fitted, key=lambda process: process.log_marginal_likelihood_value_)
@@ -142,7 +139,7 @@ class SensitivityModel:
         def size(least: float) -> kernels.Kernel:
             return kernels.ConstantKernel(total, (least, 1e3 * total))
 
-        def singles(length_scale: float, bounds: Any) -> "list[KnobKernel]":
+        def singles(length_scale: float, bounds: Any) -> list[KnobKernel]:
             return [
                 KnobKernel(
                     column,
@@ -159,56 +156,7 @@ class SensitivityModel:
             parts.append(size(1e-2) * PairsKernel(singles(_PAIRS_LENGTH_SCALE, "fixed")))
         if len(self.knobs) > 1 or self.scores.noise is None:
             parts.append(kernels.WhiteKernel(0.1 * total, (1e-2, 10 * total)))
-        return reduce(add, parts)
-
-
-class KnobKernel(kernels.Matern):
-    """A Matérn kernel on one column, for a curve that averages 0 over the `tried` positions."""
-
-    def __init__(
-        self,
-        column: int,
-        tried: np.ndarray,
-        length_scale: float,
-        length_scale_bounds: tuple[float, float] | str = "fixed",
-    ) -> None:
-        super().__init__(length_scale, length_scale_bounds, nu=1.5)
-        self.column, self.tried = column, tried
-
-    def __call__(self, X: np.ndarray, Y: Any = None, eval_gradient: bool = False) -> Any:
-        sides = [X[:, self.column], (X if Y is None else Y)[:, self.column]]
-        positions = np.unique(np.concatenate([*sides, self.tried]))[:, None]
-        shares = (positions == self.tried).mean(axis=1, keepdims=True)
-        left, right = (((positions == side) - shares) * (side != ABSENT) for side in sides)
-        if not eval_gradient:
-            return left.T @ super().__call__(positions) @ right
-        covariance, gradient = super().__call__(positions, eval_gradient=True)
-        return left.T @ covariance @ right, (left.T @ gradient.T @ right).T
-
-    def diag(self, X: np.ndarray) -> np.ndarray:
-        return self(X).diagonal()
-
-
-class PairsKernel(kernels.Kernel):
-    """The interactions of every pair of knobs. It has nothing to fit."""
-
-    def __init__(self, singles: list[KnobKernel]) -> None:
-        self.singles = singles
-
-    def __call__(self, X: np.ndarray, Y: Any = None, eval_gradient: bool = False) -> Any:
-        singles = np.array([kernel(X, Y) for kernel in self.singles])
-        covariance = (singles.sum(axis=0) ** 2 - np.square(singles).sum(axis=0)) / 2
-        return (covariance, np.empty((*covariance.shape, 0))) if eval_gradient else covariance
-
-    def diag(self, X: np.ndarray) -> np.ndarray:
-        return self(X).diagonal()
-
-    def is_stationary(self) -> bool:
-        return False
-
-
-def _summands(kernel: kernels.Kernel) -> list[kernels.Kernel]:
-    return [*_summands(kernel.k1), kernel.k2] if isinstance(kernel, kernels.Sum) else [kernel]
+        return FlatSum(parts)
 
 
 def _positions(knobs: Sequence[Knob], scores: Scores) -> np.ndarray:

@@ -1,8 +1,10 @@
 """`StudyStats`, from which the report's sections take their numbers."""
 
 import contextlib
+import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.metadata import version
 
 from arcl_tune.analysis import ranking
 from arcl_tune.analysis.comparisons import Contrast
@@ -50,6 +52,17 @@ class StudyStats:
                 elif study.id == snapshot.study.spec.confirms:
                     search = neighbour.snapshot()
         return cls(snapshot, confirmations, search)
+
+    @cached_property
+    def digest(self) -> str:
+        """A digest of the records that the statistics rest on, and of the release."""
+        digest = hashlib.sha256(version("arcl-tune").encode())
+        for snapshot in filter(None, (self.snapshot, self.search, *self.confirmations)):
+            digest.update(snapshot.study.model_dump_json().encode())
+            for trial in snapshot.trials + snapshot.dropped:
+                for record in (trial.record, *trial.runs):
+                    digest.update(record.model_dump_json().encode())
+        return digest.hexdigest()[:12]
 
     @property
     def spec(self) -> StudySpec:

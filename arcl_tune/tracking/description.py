@@ -1,8 +1,6 @@
 """What an experiment's description says: the report's answer, and how to read the table."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from arcl_tune.analysis.words import SPLIT_NAMES, metric_name, with_values
@@ -23,26 +21,21 @@ _MOST_CHARACTERS = 12_000  # MLflow allows 20,000, and the user needs room too
 
 def answer_source(folder: StudyFolder) -> tuple[str, Callable[[], str]]:
     """A digest of all that the answer rests on, and the slow function that gives its Markdown."""
-    from arcl_tune.analysis.answer import answer_of
+    from arcl_tune.analysis.answer import shared_answer
     from arcl_tune.analysis.report.blocks import Code
     from arcl_tune.analysis.report.sections import answer
     from arcl_tune.analysis.study_stats import StudyStats
 
     stats = StudyStats.of(folder, folder.snapshot())
-    digest = hashlib.sha256(version("arcl-tune").encode())
-    for snapshot in filter(None, (stats.snapshot, stats.search, *stats.confirmations)):
-        digest.update(snapshot.study.model_dump_json().encode())
-        for _, run in snapshot.runs:
-            digest.update(run.model_dump_json().encode())
 
     def markdown() -> str:
-        claims = answer_of(stats)
+        claims = shared_answer(stats)
         found = [*_variants_winners(claims), *answer.paragraphs(claims)]
         text = "\n\n".join(as_code(p) if isinstance(p, Code) else as_text(p) for p in found)
         # Never a part of it, since the caveats come last.
         return text if len(text) <= _MOST_CHARACTERS else _TOO_LONG
 
-    return digest.hexdigest()[:12], markdown
+    return stats.digest, markdown
 
 
 def _variants_winners(claims: "Answer") -> Iterator[str]:

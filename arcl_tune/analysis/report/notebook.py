@@ -1,6 +1,6 @@
 """A study's summary as HTML for a notebook: its state, and its report's answer and main table."""
 
-from arcl_tune.analysis.answer import answer_of
+from arcl_tune.analysis.answer import shared_answer
 from arcl_tune.analysis.report import formats, layout, page
 from arcl_tune.analysis.report.sections import health
 from arcl_tune.analysis.study_stats import StudyStats
@@ -17,7 +17,7 @@ def summary_html(folder: StudyFolder, snapshot: Snapshot, is_running: bool) -> s
         state="complete" if snapshot.is_complete else "running" if is_running else "stopped",
         runs=health.statuses(snapshot),
         errors=list(health.errors(snapshot)),
-        blocks=layout.answer_in_order(page.answer_blocks(stats, answer_of(stats)), None),
+        blocks=layout.answer_in_order(page.answer_blocks(stats, shared_answer(stats)), None),
         folder=folder.path,
         rows_shown=_ROWS_SHOWN,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from arcl_tune.analysis.answer import answer_of
+from arcl_tune.analysis.answer import shared_answer
 from arcl_tune.analysis.claims import Answer
 from arcl_tune.analysis.report.blocks import Block
 from arcl_tune.analysis.report.layout import ANSWER, Sections, arranged
@@ -36,7 +36,7 @@ from arcl_tune.study.store.folder import StudyFolder
 def write_report(folder: StudyFolder, target: Path, metrics: Sequence[str] = ()) -> Path:
     """Write the page, its figures and tables, and answer.json to `target`. Returns the page."""
     stats = StudyStats.of(folder, folder.snapshot())
-    claims = answer_of(stats)
+    claims = shared_answer(stats)
     sections = {ANSWER: answer_blocks(stats, claims, metrics), **_evidence(folder, stats, claims)}
     page = arranged(sections, _leading_figures(stats, claims))
     replace_files(target, report_files("page.html", page, claims, study=stats.snapshot.study))
