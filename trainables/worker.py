@@ -1,14 +1,17 @@
-"""What a study's Ray workers run: training a run, attacking a run, and probes of the hardware.
+"""What a study's Ray workers run: training a run, attacking a run, and timing a precision.
 
 torch is imported inside the functions, so that the driver starts without it.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import tune
 
+from arcl_tune.study.ray import cores
 from arcl_tune.study.ray.launch import Launch
+from arcl_tune.study.ray.pulse import beating, pulse_file
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.provenance import package_versions
 from arcl_tune.study.store.records import RunRecord
@@ -17,34 +20,36 @@ if TYPE_CHECKING:
     import torch
 
 
-def execute_run(config: dict[str, int], launch: Launch) -> dict[str, Any]:
+def execute_run(config: dict[str, Any], launch: Launch) -> dict[str, Any]:
     """The Tune trainable: train the run that `config` names, or attack it if the launch says so."""
+    cores.unbind()
+    folder, node = StudyFolder(launch.study_path), ray.get_runtime_context().get_node_id()
+    if launch.address:  # so that the driver can tell a lost node from a crash
+        tune.report({"node": node})
+    with beating(pulse_file(folder.positions, tune.get_context().get_trial_id()), node):
+        run = _execute(folder, config["trial"], config["seed"], launch)
+    return _progress(run) | {"record": run.model_dump_json()}
+
+
+def _execute(folder: StudyFolder, number: int, seed: int, launch: Launch) -> RunRecord:
     from arcl_tune.study.runs.attack import AttackRunner
     from arcl_tune.study.runs.train import TrainRunner
 
     launch.enter_callers_folders()
-    folder = StudyFolder(launch.study_path)
-    trial, seed = folder.read_trial(config["trial"]), config["seed"]
+    trial = folder.read_trial(number)
     versions = launch.versions | package_versions()  # a node's may differ from the driver's
     context = (launch.benchmarks, _assigned_device(), versions)
     if launch.attack:
-        run = AttackRunner(folder, trial, seed, launch.attack).execute(*context)
-    else:
-        runner = TrainRunner(folder, trial, seed)
-        run = runner.execute(*context, lambda run: tune.report(_progress(run)), echo=False)
-    return _progress(run) | {"record": run.model_dump_json()}
+        return AttackRunner(folder, trial, seed, launch.attack).execute(*context)
+    runner = TrainRunner(folder, trial, seed)
+    return runner.execute(*context, lambda run: tune.report(_progress(run)), echo=False)
 
 
-def can_use_gpu() -> bool:
-    import torch
-
-    return torch.cuda.is_available()
-
-
-def has_fast_bfloat16() -> bool:
-    from arcl_tune.core import hardware
-
-    return hardware.has_fast_bfloat16(_assigned_device())
+def on_own_device(launch: Launch, job: Callable[["torch.device"], Any]) -> Any:
+    """Call a job with the device that a run would get here."""
+    cores.unbind()
+    launch.enter_callers_folders()
+    return job(_assigned_device())
 
 
 def _assigned_device() -> "torch.device":

@@ -11,12 +11,14 @@ import pytest
 from arcl_tune.config.resolve import resolve
 from arcl_tune.config.sources import parse
 from arcl_tune.study.ray.code_watch import CodeWatch
-from arcl_tune.study.ray.driver import RecordSearcher
+from arcl_tune.study.ray.dispatcher import Dispatcher
 from arcl_tune.study.ray.launch import Launch
+from arcl_tune.study.ray.tuning import RecordSearcher
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.store.code import CodeOnDisk, Roots, is_core, is_current
 from tests.study.helpers import Bench
 from tests.study.projects import BLOCKS, LEARNER, TINY, forget_modules, only_run, project
+from tests.study.simulated_cluster import SimulatedCluster
 
 __all__ = ["project"]
 
@@ -179,13 +181,15 @@ class Editing(Scaled):
         assert "late.py changed after the command had started" in run.error and len(run.tasks) == 1
 
 
-def test_no_run_is_handed_out_after_an_edit(project, tmp_path):
+def test_no_run_is_handed_out_after_an_edit(project, tmp_path, monkeypatch):
     study = {"fixed": TINY | {"backbone.name": "mine:mlp"}, "grid": {"train.lr": [0.1, 0.2]}}
     folder = Bench(tmp_path, study, []).folder
     watch = CodeWatch(record := folder.read_study(), record.spec.branch_settings(), is_attack=False)
-    searcher = RecordSearcher(TrialQueue(folder, 1), 10, watch, Launch(folder.path, {}))
+    pool = SimulatedCluster(monkeypatch, {"CPU": 2}).pool()
+    dispatcher = Dispatcher(folder, TrialQueue(folder, 2), pool, print)
+    searcher = RecordSearcher(dispatcher, watch, Launch(folder.path, {}))
     project.write("blocks.py", f"# a comment{BLOCKS}"), project.write("learner.py", "A = 1")
-    assert searcher.suggest("first") == {"trial": 0, "seed": 0}
+    assert searcher.suggest("first")["trial"] == 0
     project.widen()
     assert searcher.suggest("second") == searcher.FINISHED and watch.edited() == ["blocks.py"]
 

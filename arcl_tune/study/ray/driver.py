@@ -2,106 +2,60 @@
 
 import gc
 import importlib
-import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.search import Searcher
 
-from arcl_tune.errors import InputError, StudyError
+from arcl_tune.errors import InputError
 from arcl_tune.study.ray import cluster
+from arcl_tune.study.ray.autoscaler import find_autoscaler
 from arcl_tune.study.ray.code_watch import CodeWatch
-from arcl_tune.study.ray.events import Listener, Placement
+from arcl_tune.study.ray.dispatcher import LOOK_SECONDS, Dispatcher
+from arcl_tune.study.ray.events import Listener
 from arcl_tune.study.ray.launch import Launch
-from arcl_tune.study.ray.placement import place, slots_on
+from arcl_tune.study.ray.node_checks import NodeChecks
+from arcl_tune.study.ray.node_pool import NodePool
+from arcl_tune.study.ray.stalls import StallWatch
+from arcl_tune.study.ray.tuning import RecordSearcher, run_tuner
 from arcl_tune.study.search.trial_queue import TrialQueue
-from arcl_tune.study.search.work_queue import AttackQueue, WorkQueue
-from arcl_tune.study.setup.precision import settle_auto_precision
+from arcl_tune.study.search.work_queue import AttackQueue
+from arcl_tune.study.setup.precision import PRECISION, settle_auto_precision
 from arcl_tune.study.setup.sharing import take_finished_runs
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import plugins_of
-from arcl_tune.study.store.records import RunId, RunRecord
-
-_LOOK_SECONDS = 5
-
-
-class RecordSearcher(Searcher):
-    """Hands a queue's runs to one Tuner. Their number is limited, as a Tuner keeps every trial."""
-
-    def __init__(self, queue: WorkQueue, most: int, code: CodeWatch, launch: Launch) -> None:
-        super().__init__()
-        self._queue, self._allowance, self._code, self._launch = queue, most, code, launch
-        self._runs: dict[str, RunId] = {}
-
-    def suggest(self, trial_id: str) -> Any:
-        if self._queue.is_exhausted or not self._allowance or self._code.edited():
-            return Searcher.FINISHED
-        with self._launch.in_callers_folders():
-            run = self._queue.start_next()
-        if run is None:
-            return None
-        self._runs[trial_id] = run
-        self._allowance -= 1
-        return {"trial": run[0], "seed": run[1]}
-
-    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        record = (result or {}).get("record")
-        reported = RunRecord.model_validate_json(record) if record else None
-        if reported:
-            self._code.add(reported)
-        self._queue.end(*self._runs.pop(trial_id), reported)
-
-    def save(self, checkpoint_path: str) -> None:
-        """Save nothing. Tune asks for a snapshot, but the study folder is the only state."""
-
-    def restore(self, checkpoint_path: str) -> None:
-        raise NotImplementedError("a study resumes from its folder, not from Tune's snapshot")
-
-
-class NodeWatch(tune.Callback):
-    """Stops the study when no node is left that can hold a run. Tune would wait for ever."""
-
-    def __init__(self, nodes: list[cluster.RayNode]) -> None:
-        self._ids = {node["NodeID"] for node in nodes}
-        self._looked_at = time.monotonic()
-
-    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        if time.monotonic() - self._looked_at < _LOOK_SECONDS:
-            return
-        self._looked_at = time.monotonic()
-        if self._ids.isdisjoint(node["NodeID"] for node in cluster.live_nodes()):
-            raise StudyError("every node that could hold a run has been lost")
 
 
 def drive(launch: Launch, scratch: Path, tell: Listener) -> None:
-    """Check the nodes, then run the launch's work. Ray is up, and every node sees `scratch`."""
+    """Gather the nodes, then run the launch's work. Ray is up, and every node sees `scratch`."""
     folder = StudyFolder(launch.study_path)
     study, worker = folder.read_study(), importlib.import_module("trainables.worker")
-    nodes, branches = cluster.live_nodes(), study.spec.branch_settings()
+    branches = study.spec.branch_settings()
     code = CodeWatch(study, branches, is_attack=bool(launch.attack))
-    request, slots = place(study.spec.resources, [node["Resources"] for node in nodes])
-    nodes = [node for node in nodes if slots_on(node["Resources"], request)]
-    if launch.address:
-        names = {name for values in branches for name in plugins_of(values).values()}
-        cluster.check_nodes(launch, nodes, scratch, names)
-    checked = cluster.only(nodes)
-    on_a_worker = ray.remote(
-        num_cpus=request["CPU"], num_gpus=request["GPU"], label_selector=checked, max_calls=1
+    references = {name for values in branches for name in plugins_of(values).values()}
+    pool = NodePool(
+        (launch.attack and launch.attack.resources) or study.spec.resources,
+        NodeChecks(launch, scratch, references),
+        find_autoscaler() if launch.address else None,
+        tell,
+        is_cluster=bool(launch.address),
     )
-    if request["GPU"] and not ray.get(on_a_worker(worker.can_use_gpu).remote()):
-        raise InputError(
-            "Ray sees a GPU that PyTorch cannot use. Install a PyTorch build that suits its "
-            "driver, or train on the CPU with 'resources: {gpus: 0}'."
-        )
-    settle_auto_precision(folder, lambda: ray.get(on_a_worker(worker.has_fast_bfloat16).remote()))
-    if not (launch.attack or study.auto_precision):  # the command could not know the precision
-        take_finished_runs(folder)
-    queue = AttackQueue(folder, launch.attack) if launch.attack else TrialQueue(folder, slots)
-    device, precision = "cuda" if request["GPU"] else "cpu", folder.read_study().auto_precision
-    tell(Placement(device, precision, slots, len(nodes), request["CPU"], request["GPU"]))
-    resources = tune.PlacementGroupFactory([request], bundle_label_selector=[checked])
+    pool.gather()
+    if not launch.attack:  # an attack computes in float32
+        on_each_device = partial(_on_each_device, pool, worker.on_own_device, launch)
+        settle_auto_precision(folder, on_each_device, launch.benchmarks)
+        if not study.auto_precision:  # the command could not know the precision
+            take_finished_runs(folder)
+        says_auto = any(values[PRECISION] == "auto" for values in branches)
+        if says_auto and folder.read_study().auto_precision == "bfloat16":
+            pool.require_bfloat16()
+    queue = AttackQueue(folder, launch.attack) if launch.attack else TrialQueue(folder, pool.slots)
+    dispatcher, stalls = Dispatcher(folder, queue, pool, tell), StallWatch(folder, queue, tell)
     # Through the object store, so each node holds one copy of the data.
     trainable = tune.with_parameters(worker.execute_run, launch=launch)
     while not queue.is_exhausted:
@@ -111,17 +65,38 @@ def drive(launch: Launch, scratch: Path, tell: Listener) -> None:
                 "started. The runs that were under way have ended with their former code. Run the "
                 "same command again to carry on."
             )
-        tune.Tuner(
-            tune.with_resources(trainable, resources),
-            tune_config=tune.TuneConfig(
-                search_alg=RecordSearcher(queue, slots * launch.turns_per_tuner, code, launch),
-                num_samples=-1,
-                max_concurrent_trials=slots,
-                # A new worker takes seconds to start, but a CUDA error would outlive its run.
-                reuse_actors=request["GPU"] == 0,
-            ),
-            run_config=tune.RunConfig(
-                storage_path=str(scratch), verbose=0, callbacks=[NodeWatch(nodes)]
-            ),
-        ).fit()
+        searcher = RecordSearcher(dispatcher, code, launch)
+        # A new worker takes seconds to start, but a CUDA error would outlive its run.
+        run_tuner(trainable, dispatcher, searcher, scratch, stalls, not pool.request["GPU"])
         gc.collect()
+
+
+def _on_each_device(
+    pool: NodePool, on_device: Callable[..., Any], launch: Launch, job: Any
+) -> list[Any]:
+    """Call a job with a run's resources on one worker of each kind of device in the pool."""
+    remote = ray.remote(num_cpus=pool.request["CPU"], num_gpus=pool.request["GPU"], max_calls=1)
+    task, launch = remote(on_device), replace(launch, benchmarks={})
+    results: dict[str, Any] = {}
+    started: dict[str, tuple[Any, list[str]]] = {}
+    while True:
+        pool.gather()  # it returns at once unless a node has just joined, or all are lost
+        kinds = defaultdict(list)
+        for node, findings in pool.usable.items():
+            kinds[findings.device].append(node)
+        if results.keys() >= kinds.keys():
+            return list(results.values())
+        for kind in kinds.keys() - results.keys():
+            if kind in started and set(started[kind][1]).isdisjoint(kinds[kind]):
+                ray.cancel(started.pop(kind)[0], force=True)
+            if kind not in started:
+                there = task.options(label_selector=cluster.among(kinds[kind]))
+                started[kind] = (there.remote(launch, job), kinds[kind])
+            try:
+                results[kind] = ray.get(started[kind][0], timeout=LOOK_SECONDS)
+            except ray.exceptions.GetTimeoutError:
+                continue
+            except ray.exceptions.TaskUnschedulableError:  # its nodes are lost
+                del started[kind]
+            except ray.exceptions.RayTaskError as error:
+                raise error.cause from error

@@ -16,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 from arcl_tune.errors import InputError, StudyError
+from arcl_tune.study.ray import cores
 from arcl_tune.study.ray.events import Listener, received
 from arcl_tune.study.ray.launch import Launch
 from arcl_tune.study.store.folder import StudyFolder
@@ -24,7 +25,8 @@ from arcl_tune.study.store.folder import StudyFolder
 NO_PROBE_FILE = "ray_bootstrap_config.yaml"
 CAUSE_FILE = "cause.txt"
 REFUSED = 2
-_LONGEST_TEMP_ROOT = 27  # Ray's socket paths start here, and hold 107 ASCII characters
+# Ray's socket paths start here, and hold 107 ASCII characters, or 103 on a Mac.
+_LONGEST_TEMP_ROOT = 23 if sys.platform == "darwin" else 27
 _STOP_SECONDS = 15
 _FULL_DISK_BYTES = 2**20  # with less free space, Ray may die without leaving a message
 
@@ -39,7 +41,7 @@ def run_on_ray(launch: Launch, listener: Listener = lambda event: None) -> None:
     fits = temp_root.isascii() and len(temp_root) <= _LONGEST_TEMP_ROOT
     scratch = Path(tempfile.mkdtemp(prefix="arcl-", dir=temp_root if fits else "/tmp")).absolute()
     reading, writing = os.pipe()
-    with folder.ray_log.open("ab") as log, os.fdopen(writing, "w"):
+    with folder.ray_log.open("ab") as log, os.fdopen(writing, "w"), cores.unbound():
         child = subprocess.Popen(
             [sys.executable, "-m", "arcl_tune.study.ray.child", str(scratch), str(writing)],
             stdin=subprocess.PIPE,
@@ -84,12 +86,14 @@ def _failure(launch: Launch, status: int, cause_file: Path) -> Exception:
 def _environment(launch: Launch, scratch: Path) -> dict[str, str]:
     # Ours first, because a user may well have a module named `trainables`.
     import_paths = [str(Path(__file__).parents[3]), *sys.path]
-    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"} | {
+    dropped = ("RAY_ADDRESS", *cores.BINDING_VARIABLES)
+    environment = {name: value for name, value in os.environ.items() if name not in dropped} | {
         "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in import_paths),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # nothing reads Tune's snapshots
+        "TUNE_MAX_PENDING_TRIALS_PG": "1000000",  # the dispatcher counts the free slots
     }
     return environment if launch.address else environment | _private_head(scratch)
 
@@ -102,6 +106,7 @@ def _private_head(home: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux
         "RAY_AUTH_MODE": "token",
+        "RAY_ENABLE_MAC_LARGE_OBJECT_STORE": "1",  # or a Mac refuses data of more than 1 GB
         # Or Ray starts a Python process for each core, however few runs there are.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",

@@ -1,0 +1,141 @@
+"""Hand a queue's runs to the nodes of a pool, and take back those that a node has failed."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from arcl_tune.study.ray import cluster
+from arcl_tune.study.ray.events import Listener, Placement
+from arcl_tune.study.ray.node_pool import NodePool
+from arcl_tune.study.ray.placement import Seat, any_seat, next_seat
+from arcl_tune.study.search.work_queue import WorkQueue
+from arcl_tune.study.store.folder import StudyFolder
+from arcl_tune.study.store.records import RunId, RunRecord
+from arcl_tune.study.store.run_log import RunLog
+
+LOOK_SECONDS = 1
+START_SECONDS = 60  # a run that has not begun by then is waiting for another job's resources
+FREE_NODE_LOSSES = 20  # of one run. It may be the run that brings its nodes down.
+
+
+@dataclass
+class _Attempt:
+    """A run that has been handed out."""
+
+    seat: Seat
+    handed_at: float
+    has_begun: bool = False
+    node: str | None = None  # once its worker has said
+
+    @property
+    def is_overdue(self) -> bool:
+        return not self.has_begun and time.monotonic() - self.handed_at > START_SECONDS
+
+
+class Dispatcher:
+    """Gives each run a seat on the checked nodes, and keeps the queue and the pool in step."""
+
+    def __init__(
+        self, folder: StudyFolder, queue: WorkQueue, pool: NodePool, tell: Listener
+    ) -> None:
+        self._folder, self._queue, self._pool, self._tell = folder, queue, pool, tell
+        self._precision = folder.read_study().auto_precision
+        self._attempts: dict[RunId, _Attempt] = {}
+        self._crowded_out: set[RunId] = set()
+        self._roll_calls: dict[RunId, tuple[cluster.RollCall, float]] = {}
+        self._node_losses: Counter[RunId] = Counter()
+        self._is_starved = False  # there was room, but the queue had no run for it
+        self._looked_at = time.monotonic()
+        self._told: tuple[str, int, int] | None = None
+        self.most_slots = 0
+        self._follow_pool()
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self._queue.is_exhausted
+
+    def look(self) -> None:
+        """Follow the cluster's changes. It may be called at any rate."""
+        if time.monotonic() - self._looked_at < LOOK_SECONDS:
+            return
+        self._looked_at = time.monotonic()
+        self._close_roll_calls()
+        is_content = self._is_starved and self._pool.slots
+        wanted = len(self._attempts) if is_content else self._queue.runs_left
+        self._pool.look(wanted, sum(attempt.is_overdue for attempt in self._attempts.values()))
+        self._follow_pool()
+
+    def free_seat(self) -> Seat | None:
+        taken = [attempt.seat for attempt in self._attempts.values()]
+        if len(taken) >= self._pool.slots:
+            return None
+        return next_seat(self._pool.amounts, self._pool.request, taken, self._queue.runs_left)
+
+    def start_next(self, seat: Seat) -> tuple[RunId, Seat] | None:
+        """Hand out a run for a free seat, or None if no run can start before another one ends."""
+        run = self._queue.start_next()
+        self._is_starved = run is None
+        if run is None:
+            return None
+        if run in self._crowded_out:
+            self._crowded_out.remove(run)
+            seat = self._any_seat()
+        self._attempts[run] = _Attempt(seat, time.monotonic())
+        return run, seat
+
+    def begin(self, run: RunId, node: str | None = None) -> None:
+        """Take note that a run has a worker, and on which node if that is known."""
+        attempt = self._attempts[run]
+        attempt.has_begun, attempt.node = True, node or attempt.node
+
+    def is_stranded(self, run: RunId) -> bool:
+        """Whether a run that has not begun should be given another seat."""
+        attempt = self._attempts[run]
+        if attempt.has_begun:
+            return False
+        if self._pool.usable.keys().isdisjoint(attempt.seat.nodes):
+            return True
+        return attempt.is_overdue and attempt.seat != self._any_seat()
+
+    def recall(self, run: RunId) -> None:
+        """Take back a stranded run."""
+        if self._attempts.pop(run).is_overdue:
+            self._crowded_out.add(run)
+        self._queue.hand_back(*run)
+
+    def end(self, run: RunId, reported: RunRecord | None) -> None:
+        """Take back a run with its record. Without one, find out whether its node is to blame."""
+        attempt = self._attempts.pop(run)
+        if reported or not self._pool.is_cluster or self._node_losses[run] >= FREE_NODE_LOSSES:
+            self._queue.end(*run, reported)
+            return
+        roll_call = cluster.RollCall([attempt.node] if attempt.node else attempt.seat.nodes)
+        self._roll_calls[run] = (roll_call, time.monotonic() + cluster.ANSWER_SECONDS)
+
+    def _close_roll_calls(self) -> None:
+        for run, (roll_call, deadline) in list(self._roll_calls.items()):
+            is_node_lost = roll_call.is_any_missing()
+            if is_node_lost is None and time.monotonic() < deadline:
+                continue
+            del self._roll_calls[run]
+            if is_node_lost is False:
+                self._queue.end(*run, None)
+                continue
+            self._node_losses[run] += 1
+            self._queue.hand_back(*run)
+            with RunLog(self._folder.run_folder(self._folder.read_trial(run[0]), run[1])) as log:
+                log.note("The node was lost. The run goes on from its last checkpoint.")
+
+    def _any_seat(self) -> Seat:
+        return any_seat(self._pool.amounts, self._pool.request)
+
+    def _follow_pool(self) -> None:
+        usable, slots, request = self._pool.usable, self._pool.slots, self._pool.request
+        device = ", ".join(sorted({findings.device for findings in usable.values()}))
+        if not slots or self._told == (device, slots, len(usable)):
+            return
+        self._told, self.most_slots = (device, slots, len(usable)), max(self.most_slots, slots)
+        self._queue.resize(slots)
+        at_once = min(slots, self._queue.runs_left)
+        amounts = (request["CPU"], request["GPU"])
+        self._tell(Placement(device, self._precision, at_once, len(usable), *amounts))
