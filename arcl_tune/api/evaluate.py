@@ -112,9 +112,9 @@ def evaluate(
         }
         plan.runs.extend(left)
         work = AttackWork(folder.path, plan, left) if progress and plan.runs else None
-        with observed(folder, work, report):
+        with observed(folder, work, report) as listener:
             if plan.runs:
-                run_on_ray(Launch(folder.path, benchmarks, plan, address))
+                run_on_ray(Launch(folder.path, benchmarks, plan, address), listener)
     return status(folder.path)
 
 

@@ -13,6 +13,7 @@ from arcl_tune.config.spec import StudySpec
 from arcl_tune.progress.display import showing_progress
 from arcl_tune.progress.work import TrainingWork, Work
 from arcl_tune.study.ray.address import cluster_address
+from arcl_tune.study.ray.events import Event, Listener, Notice
 from arcl_tune.study.ray.launch import Launch
 from arcl_tune.study.ray.parent import run_on_ray
 from arcl_tune.study.setup.code_changes import OnNewCode
@@ -53,22 +54,31 @@ def run_study(
             write_atomically(folder.path / name, text.encode())
         notes += take_finished_runs(folder)
         has_work = not folder.snapshot().is_complete
-        with observed(folder, TrainingWork(folder.path, notes) if progress else None, report):
+        work = TrainingWork(folder.path, notes) if progress else None
+        with observed(folder, work, report) as listener:
             if has_work:
-                run_on_ray(Launch(folder.path, inputs.benchmarks, address=address))
+                run_on_ray(Launch(folder.path, inputs.benchmarks, address=address), listener)
             if spec.confirms:
                 export_winners(folder)
     return status(folder.path)
 
 
 @contextmanager
-def observed(folder: StudyFolder, work: Work | None, report: bool) -> Iterator[None]:
-    """Show the work's progress and mirror the study to MLflow. Write the report at the end."""
+def observed(folder: StudyFolder, work: Work | None, report: bool) -> Iterator[Listener]:
+    """Show the work's progress and mirror the study to MLflow. Write the report at the end.
+
+    It yields the listener for the events of Ray's driver.
+    """
     with mirrored(folder.path, Store.at(folder.path.parent), report):
-        with showing_progress(work) if work else nullcontext():
-            yield
+        with showing_progress(work) if work else nullcontext(_warn_of_notices) as listener:
+            yield listener
         if report:
             _try_to_report(folder)
+
+
+def _warn_of_notices(event: Event) -> None:
+    if isinstance(event, Notice):
+        logger.warning("%s", event.text)
 
 
 def publish_report(folder: StudyFolder) -> None:

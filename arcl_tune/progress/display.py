@@ -4,11 +4,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import ceil
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from arcl_tune.progress.work import RunState, Work
+from arcl_tune.progress.time_left import TimeLeft
+from arcl_tune.progress.work import Work
+from arcl_tune.study.ray.events import Event, Listener, Notice
 from arcl_tune.text import format_duration
 
 POLL_SECONDS, LONGEST_POLL_SECONDS = 0.5, 5
@@ -21,18 +24,33 @@ class _Reporter:
 
     def __init__(self, work: Work, bar: Progress) -> None:
         self._work, self._bar = work, bar
-        self._at_launch = work.states()
-        self._endings = {label: state.ending for label, state in self._at_launch.items()}
-        self._working_since: tuple[float, dict[str, float]] | None = None
-        self._estimated_at = self._expected_end = 0.0
+        at_launch = work.states()
+        self._endings = {label: state.ending for label, state in at_launch.items()}
+        self._time_left = TimeLeft(work.total, at_launch)
+        self._is_placed = self._has_predicted = False
         self._printed_at = time.monotonic()
         self._task = bar.add_task("starting", total=work.total)
         self._print(work.opening)
 
+    def tell(self, event: Event) -> None:
+        """Print a notice, or the first placement. A later one only changes the time left."""
+        if isinstance(event, Notice):
+            self._print(event.text)
+            return
+        self._time_left.runs_at_once = max(1, event.runs_at_once)
+        if not self._is_placed:
+            self._is_placed = True
+            self._print(self._work.describe(event))
+
     def update(self) -> None:
         states, total = self._work.states(), self._work.total
         shares = [state.share for state in states.values()]
-        summary = f"{shares.count(1)}/{total} runs, {self._estimate(states, sum(shares))}"
+        seconds = self._time_left.update(states, time.monotonic())
+        if seconds and seconds > 0 and not self._has_predicted:
+            self._has_predicted = True
+            rough = f"about {format_duration(_rounded(seconds))}{self._work.caveat}"
+            self._print(f"Expected time: {rough}, at the pace of the first steps.")
+        summary = f"{shares.count(1)}/{total} runs, {self._in_words(seconds)}"
         self._bar.update(self._task, completed=sum(shares), description=summary)
         suffix = "" if self._bar.console.is_terminal else f"  [{summary}]"
         for label, state in states.items():
@@ -42,31 +60,27 @@ class _Reporter:
         if suffix and time.monotonic() - self._printed_at > QUIET_LOG_SECONDS:
             self._print(f"{sum(shares) / total:.0%} done{suffix}")
 
-    def _estimate(self, states: dict[str, RunState], done: float) -> str:
-        """The time left, as text. The clock starts with the first run, after Ray's start-up."""
-        own = {label: state for label, state in states.items() if not state.is_taken}
-        if self._working_since is None:
-            if any(s.activity and s != self._at_launch.get(label) for label, s in own.items()):
-                self._working_since = (time.monotonic(), {k: s.share for k, s in own.items()})
-            return "starting"
-        since, shares_before = self._working_since
-        worked = sum(state.share - shares_before.get(label, 0) for label, state in own.items())
-        if worked <= 0:
-            return "no ETA yet"
-        if done != self._estimated_at:  # between two epochs' ends it only counts down
-            pace = (time.monotonic() - since) / worked
-            self._estimated_at = done
-            self._expected_end = time.monotonic() + pace * (self._work.total - done)
-        return f"ETA {format_duration(max(0, self._expected_end - time.monotonic()))}"
+    def _in_words(self, seconds: float | None) -> str:
+        if not self._time_left.runs_left:
+            return "done"
+        if seconds is None:
+            return "no ETA yet" if self._time_left.has_begun else "starting"
+        return f"ETA {format_duration(ceil(seconds))}" if seconds > 0 else "later than expected"
 
     def _print(self, line: str) -> None:
         self._bar.console.print(line, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._printed_at = time.monotonic()
 
 
+def _rounded(seconds: float) -> int:
+    """A time with about two significant digits."""
+    unit = next(unit for unit in (3600, 600, 60, 10, 1) if seconds >= 6 * unit or unit == 1)
+    return unit * max(1, round(seconds / unit))
+
+
 @contextmanager
-def showing_progress(work: Work) -> Iterator[None]:
-    """Show the work's progress from a background thread while the block runs."""
+def showing_progress(work: Work) -> Iterator[Listener]:
+    """Show the work's progress from a background thread, and yield a listener for its events."""
     console = Console(stderr=True)
     bar = Progress(
         BarColumn(),
@@ -93,7 +107,7 @@ def showing_progress(work: Work) -> Iterator[None]:
     with bar:
         thread.start()
         try:
-            yield
+            yield reporter.tell
         finally:
             stopping.set()
             thread.join()

@@ -248,7 +248,7 @@ def test_scores_from_other_attack_code_are_named_and_can_be_replaced(project, tm
 
     def evaluate():
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("arcl_tune.api.evaluate.run_on_ray", lambda launch: bench.attack("pgd"))
+            patch.setattr("arcl_tune.api.evaluate.run_on_ray", lambda *_: bench.attack("pgd"))
             return arcl_tune.evaluate(bench.folder.path, "pgd", progress=False, report=False)
 
     evaluate()

@@ -225,7 +225,7 @@ def test_an_unfinished_search_is_named_as_such(confirmed, search):
 
 
 def test_an_interrupted_confirmation_has_the_present_winner_in_its_file(search, monkeypatch):
-    def interrupt(launch):
+    def interrupt(launch, listener):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("arcl_tune.api.launch.run_on_ray", interrupt)

@@ -92,7 +92,7 @@ def trainings():
         mock.patch("arcl_tune.api.launch.run_on_ray") as run_on_ray,
         mock.patch("arcl_tune.api.launch.mirrored"),
     ):
-        run_on_ray.side_effect = lambda it: counts.append(finish(StudyFolder(it.study_path)))
+        run_on_ray.side_effect = lambda it, _: counts.append(finish(StudyFolder(it.study_path)))
         yield counts
 
 

@@ -39,7 +39,7 @@ def attacked(monkeypatch):
         steps.append(target.pgd)
         return breaks(target, *arguments)
 
-    def attack(launch):
+    def attack(launch, listener):
         folder = StudyFolder(launch.study_path)
         queue = AttackQueue(folder, launch.attack)
         while run := queue.start_next():

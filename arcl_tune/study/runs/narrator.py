@@ -10,6 +10,7 @@ from arcl_tune.core import hardware
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.trainer import EpochResult, Trainer
 from arcl_tune.metrics import mean_accuracy
+from arcl_tune.study.runs.pace import Pace
 from arcl_tune.study.store.curve import MEMORY, SPEED, TIME, Curve
 from arcl_tune.study.store.positions import Position
 from arcl_tune.study.store.records import RunRecord, TrialRecord, now
@@ -23,6 +24,7 @@ class Narrator:
         self._run, self._log, self._device = run, log, device
         self._node = socket.gethostname()
         self._trainer: Trainer | None = None
+        self._pace: Pace | None = None
         self._place = (0, 0)  # the task and the epoch, from 1
         self._done = 0  # epochs, through all tasks
         self._loss: float | None = None
@@ -47,10 +49,12 @@ class Narrator:
         """Follow an epoch. It counts once its steps are taken, even if its evaluation fails."""
         self._place, self._trainer = (len(trainer.results) + 1, trainer.epoch + 1), trainer
         before = trainer.last_epoch
+        self._pace = pace = self._pace or Pace(trainer, self._run.settings)
         try:
             yield
         finally:
             if trainer.last_epoch and trainer.last_epoch is not before:
+                pace.end_epoch(trainer.last_epoch)
                 self._end_epoch(trainer, trainer.last_epoch)
         if not trainer.epoch:
             self._end_task(trainer)
@@ -107,4 +111,5 @@ class Narrator:
             step=trainer.steps_done,
             steps=trainer.steps,
             loss=self._loss,
+            expected_seconds=self._pace.run_seconds() if self._pace else None,
         )

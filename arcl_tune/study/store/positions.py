@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from arcl_tune.config.keys import Values
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.run_log import LOG
 from arcl_tune.study.store.snapshot import Snapshot
@@ -25,6 +26,7 @@ class Position(BaseModel):
     step: int | None = None  # how many of the epoch's steps are done
     steps: int | None = None
     loss: float | None = None  # of the latest whole epoch
+    expected_seconds: float | None = None  # of the whole run, at its present pace
 
     def in_words(self) -> str:
         if not self.task:
@@ -35,6 +37,11 @@ class Position(BaseModel):
         if (self.step or 0) < (self.steps or 0):
             steps = f"in step {(self.step or 0) + 1}"
         return f"{steps} of task {self.task}, epoch {self.epoch}"
+
+
+def passes_per_step(settings: Values) -> int:
+    """A training step's rough cost, in steps of an attack. The update is worth about two."""
+    return settings.get("threat.train_steps", 0) + 2
 
 
 def read_position(file: Path) -> Position | None:
