@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from arcl_tune.api.arguments import PathLike, to_count
 from arcl_tune.config.study_file import Options, StudySource, load_any
+from arcl_tune.study.plan.pool import worker_pool
 from arcl_tune.study.search.sampler_check import check_sampler
 from arcl_tune.study.setup.inputs import load_inputs
 from arcl_tune.study.setup.resume import next_study
@@ -55,7 +56,8 @@ def plan(
 
     Raises:
         InputError: The file, an argument or the data cannot be used, a run does not fit on this
-            machine's CPUs and GPUs, or the study's folder holds a different experiment.
+            machine's CPUs and GPUs, PyTorch cannot use its GPU, or the study's folder holds a
+            different experiment.
 
     Example:
         >>> plan = arcl_tune.plan("search_spaces/aflc_alpha.yaml", slots=8)
@@ -64,9 +66,10 @@ def plan(
     slots = None if slots is None else to_count(slots, "--slots")
     spec = load_any(file, Options(preset, overrides, trials, seeds, name, split, cpus, gpus))
     check_sampler(spec)
-    inputs, folder = load_inputs(spec), StudyFolder(Path(root) / spec.name)
-    study = next_study(folder, spec, inputs)
+    with worker_pool(spec, slots) as pool:
+        inputs, folder = load_inputs(spec), StudyFolder(Path(root) / spec.name)
+        study = next_study(folder, spec, inputs)
 
-    from arcl_tune.study.plan.estimate import make_plan
+        from arcl_tune.study.plan.estimate import make_plan
 
-    return make_plan(folder, study, inputs, slots)
+        return make_plan(folder, study, inputs, slots, pool)

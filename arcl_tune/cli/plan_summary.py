@@ -27,6 +27,7 @@ def print_plan(plan: Plan, root: Path) -> None:
         "code": f"changed since it trained {counted(plan.changed_runs, 'run')}; "
         "--retrain would add that many to the cost below",
         "device": f"{plan.device} in {plan.precision}, {counted(plan.slots, 'run')} at a time",
+        "precision": plan.precision_reason,
         "one run": format_duration(plan.run_seconds),
         "compute": f"{plan.device_hours:,.{3 if plan.device_hours < 1 else 1}f} {unit}-hours",
         "wall time": format_duration(plan.wall_seconds),
@@ -37,7 +38,7 @@ def print_plan(plan: Plan, root: Path) -> None:
     }
     is_shown = {"shared": bool(shared), "code": bool(plan.changed_runs)}
     for name, text in lines.items():
-        if is_shown.get(name, True):
+        if text and is_shown.get(name, True):
             print(f"{name:10} {text}")
 
 

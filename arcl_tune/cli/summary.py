@@ -157,6 +157,8 @@ def _state(results: Results) -> Output:
     yield f"{spec.name}: {state}. Runs: {counts}. Training time: {compute}."
     if taken := sum(bool(run.reused_from) for _, run in snapshot.distinct_runs):
         yield f"That time includes {counted(taken, 'run')} taken from other studies."
+    if takers := sum(bool(run.first_task_from) for _, run in snapshot.distinct_runs):
+        yield f"{counted(takers, 'run')} took the first task from another run, so it counts once."
     if snapshot.study.trial_count < spec.trials and not spec.variants:
         yield f"The space holds only {counted(snapshot.study.trial_count, 'different trial')}."
     if shared := len(snapshot.runs) - len(snapshot.distinct_runs):

@@ -35,14 +35,17 @@ class TimeLeft:
         if not self._working_since:
             return None
         since, shares_before = self._working_since
-        worked = sum(state.share - shares_before.get(label, 0) for label, state in own.items())
+        worked = sum(s.share - max(s.given, shares_before.get(k, 0)) for k, s in own.items())
         timed = [state for state in new.values() if state.seconds]
         if timed and not (ended and worked >= 1):
             self._expected_end = now + self._predicted(timed, waiting, unproposed)
         elif worked <= 0:
             return None
         elif self.runs_left != before or not self._expected_end:  # or else it only counts down
-            self._expected_end = now + (now - since) / worked * self.runs_left
+            # The runs that have not begun will take their first task as often as the others did.
+            unbegun = unproposed + sum(not state.share for state in waiting)
+            given = unbegun * fmean(state.given for state in own.values() if state.share)
+            self._expected_end = now + (now - since) / worked * (self.runs_left - given)
         return self._expected_end - now
 
     def _is_new_ending(self, label: str, state: RunState) -> bool:

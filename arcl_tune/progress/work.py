@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Protocol
 
 from arcl_tune.analysis.words import eps_text
+from arcl_tune.config.tasks import task_count
 from arcl_tune.study.ray.events import Placement
 from arcl_tune.study.setup.precision import PRECISION
 from arcl_tune.study.store.attack_records import Attack
@@ -29,7 +30,8 @@ class RunState:
     outcome: str | None  # a line, once it has ended
     ending: object  # differs from one ending to the next
     is_taken: bool = False  # from another study, so it says nothing of the pace
-    seconds: float = 0  # that the whole run has taken or is expected to take, once that is known
+    given: float = 0  # the part of `share` that is another run's first task
+    seconds: float = 0  # that all of its tasks take, once that is known or can be predicted
     cost: float = 1  # its rough size beside the other runs
 
 
@@ -82,7 +84,8 @@ class TrainingWork:
                     self._outcome(trial.record, run) if run.finished_at else None,
                     run.finished_at,
                     is_taken=bool(run.reused_from),
-                    seconds=run.seconds if run.status == "finished" else 0,
+                    given=(given := _given(run)),
+                    seconds=run.seconds / (1 - given) if run.status == "finished" else 0,
                     cost=run.settings["train.epochs"] * passes_per_step(run.settings),
                 )
         states = dict(self._states)
@@ -150,6 +153,10 @@ class AttackWork:
             for run in trial.runs:
                 if (key := (trial.record.number, run.seed)) in self._left:
                     self._runs[key] = (trial.record, run)
+
+
+def _given(run: RunRecord) -> float:
+    return 1 / task_count(run.settings["data.tasks"]) if run.first_task_from and run.tasks else 0
 
 
 def _placed(placement: Placement, precision: str) -> str:

@@ -12,7 +12,7 @@ import arcl_tune
 from arcl_tune.config.study_file import Options, load_search
 from arcl_tune.core.profiler import StepProfile, StepProfiler
 from arcl_tune.errors import InputError
-from arcl_tune.study.plan import estimate, timing
+from arcl_tune.study.plan import estimate
 from arcl_tune.study.plan.timing import Timing, time_runs
 from arcl_tune.study.setup.inputs import load_inputs
 from tests.core.helpers import TINY, finish, start
@@ -57,6 +57,7 @@ def test_a_plan_times_real_steps_and_writes_nothing(tmp_path):
 def a_second_a_step(monkeypatch):
     planted = Timing(StepProfile([1, 1], 0, 0, 0, 0), 0, 0)
     monkeypatch.setattr(estimate, "time_runs", lambda runs, *_: [planted] * len(runs))
+    monkeypatch.setattr("arcl_tune.api.plan.worker_pool", lambda *_: ThreadPoolExecutor())
 
 
 def test_the_command_prints_the_runs_and_the_hours_that_counting_steps_gives(a_second_a_step):
@@ -71,12 +72,30 @@ def test_the_command_prints_the_runs_and_the_hours_that_counting_steps_gives(a_s
     assert f"{steps / 3600:.1f} core-hours" in done.stdout
 
 
+def test_options_replace_the_files_resources_one_by_one(a_second_a_step, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    file = write_study_file(Path("s.yaml"), STUDY | {"resources": {"cpus": 0.5, "gpus": 1}})
+    assert " 2 runs at a time" in cli("plan", file, "--gpus=0").stdout
+    assert arcl_tune.plan(file, cpus=0.25, gpus=0).slots == 4
+    with pytest.raises(InputError, match=r"--cpus: 1\.5 is out of range"):
+        arcl_tune.plan(file, cpus=1.5)
+
+
+def test_a_gpu_that_torch_cannot_use_is_refused_with_a_way_out(a_second_a_step, monkeypatch):
+    monkeypatch.setattr(estimate.hardware, "has_gpu", lambda: True)
+    monkeypatch.setattr(estimate.hardware, "device_fault", lambda device: "Install cu126.")
+    with pytest.raises(InputError, match=r"Install cu126\. .* --gpus 0"):
+        arcl_tune.plan(STUDY)
+    assert arcl_tune.plan(STUDY, gpus=0).device.startswith("cpu")
+
+
 def test_a_plan_counts_what_is_stored_and_what_stopping_spares(tmp_path, a_second_a_step):
     whole = arcl_tune.plan(STUDY, root=tmp_path)
     Bench(tmp_path).run()
     rest = arcl_tune.plan(STUDY, root=tmp_path)
     assert (whole.runs_left, rest.runs_left) == approx((10, 9))
-    assert rest.device_hours == approx(0.9 * whole.device_hours)
+    # A task has 12 steps, and the first one is counted once for each of the 2 seeds.
+    assert [3600 * p.device_hours for p in (whole, rest)] == approx([12 * (10 + 2), 12 * (9 + 2)])
     with pytest.raises(InputError, match="a different experiment"):
         arcl_tune.plan(STUDY, root=tmp_path, overrides={"train.lr": 0.5})
     halved = arcl_tune.plan(STUDY | {"stopping": "seeds", "trials": 4})
@@ -102,7 +121,6 @@ def test_wall_time_is_whole_turns_and_no_less_than_the_longest_run(a_second_a_st
 
 def test_only_settings_that_change_a_steps_work_are_timed_apart(monkeypatch):
     turns = itertools.count()
-    monkeypatch.setattr(timing, "ProcessPoolExecutor", ThreadPoolExecutor)
     monkeypatch.setattr(StepProfiler, "costs", lambda _: StepProfile([next(turns)], 0, 0, 0, 0))
     spec = load_search(STUDY, Options())
     (data,) = load_inputs(spec).benchmarks.values()
@@ -110,7 +128,9 @@ def test_only_settings_that_change_a_steps_work_are_timed_apart(monkeypatch):
     others = [{"buffer.size": 5}, {"train.batch_size": 8}, {"defense.name": "trades"}]
     float32 = {"train.precision": "float32"}
     runs = [(spec.resolve(params | float32), data) for params in alike + others]
-    timed = [each.costs.step_seconds[0] for each in time_runs(runs, CPU, 1, 1)]
+    timed = [
+        each.costs.step_seconds[0] for each in time_runs(runs, ThreadPoolExecutor(), CPU, 1, 1)
+    ]
     assert timed == [0, 0, 1, 2, 3]
 
 
@@ -147,7 +167,7 @@ def test_a_plan_of_variants_is_the_sum_of_their_searches(a_second_a_step):
     whole = arcl_tune.plan(study | {"variants": variants | {"untuned": {}}}, slots=6)
     parts = [arcl_tune.plan(with_fixed(own, study), slots=2) for own in variants.values()]
     assert (whole.trials, whole.runs, whole.runs_left) == (25, 50, approx(50))
-    untuned = 2 * parts[0].run_seconds / 3600
+    untuned = 2 * 24 / 3600  # two runs of 24 steps
     assert whole.device_hours == approx(sum(part.device_hours for part in parts) + untuned)
     assert parts[0].wall_seconds < whole.wall_seconds <= parts[1].wall_seconds
 

@@ -1,6 +1,7 @@
 """A study's time, memory and disk, predicted from a few real steps of each kind of run."""
 
 import math
+from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import joblib
@@ -10,13 +11,15 @@ import torch
 from arcl_tune.config.keys import to_settings
 from arcl_tune.config.tasks import task_count
 from arcl_tune.core import hardware
+from arcl_tune.errors import InputError
 from arcl_tune.study.plan.backlog import backlogs
 from arcl_tune.study.plan.forecast import Forecast
-from arcl_tune.study.plan.timing import time_runs
+from arcl_tune.study.plan.timing import call_with_threads, time_runs
 from arcl_tune.study.ray.placement import place
+from arcl_tune.study.runs.first_task import expected_takers
 from arcl_tune.study.setup.code_changes import changed_runs
 from arcl_tune.study.setup.inputs import Inputs
-from arcl_tune.study.setup.precision import PRECISION, auto_precision, with_precision
+from arcl_tune.study.setup.precision import PRECISION, with_auto_precision, with_precision
 from arcl_tune.study.setup.sharing import Donors
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.identity import DATA, digests_of
@@ -49,6 +52,7 @@ class Plan:
             `keep_runs`. They count as trained, so `retrain` would add them to the cost.
         device: The kind and the name of the device that was timed.
         precision: The precision that the runs train in, with "auto" resolved.
+        precision_reason: What was measured to resolve "auto", as a sentence, or None.
         slots: How many runs train at once.
         run_seconds: The mean time of one run.
         device_hours: The total hours of one GPU, or of one CPU core if no GPU is used.
@@ -67,6 +71,7 @@ class Plan:
     changed_runs: int
     device: str
     precision: str
+    precision_reason: str | None
     slots: int
     run_seconds: float
     device_hours: float
@@ -77,16 +82,23 @@ class Plan:
     disk_bytes: float
 
 
-def make_plan(folder: StudyFolder, study: StudyRecord, inputs: Inputs, slots: int | None) -> Plan:
+def make_plan(
+    folder: StudyFolder, study: StudyRecord, inputs: Inputs, slots: int | None, pool: Executor
+) -> Plan:
     """Time the study's typical runs on this machine, and scale the measurements to the study.
 
     `study` is the record that a launch would write.
     """
-    spec, cards = study.spec, torch.cuda.device_count()
+    spec, threads = study.spec, study.spec.resources.threads
+    cards = _usable_cards() if spec.resources.gpus != 0 else 0
     request, slots_here = place(spec.resources, [{"CPU": joblib.cpu_count(), "GPU": cards}])
     device = torch.device("cuda" if request["GPU"] else "cpu")
-    auto = study.auto_precision or auto_precision(spec, lambda: hardware.has_fast_bfloat16(device))
-    study = study.model_copy(update={"auto_precision": auto})
+    study = with_auto_precision(
+        folder,
+        study,
+        lambda check: [pool.submit(call_with_threads, check, device, threads).result()],
+        inputs.benchmarks,
+    )
     stored, forecast = folder.snapshot(study), Forecast(Donors(folder, study))
     parts_of_work = backlogs(stored, forecast, slots or slots_here)
     runs = sum(backlog.runs for backlog in parts_of_work)
@@ -94,18 +106,24 @@ def make_plan(folder: StudyFolder, study: StudyRecord, inputs: Inputs, slots: in
     typical, shares = [], []
     for values, share in (each for backlog in parts_of_work for each in backlog.left):
         data = inputs.benchmarks[digests_of(values, inputs.digests)[DATA]]
-        typical.append((with_precision(values, auto), data))
+        typical.append((with_precision(values, study.auto_precision), data))
         shares.append(share)
 
     at_once = min(slots, math.ceil(slots_here / cards) if request["GPU"] else slots_here)
-    timings = time_runs(typical, device, max(1, int(request["CPU"])), at_once)
+    timings = time_runs(typical, pool, device, threads, at_once)
     seconds, kept_bytes = [], []
-    for (values, data), timing in zip(typical, timings, strict=True):
-        seconds.append(timing.costs.run_seconds(to_settings(values), data))
+    # Each seed has its own first task, and runs that start together all train theirs.
+    kinds = [(values, share) for (values, _), share in zip(typical, shares, strict=True)]
+    together = math.ceil(slots / len(parts_of_work))
+    takers = expected_takers(kinds, trainers=max(len(spec.seeds), together))
+    for (values, data), timing, taking in zip(typical, timings, takers, strict=True):
+        whole, rest = (timing.costs.run_seconds(to_settings(values), data, n) for n in (0, 1))
+        seconds.append(whole - taking * (whole - rest))
         tasks = task_count(values["data.tasks"])
         models = timing.costs.final_bytes * (tasks if values.get("record.task_weights") else 1)
         curves = _RECORDS_BYTES_PER_EPOCH * tasks * values["train.epochs"]
-        kept_bytes.append(models + curves + _RECORDS_BYTES_PER_RUN)
+        first_task = (1 - taking) * timing.costs.checkpoint_bytes if taking else 0
+        kept_bytes.append(models + first_task + curves + _RECORDS_BYTES_PER_RUN)
     left = round(sum(shares), 6)
     run_seconds = float(np.average(seconds, weights=shares if left else None))
     turns = max(math.ceil(left / slots), *(backlog.longest_chain for backlog in parts_of_work))
@@ -131,6 +149,7 @@ def make_plan(folder: StudyFolder, study: StudyRecord, inputs: Inputs, slots: in
         changed_runs=sum(not run.is_kept for run in changed),
         device=hardware.describe(device),
         precision=" and ".join(sorted({values[PRECISION] for values, _ in typical})),
+        precision_reason=study.precision_evidence.summary if study.precision_evidence else None,
         slots=slots,
         run_seconds=run_seconds,
         device_hours=left * run_seconds * (request["GPU"] or request["CPU"]) / 3600,
@@ -140,3 +159,12 @@ def make_plan(folder: StudyFolder, study: StudyRecord, inputs: Inputs, slots: in
         run_gpu_bytes=max(t.gpu_bytes for t in timings) + data_bytes if request["GPU"] else 0,
         disk_bytes=disk_bytes if left else 0.0,
     )
+
+
+def _usable_cards() -> int:
+    """How many GPUs this machine has. One that torch cannot use is refused, as a study does."""
+    if not hardware.has_gpu():
+        return 0
+    if fault := hardware.device_fault(torch.device("cuda")):
+        raise InputError(f"{fault} To plan for the CPU, add --gpus 0.")
+    return torch.cuda.device_count()

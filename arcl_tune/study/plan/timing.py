@@ -1,24 +1,28 @@
 """Time a few steps of each kind of run, in fresh processes side by side, as in a study."""
 
 import math
-import re
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle, islice
-from pathlib import Path
+from typing import TypeVar
 
+import psutil
 import torch
-from joblib.externals.loky import ProcessPoolExecutor
 
 from arcl_tune.config.keys import Values, learner_with_plugins, to_settings
 from arcl_tune.config.plugins import calling
 from arcl_tune.core import hardware
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.profiler import StepProfile, StepProfiler, miniature
+from arcl_tune.study.plan.pool import MOST_WORKERS
 
 Workload = tuple[Values, Benchmark]
+T = TypeVar("T")
 
-_MOST_AT_ONCE = 8
+_SAMPLE_SECONDS = 0.02
 _FREE_OF_COST = ("train.epochs", "raer.rho", "data.class_order", "record.task_weights")
 
 
@@ -32,19 +36,25 @@ class Timing:
 
 
 def time_runs(
-    runs: Sequence[Workload], device: torch.device, threads: int, at_once: int
+    runs: Sequence[Workload], pool: Executor, device: torch.device, threads: int, at_once: int
 ) -> list[Timing]:
     """Measure each run. Runs whose steps do the same work share one measurement."""
     kinds = {_kind(values): (values, data) for values, data in runs}
-    at_once = min(at_once, _MOST_AT_ONCE)
-    turns = list(islice(cycle(kinds), math.ceil(len(kinds) / at_once) * at_once))
-    with ProcessPoolExecutor(at_once) as pool:
-        futures = {}
-        for kind in turns:
+    at_once, timings = min(at_once, MOST_WORKERS), {}
+    in_turn = cycle(kinds)
+    for _ in range(math.ceil(len(kinds) / at_once)):
+        futures = []
+        for kind in islice(in_turn, at_once):
             values, data = kinds[kind]
             small = miniature(data, to_settings(values), device)
-            futures[kind] = pool.submit(_profile, values, small, device, threads)
-        return [futures[_kind(values)].result() for values, _ in runs]
+            futures.append((kind, pool.submit(_profile, values, small, device, threads)))
+        timings |= {kind: future.result() for kind, future in futures}
+    return [timings[_kind(values)] for values, _ in runs]
+
+
+def call_with_threads(job: Callable[[torch.device], T], device: torch.device, threads: int) -> T:
+    with hardware.cpu_threads(threads):
+        return job(device)
 
 
 def _kind(values: Values) -> str:
@@ -64,11 +74,27 @@ def _profile(values: Values, data: Benchmark, device: torch.device, threads: int
         soon_full = max(values["train.batch_size"], data.classes)
         stable["buffer.size"] = min(values["buffer.size"], soon_full)
     with (
+        _sampling_memory() as sizes,
         hardware.cpu_threads(threads),
         calling(f"timing the learner {learner_with_plugins(values)}"),
     ):
         costs = StepProfiler(to_settings(values | stable), data, 0, device).costs()
-    # getrusage would count the parent's memory too.
-    (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     gpu_bytes = torch.cuda.max_memory_reserved(device) if device.type == "cuda" else 0
-    return Timing(costs, 1024 * int(peak), gpu_bytes)
+    return Timing(costs, max(sizes), gpu_bytes)
+
+
+@contextmanager
+def _sampling_memory() -> Iterator[list[int]]:
+    """Collect this process's resident sizes. The system's own peak would count the parent's too."""
+    process, stopping = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def sample() -> None:
+        while not stopping.wait(_SAMPLE_SECONDS):
+            sizes.append(process.memory_info().rss)
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield sizes
+    finally:
+        stopping.set()
