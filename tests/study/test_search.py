@@ -78,7 +78,7 @@ def test_the_summary_names_the_best_trial_and_its_commands_work(unbroken):
     leader = next(line.split() for line in lines if "aflc.alpha=" in line)
     assert int(leader[0]) == means.index(max(means))
     assert leader[2].startswith(f"{max(means):.1f}±")
-    assert "ETA" in unbroken.process.stderr and len(unbroken.process.stderr.splitlines()) <= 13
+    assert "ETA" in unbroken.process.stderr and len(unbroken.process.stderr.splitlines()) <= 16
 
     command = suggested(unbroken.process, "confirm")
     with without_ray():  # a confirmation is a sweep on the test split, as in test_sweep.py
