@@ -65,7 +65,9 @@ class WorkQueue(ABC):
     def note_stall(self, run_id: RunId, stall: Stall) -> bool:
         """Take note that a running run's worker was ended, and return whether it is tried again."""
         trial, seed = self._folder.read_trial(run_id[0]), run_id[1]
-        with RunLog(self._folder.run_folder(trial, seed)) as log:
+        path = self._folder.run_folder(trial, seed)
+        path.mkdir(parents=True, exist_ok=True)  # its worker may have hung in its imports
+        with RunLog(path) as log:
             stack = stall.stack and f" Its stack, most recent call first:\n{stall.stack}"
             log.note(f"The run {stall.cause}. Its worker was ended.{stack}")
         point = run_id, self._point_reached(trial, self._folder.read_run(self._study, trial, seed))
