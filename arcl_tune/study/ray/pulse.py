@@ -70,7 +70,8 @@ def beating(file: Path, node_id: str) -> Iterator[None]:
 
     write_unsynced(file, own.model_dump_json())
     with dump_file.open("w") as dump:
-        faulthandler.register(_DUMP_SIGNAL, dump)
+        # With `chain`, the signal then ends the process. A call that it cut short must not return.
+        faulthandler.register(_DUMP_SIGNAL, dump, chain=True)
         (thread := threading.Thread(target=follow, name="pulse", daemon=True)).start()
         try:
             yield
