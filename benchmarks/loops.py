@@ -14,14 +14,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision import models
 
 from arcl_tune.config.keys import Values, to_settings
+from arcl_tune.config.precision import PrecisionEvidence, attack_steps
 from arcl_tune.config.resolve import resolve
+from arcl_tune.config.settings import Settings
 from arcl_tune.core import hardware
+from arcl_tune.core.backbones.base import ImageShape
 from arcl_tune.core.data.arrays import ImageSet, numbered_classes
 from arcl_tune.core.data.benchmark import Benchmark, load_benchmark
+from arcl_tune.core.precision_check import check_precision
 from arcl_tune.core.trainer import Trainer
+from benchmarks.plugin_backbones import resnet18
 
 EPS, BETA = 8 / 255, 6
 CLASSES, TASKS = 10, 5
@@ -75,10 +79,10 @@ class PlainLoop:
     To keep the comparison fair, its attack takes no weight gradients and it does not augment.
     """
 
-    def __init__(self, size: StepOptions) -> None:
-        resnet = models.resnet18(num_classes=CLASSES)
-        resnet.conv1, resnet.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
-        self.model, self.size = nn.Sequential(Normalise(), resnet).to(size.device), size
+    def __init__(self, size: StepOptions, classifier: nn.Module | None = None) -> None:
+        if classifier is None:
+            classifier = nn.Sequential(resnet18(ImageShape(32, 32, 3)), nn.Linear(512, CLASSES))
+        self.model, self.size = nn.Sequential(Normalise(), classifier).to(size.device), size
         self.optimiser = torch.optim.SGD(self.model.parameters(), lr=0.01)
         data = random_images(1000, size.batch)
         self.images = torch.tensor(data.images).permute(0, 3, 1, 2).contiguous() / 255
@@ -147,9 +151,12 @@ class TrainerLoop:
         self, size: StepOptions, values: Values, train_images: int = 1000, scored_images: int = 1000
     ) -> None:
         sizes = {"train.batch_size": size.batch, "threat.train_steps": size.attack_steps}
-        settings = to_settings(resolve("cifar10", {"train.lr": 0.01} | sizes | values))
+        values = resolve("cifar10", {"train.lr": 0.01} | sizes | values)
         parts = (random_images(count, size.batch) for count in (train_images, scored_images))
         data = Benchmark(*parts, numbered_classes(CLASSES), TASKS)
+        if values["train.precision"] == "auto":
+            values["train.precision"] = auto_precision(to_settings(values), data, size.device)
+        settings = to_settings(values)
         self.trainer = Trainer(settings, data, 0, size.device)
         # The first task is one batch long, so this sets up every component for the cost of a step.
         self.trainer.train_epoch()
@@ -163,6 +170,13 @@ class TrainerLoop:
             return self.trainer.step(run.images.batch(run.task_rows, self.augmentation))
 
 
+def auto_precision(settings: Settings, data: Benchmark, device: torch.device) -> str:
+    """What `train.precision: auto` stands for in a study of this one run."""
+    batch = data.train.images[: settings.train.batch_size]
+    check = check_precision(settings.backbone, batch, attack_steps(settings), device)
+    return PrecisionEvidence.of([check]).choice
+
+
 def train_bare(
     values: Values, seed: int, data: Benchmark | None = None, device: torch.device = CPU
 ) -> Trainer:
@@ -174,23 +188,31 @@ def train_bare(
     return trainer
 
 
-def seconds(work: Callable[[], object], device: torch.device, repeats: int = 1) -> float:
+def seconds(
+    work: Callable[[], object],
+    device: torch.device,
+    repeats: int = 1,
+    clock: Callable[[], float] = time.perf_counter,
+) -> float:
     """The mean wall time of a call, which includes the work that it queues on a GPU."""
-    start = time.perf_counter()
+    start = clock()
     for _ in range(repeats):
         work()
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-    return (time.perf_counter() - start) / repeats
+    return (clock() - start) / repeats
 
 
 def alternate(
-    loops: Mapping[str, Callable[[], object]], count: int, device: torch.device
+    loops: Mapping[str, Callable[[], object]],
+    count: int,
+    device: torch.device,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> Rounds:
     """Time the loops in turn, forwards and backwards, so that a busy machine slows all alike."""
-    names = list(loops)
+    orders = list(loops), list(loops)[::-1]
     return [
-        {name: seconds(loops[name], device) for name in (names[::-1] if number % 2 else names)}
+        {name: seconds(loops[name], device, clock=clock) for name in orders[number % 2]}
         for number in range(count)
     ]
 

@@ -9,35 +9,11 @@ import statistics
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import flop_registry
 
+from arcl_tune.core.operations import operations
 from benchmarks import loops
-
-
-class OperationCounter(TorchDispatchMode):
-    """Counts floating-point operations.
-
-    torch's own FlopCounterMode fails on a gradient with respect to the input.
-    """
-
-    total = 0
-
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None):
-        result = function(*args, **(kwargs or {}))
-        if count := flop_registry.get(function.overloadpacket):
-            self.total += count(*args, **(kwargs or {}), out_val=result)
-        return result
-
-
-def operations(work: Callable[[], object]) -> int:
-    """Count the operations in the convolutions and matrix products of a call, which warms it up."""
-    with OperationCounter() as counter:
-        work()
-    return counter.total
 
 
 def matrix_product(side: int, dtype: torch.dtype, device: torch.device) -> Callable[[], object]:
@@ -75,7 +51,7 @@ def main() -> None:
         for precision in precisions:
             values = {"defense.name": defense, "train.precision": precision}
             work[f"{defense} arcl-tune {precision}"] = loops.TrainerLoop(size, values)
-    counts = {name: operations(loop) for name, loop in work.items()}
+    counts = {name: operations(loop) for name, loop in work.items()}  # which also warms them up
     counts |= {f"matrix product {precision}": 2 * side**3 for precision in precisions}
     rounds = loops.alternate(work, options.rounds, device)
 

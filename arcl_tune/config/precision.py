@@ -1,9 +1,11 @@
 """What `train.precision: auto` stands for: the measurements, and the rule that reads them."""
 
 from collections.abc import Iterable
+from typing import Self
 
 from pydantic import BaseModel
 
+from arcl_tune.config.settings import Settings
 from arcl_tune.config.training import Precision
 
 LEAST_MULTIPLY_ADDS = 1_000_000  # for one image; a smaller network is not worth a timing
@@ -35,6 +37,10 @@ class PrecisionEvidence(BaseModel):
 
     multiply_adds: int  # of the largest network, for one image
     checks: list[PrecisionCheck] = []  # none if that is small
+
+    @classmethod
+    def of(cls, checks: list[PrecisionCheck]) -> Self:
+        return cls(multiply_adds=max(c.workload.multiply_adds for c in checks), checks=checks)
 
     @property
     def choice(self) -> Precision:
@@ -77,6 +83,12 @@ class PrecisionEvidence(BaseModel):
             return f"{timing}, and auto takes it from {LEAST_SPEED_UP} times."
         error = max(check.errors["features"] for check in self.checks)
         return f"{timing}, and its features were within {error:.1%}."
+
+
+def attack_steps(settings: Settings) -> int:
+    """How many passes through the network a run's attack adds to a training step."""
+    defense = settings.defense
+    return (defense.steps or settings.threat.train_steps) if defense.attacks else 0
 
 
 def speed_up(timings: Iterable[dict[Precision, float]]) -> float:

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from arcl_tune.config import plugins
 from arcl_tune.config.backbones import BackboneSettings, backbone_facts
 from arcl_tune.config.keys import Values, to_settings
-from arcl_tune.config.precision import PrecisionCheck, PrecisionEvidence
+from arcl_tune.config.precision import PrecisionCheck, PrecisionEvidence, attack_steps
 from arcl_tune.config.training import Precision
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.study.setup.inputs import import_references
@@ -73,9 +73,7 @@ def measure(
     if not (steps := _steps_of(folder, study, benchmarks)):
         return None
     found = on_each_device(partial(_check, steps, list(_earlier_checks(folder))))
-    checks = [check for on_one_device in found for check in on_one_device]
-    largest = max(check.workload.multiply_adds for check in checks)
-    return PrecisionEvidence(multiply_adds=largest, checks=checks)
+    return PrecisionEvidence.of([check for on_one_device in found for check in on_one_device])
 
 
 @dataclass(frozen=True)
@@ -98,13 +96,12 @@ def _steps_of(
         if WEIGHTS in digests and (copy := folder.weights_file(digests[WEIGHTS])).exists():
             values = values | {WEIGHTS: str(copy)}  # a plan has made no copy
         settings = to_settings(values)
-        defense, key = settings.defense, (settings.backbone, digests[DATA])
-        attack_steps = (defense.steps or settings.threat.train_steps) if defense.attacks else 0
+        key = settings.backbone, digests[DATA]
         batch_size, steps = sizes.get(key, (0, 0))
-        sizes[key] = max(batch_size, settings.train.batch_size), max(steps, attack_steps)
+        sizes[key] = max(batch_size, settings.train.batch_size), max(steps, attack_steps(settings))
     return [
-        _Step(backbone, _batch_of(benchmarks[digest], batch_size), attack_steps)
-        for (backbone, digest), (batch_size, attack_steps) in sizes.items()
+        _Step(backbone, _batch_of(benchmarks[digest], batch_size), steps)
+        for (backbone, digest), (batch_size, steps) in sizes.items()
     ]
 
 
