@@ -96,9 +96,15 @@ def _learner_that_reads(values: Mapping[str, Any]) -> str:
     return "er" if values.keys() & {"train.schedule", "train.lr_drops"} else "gdumb"
 
 
+def with_capture_as(spelling: str | bool, values: Mapping[str, Any]) -> Values:
+    """The values with one spelling for `train.capture` auto and false, which give the same run."""
+    is_either = values.get("train.capture") in ("auto", False)
+    return {**values, "train.capture": spelling} if is_either else dict(values)
+
+
 def as_trained(stored: Mapping[str, Any], split: Split) -> Values:
     """Every setting that the run read, with the default for one that was added after it."""
-    values, switches = dict(stored), DEFAULTS | with_stand_ins(stored)
+    values, switches = with_capture_as("auto", stored), DEFAULTS | with_stand_ins(stored)
     if dataset_facts(stored["data.name"]).is_users_own:
         values.setdefault("data.validation", "carved")  # as every validation split once was
     added = [key for key in _added_keys() if key not in values and is_added(key, stored)]

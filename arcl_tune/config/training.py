@@ -51,7 +51,9 @@ class TrainSettings(Section):
     momentum: Annotated[float, _IF_SGD] = Field(0.0, ge=0, lt=1, title="momentum")
     weight_decay: Weight = Field(0.0, title="weight decay")
     precision: Literal["auto", "float32", "bfloat16"] = Field("auto", title="precision")
-    capture: Annotated[bool, _IF_CAPTURABLE, IF_ATTACKED] = Field(False, title="CUDA graph")
+    capture: Annotated[
+        str | bool, Text(("auto",), scalars.to_bool), _IF_CAPTURABLE, IF_ATTACKED
+    ] = Field("auto", title="CUDA graph")
 
 
 class RecordSettings(Section):

@@ -10,6 +10,7 @@ from torch import Tensor
 from arcl_tune.config.buffer import LEARNERS_OWN, BufferSettings
 from arcl_tune.core.batches import Batch, DeviceImages, on_device_of
 from arcl_tune.core.buffer_policy import BufferPolicy, Offer, Selection
+from arcl_tune.core.host_copy import on_host
 from arcl_tune.core.rng import RngStreams
 from arcl_tune.core.task import Task, task_numbers
 from arcl_tune.core.traces import Traces
@@ -164,7 +165,7 @@ class Memory:
 
     def screen(self, rows: np.ndarray, admitted: Tensor | None) -> np.ndarray:
         """The positions of the examples that RAER lets through. Only these count as offers."""
-        passed = np.arange(len(rows)) if admitted is None else admitted.cpu().numpy().nonzero()[0]
+        passed = np.arange(len(rows)) if admitted is None else on_host(admitted).nonzero()[0]
         self.offered += self.per_class(rows)
         self.admitted += self.per_class(rows[passed])
         self.offers += len(passed)

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from arcl_tune.config.settings import Settings
-from arcl_tune.core import aflc, raer
+from arcl_tune.core import aflc, auto_capture, host_copy, raer
 from arcl_tune.core.attacks.pgd import Attacked, Pgd
+from arcl_tune.core.auto_capture import CheckedCapture
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.cuda_graphs import CapturedFunction
 from arcl_tune.core.defenses.base import Adversary, Defense, Outputs
@@ -67,10 +68,7 @@ class RobustLoss:
         self._frozen = FrozenNetwork(network, network.compute_dtype)
         self._rng = rng
         self._name, self._traces = f"defense {settings.defense.name}", Traces(network)
-        weights = network.state_dict(keep_vars=True).values()
-        self.attack = (
-            CapturedFunction(self._attack, weights) if settings.train.capture else self._attack
-        )
+        self.attack = self._captured(settings.train.capture)
         self.v = network.mean.new_zeros(classes)  # AFLC's calibration, fixed within a task
         self.used: set[str] = set()  # the parts that training has reached, for the contract
         self._verdicts: list[tuple[np.ndarray, Tensor]] = []  # RAER's, with their rows
@@ -80,6 +78,17 @@ class RobustLoss:
     @property
     def admits_all(self) -> bool:
         return not self._raer.enabled or self._raer.rho > self._pgd.steps
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences for the run's record, if `train.capture: auto` has not kept to its graphs."""
+        if not (isinstance(self.attack, CheckedCapture) and self.attack.fault):
+            return []
+        return [f"The attack ran without a CUDA graph, and so slower, because {self.attack.fault}."]
+
+    def begin_epoch(self) -> None:
+        if isinstance(self.attack, CheckedCapture):
+            self.attack.recheck()  # a method may follow a curriculum
 
     def __call__(
         self, batch: Batch, candidates: int = 0, among: Tensor | None = None
@@ -147,6 +156,7 @@ class RobustLoss:
         if screens:
             judged = logits[:, :candidates] - (-in_attack if self._raer.logits == "raw" else offset)
             admitted = raer.admits(self._raer.rho, judged, labels[:candidates])
+            host_copy.start_copy(admitted)  # the buffer reads it once the update is queued
             self.used.add("screening")
             if len(logits) >= self._raer.rho:
                 self.used.add("rho")
@@ -164,6 +174,22 @@ class RobustLoss:
             return np.zeros(0, dtype=np.int64)
         rows, admitted = zip(*verdicts, strict=True)
         return np.concatenate(rows)[torch.cat(admitted).cpu().numpy()]
+
+    def _captured(self, capture: bool | str) -> Callable[..., tuple[Tensor, ...]]:
+        """The attack, run as `train.capture` says."""
+        network, defense = self._network, self.defense
+        if capture is True:
+            return CapturedFunction(self._attack, network.state_dict(keep_vars=True).values())
+        is_wanted = capture == "auto" and network.mean.device.type in auto_capture.DEVICES
+        is_read = defense.settings.can_be_captured and (self._attacks or self._raer.enabled)
+        if not (is_wanted and is_read):
+            return self._attack
+        checked = CheckedCapture(self._attack, network)
+        is_built_in = type(defense).attack.__module__.startswith("arcl_tune.")
+        # Any other attack might count its calls, or change between two checks.
+        if not (is_built_in and defense.settings.attacks_in_eval_mode):
+            checked.fault = "a defense's own attack is recorded only under train.capture: true"
+        return checked
 
     def _count(self, batch: Batch, logits: Tensor) -> None:
         if self._network.training:

@@ -132,6 +132,11 @@ class Trainer:
         return self._run.scalars.state_dict()
 
     @property
+    def notes(self) -> list[str]:
+        """What a reader of the run should know of how it was trained, as sentences."""
+        return self.robust_loss.notes
+
+    @property
     def finished(self) -> bool:
         return len(self.results) == len(self._schedule)
 
@@ -141,6 +146,7 @@ class Trainer:
         self._run.epoch, self.steps_done, self.steps = self.epoch, 0, 0
         self._rng.move_to(len(self.results), self.epoch)
         self._run.scalars.begin_epoch(self.epoch)
+        self.robust_loss.begin_epoch()
         with hardware.true_float32(), self._rng.as_torch_default("dropout"):
             if self.epoch == 0:
                 self._begin_task(task)
@@ -208,10 +214,11 @@ class Trainer:
         self.robust_loss.accuracy.begin_epoch(self._run.task.seen)
         self.steps = len(parts)
         losses = [self.step(self._train.batch(rows[p], augmentation, labels[p])) for p in parts]
-        if train.capture:
+        if train.capture is True:
             probe.check_capturable(self._run.frozen())
         loss = torch.stack(losses).mean()
-        if not all(tensor.isfinite().all() for tensor in (loss, *self.network.parameters())):
+        finite = [tensor.isfinite().all() for tensor in (loss, *self.network.parameters())]
+        if not torch.stack(finite).all():
             position = f"task {len(self.results) + 1}, epoch {self.epoch + 1}"
             raise Diverged(f"the loss or the weights are not finite in {position}")
         self.last_epoch = EpochResult(

@@ -8,7 +8,7 @@ from typing import Any
 from arcl_tune.config.backbones import is_timm
 from arcl_tune.config.keys import Values, plugin_methods, to_settings, to_values
 from arcl_tune.config.plugins import is_plugin
-from arcl_tune.config.stored import is_added, with_stand_ins
+from arcl_tune.config.stored import is_added, with_capture_as, with_stand_ins
 
 DATA, WEIGHTS = "the data", "backbone.weights"
 _SELECT_IMAGES = ("name", "path", "val_fraction", "train_per_class", "eval_per_class", "image_size")
@@ -43,14 +43,15 @@ def without_paths(values: Mapping[str, Any], digests: Mapping[str, str]) -> Valu
     portable = {key: value for key, value in values.items() if key not in _SHOWN_BY_THE_DIGEST}
     for part in sources_of(values):
         portable[part] = f"digest {digests[part]}" if part in digests else "given"
-    return portable
+    return with_capture_as("auto", portable)
 
 
 def fingerprint(values: Mapping[str, Any], digests: Mapping[str, str]) -> str:
     """The hash of a run's settings and inputs. With a seed, it identifies the run."""
     left_out = _added_at_their_defaults(values)
     counted = {key: value for key, value in values.items() if key not in left_out}
-    identity = json.dumps([without_paths(counted, digests), digests], sort_keys=True)
+    settings = with_capture_as(False, without_paths(counted, digests))  # as stored runs spell it
+    identity = json.dumps([settings, digests], sort_keys=True)
     return hashlib.sha256(identity.encode()).hexdigest()[:12]
 
 
