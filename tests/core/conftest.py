@@ -1,6 +1,6 @@
 import pytest
 
-from arcl_tune.core import evaluation, probe
+from arcl_tune.core import auto_capture, evaluation, probe
 from arcl_tune.core.backbones import resnet18
 
 
@@ -23,3 +23,9 @@ def narrow_resnet(monkeypatch, device):
     if device.type == "cpu":
         monkeypatch.setattr(resnet18, "_conv_and_norm", narrow)
         monkeypatch.setattr(resnet18.ResNet18, "feature_count", 512 // 8)
+
+
+@pytest.fixture
+def auto_captures(monkeypatch, device):
+    """`train.capture: auto` records on a CPU too, where a trace stands in for the graph."""
+    monkeypatch.setattr(auto_capture, "DEVICES", {device.type})

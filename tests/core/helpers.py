@@ -62,13 +62,13 @@ def fitted(values, seed=0, device=CPU):
         return trained(values, seed, device)
 
 
-def restored(values, trainer):
+def restored(values, trainer, device=CPU):
     """A new run, carried to where `trainer` stands through a checkpoint file."""
     checkpoint = io.BytesIO()
     torch.save(trainer.state_dict(), checkpoint)
     checkpoint.seek(0)
-    resumed = start(values)
-    resumed.load_state_dict(torch.load(checkpoint, weights_only=True))
+    resumed = start(values, device=device)
+    resumed.load_state_dict(torch.load(checkpoint, CPU, weights_only=True))
     return resumed
 
 

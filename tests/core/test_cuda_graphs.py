@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from arcl_tune.core.cuda_graphs import CapturedFunction
+from arcl_tune.core.cuda_graphs import CapturedFunction, Recorder
 from tests.core.helpers import (
     TINY_RESNET,
     TWO_TASKS,
@@ -20,7 +20,7 @@ RESNET = TINY_RESNET | {"train.batch_size": 3, "train.drop_last": True}  # three
 GUARDED = {"aflc.enabled": True, "aflc.in_attack": True, "raer.enabled": True, "raer.rho": 2}
 
 
-@pytest.mark.usefixtures("narrow_resnet")
+@pytest.mark.usefixtures("narrow_resnet", "auto_captures")
 @pytest.mark.parametrize(
     "values",
     [
@@ -39,18 +39,19 @@ GUARDED = {"aflc.enabled": True, "aflc.in_attack": True, "raer.enabled": True, "
 @evaluation_steps(2)
 def test_a_captured_run_is_the_eager_run(values, device):
     """Weights, AFLC's v, masks and the number of classes all change after the recording."""
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-        captured = trained(SHORT | values | {"train.capture": True}, device=device)
-        assert captured.robust_loss.attack.replays
-        assert same_run(captured, trained(SHORT | values, device=device))
+    captured = trained(SHORT | values | {"train.capture": "auto"}, device=device)
+    assert captured.robust_loss.attack.replays and not captured.notes
+    assert same_run(captured, trained(SHORT | values | {"train.capture": False}, device=device))
 
 
 @evaluation_steps(2)
-def test_a_captured_run_resumes():
+def test_a_run_that_must_capture_resumes_and_is_the_eager_run(device):
     values = SHORT | {"train.capture": True}
-    trainer = start(values)
+    trainer = start(values, device=device)
     trainer.train_epoch()
-    assert same_run(finish(restored(values, trainer)), finish(trainer))
+    assert same_run(finish(restored(values, trainer, device)), finish(trainer))
+    assert trainer.robust_loss.attack.replays
+    assert same_run(trainer, trained(SHORT | {"train.capture": False}, device=device))
 
 
 def test_python_runs_only_until_a_shape_is_recorded(device):
@@ -73,8 +74,30 @@ def test_python_runs_only_until_a_shape_is_recorded(device):
     assert captured(2, torch.ones(3, device=device))[0].tolist() == [5] * 3 and calls[-1] == 3
 
 
-def test_a_branch_on_a_value_is_refused_and_not_frozen_in():
+def test_a_branch_on_a_value_is_refused_and_not_frozen_in(device):
     captured = CapturedFunction(lambda _, values: (values if values.sum() > 0 else -values,), [])
     with pytest.raises(RuntimeError):
         for _ in range(3):
-            captured(None, torch.ones(3))
+            captured(None, torch.ones(3, device=device))
+
+
+def test_a_capture_that_cuda_rejects_leaves_the_gpu_usable(device):
+    if device.type != "cuda":
+        pytest.skip("needs --device cuda")
+    calls, ones = [], torch.ones(3, device=device)
+
+    def waits_while_captured(values):
+        if calls:
+            torch.cuda.synchronize()
+        calls.append(1)
+        return (values + 1,)
+
+    stream, state = torch.cuda.current_stream(), torch.cuda.get_rng_state()
+    with pytest.raises(RuntimeError):
+        Recorder()(waits_while_captured, (ones,))
+    assert torch.cuda.current_stream() == stream
+    drawn = torch.rand_like(ones)
+    torch.cuda.set_rng_state(state)
+    assert torch.equal(drawn, torch.rand_like(ones))
+    torch.cuda.empty_cache()
+    assert Recorder()(lambda values: (values + 1,), (ones,))(2 * ones)[0].tolist() == [3] * 3
