@@ -8,7 +8,7 @@ from arcl_tune.study.search.failure_limit import FailureLimit
 from arcl_tune.study.search.proposals import most_under_way, results_awaited
 from arcl_tune.study.search.proposer import Proposer
 from arcl_tune.study.search.trial_scores import TrialScores
-from arcl_tune.study.search.work_queue import KEPT_DYING, WorkQueue
+from arcl_tune.study.search.work_queue import WorkQueue
 from arcl_tune.study.setup.code_changes import add_trial
 from arcl_tune.study.setup.sharing import Donors
 from arcl_tune.study.store.folder import CHECKPOINT, StudyFolder
@@ -181,9 +181,6 @@ class TrialQueue(WorkQueue):
     def _point_reached(self, trial: TrialRecord, run: RunRecord) -> object:
         checkpoint = self._folder.run_folder(trial, run.seed) / CHECKPOINT
         return checkpoint.exists() and checkpoint.stat().st_mtime_ns
-
-    def _give_up(self, run: RunRecord) -> None:
-        run.end("failed", KEPT_DYING)
 
     def _ended(self, number: int, run: RunRecord) -> None:
         self._failures.count(number, run.is_settled)
