@@ -67,8 +67,8 @@ class Results:
 
         Returns:
             A DataFrame with one row per run. Its columns are `trial`, `variant`, `seed`,
-            `status`, `finished_at`, `seconds`, `error`, `reused_from`, `model`, `dropped` and
-            `feasible`, and one for each setting and metric.
+            `status`, `finished_at`, `seconds`, `error`, `reused_from`, `first_task_from`, `model`,
+            `dropped` and `feasible`, and one for each setting and metric.
 
         Example:
             >>> results.runs.groupby("seed")["val/class_il/robust_faa"].max()

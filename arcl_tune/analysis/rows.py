@@ -49,7 +49,9 @@ def to_row(trial: TrialRecord, run: RunRecord) -> Row:
         "finished_at": _timestamp(run.finished_at),
         "seconds": round(run.seconds, 2),
         "error": run.error,
+        "notes": run.notes,
         "reused_from": run.reused_from,
+        "first_task_from": run.first_task_from,
         "model": model_path(trial, run),
         "params": trial.params,
         "metrics": run.metrics,
@@ -78,7 +80,7 @@ def buffer_tallies(run: RunRecord) -> dict[str, list[list[int]]]:
 def flatten(rows: Sequence[Row]) -> tuple[list[str], list[Row]]:
     """Column names, and rows of single values: searched settings, metrics, other settings."""
     basics = ["trial", "variant", "seed", "status", "finished_at", "seconds", "error"]
-    basics += ["reused_from", "model", "dropped", "feasible"]
+    basics += ["reused_from", "first_task_from", "model", "dropped", "feasible"]
     named = [name for group in ("params", "metrics", "settings") for r in rows for name in r[group]]
     flat = [
         {name: row[name] for name in basics}

@@ -59,6 +59,14 @@ def report(
         raise InputError(f"cannot write to {target}: {error}; choose a folder with --out") from None
 
 
+def update_report(study: PathLike) -> None:
+    """Write a study's own report, unless it shows the present records already."""
+    from arcl_tune.analysis.report.basis import is_current
+
+    if not is_current(StudyFolder(study)):
+        report(study)
+
+
 def _chosen_metrics(folders: Sequence[StudyFolder], given: str | Sequence[str]) -> list[str]:
     from arcl_tune.analysis.metric_choice import chosen_metrics
 

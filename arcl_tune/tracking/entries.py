@@ -23,7 +23,8 @@ from arcl_tune.tracking.notes import as_text
 REPORT = "report"  # the key of the report's entry
 # The tags that an entry may lose, and the names of its scores. Any others are the user's.
 OPTIONAL_TAGS = re.compile(
-    r"variant|dropped|feasible|reused_from|kept_after_changes_to|.+\.(images|warnings|worst_faa)"
+    r"variant|dropped|feasible|reused_from|first_task_from|kept_after_changes_to|notes"
+    r"|.+\.(images|warnings|worst_faa)"
 )
 SCORES = re.compile(rf"(val|test)/.+|{view.OBJECTIVE}|{view.ORDER}")
 
@@ -79,6 +80,8 @@ def run_entry(
     tags = {"kind": "run", "trial": str(number), "seed": str(run.seed), "status": run.status}
     tags |= {"data_digest": trial.record.digests.get(DATA, ""), **_place_tags(study, trial)}
     tags |= {"reused_from": run.reused_from} if run.reused_from else {}
+    tags |= {"first_task_from": run.first_task_from} if run.first_task_from else {}
+    tags |= {"notes": " ".join(run.notes)} if run.notes else {}
     tags |= {"kept_after_changes_to": ", ".join(run.kept_with)} if run.kept_with else {}
     if weights := model_path(trial.record, run):
         call = f"arcl_tune.load_model({str(folder.path)!r}, trial={number}, seed={run.seed})"

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from arcl_tune.study.store.folder import StudyFolder, studies_in
 from arcl_tune.study.store.locks import is_running
 from arcl_tune.text import counted
 from arcl_tune.tracking.client_settings import client_settings
+from arcl_tune.tracking.experiment import Experiment
 from arcl_tune.tracking.mirror import Mirror
 from arcl_tune.tracking.store import Store, cause_of, without_credentials
 
@@ -27,6 +28,14 @@ DEFAULT_PORTS = range(5000, 5100)
 # Copying many would only slow its start.
 FEW_TRIALS, HEAD_START_SECONDS = 100, 3
 PROGRESS_SECONDS = 5
+# `mlflow`, whose slow imports run beside ours. It opens the store only once it has read a line.
+_MLFLOW_WHEN_TOLD = """import gc
+gc.disable()
+import mlflow.cli, mlflow.server.handlers
+gc.freeze()
+gc.enable()
+input()
+mlflow.cli.cli()"""
 
 logger = logging.getLogger(__name__)
 
@@ -44,11 +53,8 @@ def open_interface(
     with client_settings():
         port = None if store.is_server else _free_port(port)
         _say("Starting MLflow.")
-        try:
-            experiment = Mirror(folders[0].path, store).experiment()
-        except Exception as error:
-            raise StudyError(f"cannot open MLflow's store: {cause_of(error)}") from None
         if not port:
+            experiment = _experiment(store, folders[0])
             address, page = without_credentials(store.uri).rstrip("/"), f"/{experiment.page}"
             if not store.scheme.startswith("http"):
                 page = f". In that service's own interface, open the experiment {experiment.name}"
@@ -57,6 +63,8 @@ def open_interface(
             return
         are_few = sum(folder.read_study().trial_count for folder in folders) <= FEW_TRIALS
         with _serving(store, port) as server:
+            experiment = _experiment(store, folders[0])  # it creates or repairs the store
+            _start(server)
             if are_few:
                 copying.start()
             while server.poll() is None and not _accepts_connections(port):
@@ -69,6 +77,13 @@ def open_interface(
                 address = f"http://{HOST}:{port}/{experiment.page}"
                 announce(f"MLflow is at {address}  (press Ctrl-C to stop it)")
             server.wait()
+
+
+def _experiment(store: Store, folder: StudyFolder) -> Experiment:
+    try:
+        return Mirror(folder.path, store).experiment()
+    except Exception as error:
+        raise StudyError(f"cannot open MLflow's store: {cause_of(error)}") from None
 
 
 def _folders(study: Path | None, root: Path) -> list[StudyFolder]:
@@ -132,15 +147,17 @@ def _free_port(wanted: int | None) -> int:
 
 @contextmanager
 def _serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
-    """Run an MLflow server. If it has failed when the block ends, raise its last words."""
+    """An MLflow server that waits for `_start`. If it has failed at the end, raise its words."""
     environment = dict(os.environ) | {  # with the client's settings, which keep it private
         "MLFLOW_BACKEND_STORE_URI": store.uri,  # not an argument, where `ps` would show a password
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # a dozen processes that nothing here uses
     }
-    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
+    command = [sys.executable, "-c", _MLFLOW_WHEN_TOLD, "server", "--workers", "1"]
     command += ["--host", HOST, "--port", str(port)]
     with tempfile.TemporaryFile("w+") as log:
-        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        server = subprocess.Popen(
+            command, bufsize=0, env=environment, stdin=subprocess.PIPE, stdout=log, stderr=log
+        )
         try:
             yield server
             if server.poll():
@@ -149,6 +166,12 @@ def _serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
         finally:
             server.terminate()
             server.wait()
+
+
+def _start(server: subprocess.Popen[bytes]) -> None:
+    assert server.stdin
+    with server.stdin, suppress(BrokenPipeError):  # `_serving` says why it has stopped
+        server.stdin.write(b"\n")
 
 
 def _accepts_connections(port: int) -> bool:

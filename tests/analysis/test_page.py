@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 
 import arcl_tune
+from arcl_tune.analysis.answer import shared_answer
 from arcl_tune.analysis.report.definitions import defined_in
+from arcl_tune.analysis.study_stats import StudyStats
 from arcl_tune.analysis.words import metric_name
+from arcl_tune.api.report import update_report
 from arcl_tune.metrics import ATTACKS, METRICS
 from benchmarks.simulation import ALPHA, scored, search_design, stored
-from tests.analysis.helpers import HOSTILE, sweep_design
+from tests.analysis.helpers import HOSTILE, sweep_design, text_of
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
@@ -80,3 +83,35 @@ def test_a_notebook_shows_a_study_without_a_result(trials, tmp_path):
     summary = arcl_tune.status(stored(stats, tmp_path / "s").path)._repr_html_()
     assert "is stopped" in summary and "nothing to conclude" in summary
     assert summary.count("&lt;oops&gt;") == trials and "<table" not in summary
+
+
+def test_a_launch_writes_the_report_only_if_it_is_stale_or_not_whole(tmp_path, blank_figures):
+    folder = stored(simulated(sweep_design({"grid": {"train.lr": [0.1, 0.2]}})), tmp_path / "study")
+    trial, run = folder.snapshot().runs[0]
+
+    def is_written_again():
+        before = (folder.report / "index.html").stat().st_ino
+        update_report(folder.path)
+        return (folder.report / "index.html").stat().st_ino != before
+
+    update_report(folder.path)
+    assert not is_written_again()
+    (folder.report / "tables" / "main.csv").unlink()
+    assert is_written_again()
+    (folder.run_folder(trial, run.seed) / "diagnosis.json").write_text("{")
+    assert is_written_again()
+    run.notes = ["A <graph> was given up."]
+    folder.write_run(trial, run)
+    assert is_written_again() and not is_written_again()
+    page = text_of(folder.report / "index.html")
+    assert "A note on trial 0 on seed 0: A <graph> was given up." in page
+    arcl_tune.report(folder.path, metrics=["clean_faa"])
+    assert is_written_again()
+
+
+def test_the_answer_is_shared_until_a_record_changes():
+    first = simulated(search_design(ALPHA, 4))
+    answer = shared_answer(first)
+    assert shared_answer(StudyStats(first.snapshot)) is answer
+    first.ranked[0].runs[0].end("diverged")
+    assert shared_answer(StudyStats(first.snapshot)).best.trial == first.ranked[1].record.number

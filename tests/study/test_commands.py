@@ -95,8 +95,9 @@ def test_csv_text_is_never_a_formula():
     row |= {
         "attacks": {},
         "reused_from": "+study",
+        "first_task_from": None,
         "model": None,
         "dropped": None,
         "feasible": None,
     }
-    assert to_csv([row]).splitlines()[1].endswith(",'=cmd(),'+study,,,,-3.0")
+    assert to_csv([row]).splitlines()[1].endswith(",'=cmd(),'+study,,,,,-3.0")

@@ -1,5 +1,6 @@
 """`arcl-tune ui`, and the mirror writing to the MLflow server that it starts."""
 
+import io
 import json
 import re
 import subprocess
@@ -97,7 +98,7 @@ def test_ui_serves_before_the_copying_ends_and_shows_progress(tmp_path, monkeypa
         waits.append(not any("_catch_up" in thread.name for thread in threading.enumerate()))
         return True
 
-    server = SimpleNamespace(poll=lambda: None, wait=lambda: ended.wait(60))
+    server = SimpleNamespace(stdin=io.BytesIO(), poll=lambda: None, wait=lambda: ended.wait(60))
     monkeypatch.setattr(ui, "_serving", lambda store, port: nullcontext(server))
     monkeypatch.setattr(ui, "_accepts_connections", accepts_connections)
     monkeypatch.setattr(ui, "_say", stall)

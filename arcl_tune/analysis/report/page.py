@@ -5,6 +5,7 @@ from pathlib import Path
 
 from arcl_tune.analysis.answer import shared_answer
 from arcl_tune.analysis.claims import Answer
+from arcl_tune.analysis.report.basis import BASIS, basis_of
 from arcl_tune.analysis.report.blocks import Block
 from arcl_tune.analysis.report.layout import ANSWER, Sections, arranged
 from arcl_tune.analysis.report.sections import (
@@ -36,10 +37,12 @@ from arcl_tune.study.store.folder import StudyFolder
 def write_report(folder: StudyFolder, target: Path, metrics: Sequence[str] = ()) -> Path:
     """Write the page, its figures and tables, and answer.json to `target`. Returns the page."""
     stats = StudyStats.of(folder, folder.snapshot())
-    claims = shared_answer(stats)
+    claims, basis = shared_answer(stats), basis_of(folder, stats)
     sections = {ANSWER: answer_blocks(stats, claims, metrics), **_evidence(folder, stats, claims)}
     page = arranged(sections, _leading_figures(stats, claims))
-    replace_files(target, report_files("page.html", page, claims, study=stats.snapshot.study))
+    files = report_files("page.html", page, claims, study=stats.snapshot.study)
+    is_own = target == folder.report and not metrics
+    replace_files(target, files | ({BASIS: basis} if is_own else {}))
     return target / "index.html"
 
 

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from pydantic import BaseModel
 
 from arcl_tune.analysis.report import formats, lettering, style
+from arcl_tune.analysis.report.basis import BASIS, OWN_FILES, earlier_files
 from arcl_tune.analysis.report.blocks import Plot, Table
 from arcl_tune.analysis.report.definitions import defined_in
 from arcl_tune.analysis.report.layout import Page, unfolded
@@ -22,7 +23,6 @@ from arcl_tune.study.store.files import write_atomically
 
 ROWS_SHOWN = 60
 _DOTS_PER_INCH = 220
-_OWN_FILES = ".files"
 
 
 def report_files(
@@ -74,17 +74,13 @@ def _render(plot: Plot) -> dict[str, bytes]:
     return {"png": png.getvalue(), "pdf": pdf.getvalue()}
 
 
-def earlier_files(folder: Path) -> set[str]:
-    """The files that an earlier report wrote to the folder."""
-    listing = folder / _OWN_FILES
-    return set(listing.read_text().split()) if listing.exists() else set()
-
-
 def replace_files(folder: Path, files: dict[str, bytes]) -> None:
     """Write the files, and remove those that only an earlier report wrote. A user's files stay."""
     earlier = earlier_files(folder)
+    if BASIS in earlier:  # a report without it counts as unfinished
+        (folder / BASIS).unlink(missing_ok=True)
     for path in (*folder.glob("figures/*"), *folder.glob("tables/*")):
         if path.relative_to(folder).as_posix() in earlier - files.keys():
             path.unlink()
-    for name, content in {_OWN_FILES: "\n".join(files).encode(), **files}.items():
+    for name, content in {OWN_FILES: "\n".join(files).encode(), **files}.items():
         write_atomically(folder / name, content)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from arcl_tune.analysis.cross_study.answer import cross_study_answer
 from arcl_tune.analysis.cross_study.entries import Studies, entries_of
+from arcl_tune.analysis.report.basis import earlier_files
 from arcl_tune.analysis.report.cross_study import answer, figures, gaps, scores, sources
 from arcl_tune.analysis.report.layout import ANSWER, Sections, arranged
-from arcl_tune.analysis.report.writer import earlier_files, replace_files, report_files
+from arcl_tune.analysis.report.writer import replace_files, report_files
 from arcl_tune.analysis.words import listed
 from arcl_tune.errors import InputError
 

@@ -12,6 +12,7 @@ from arcl_tune.study.store.snapshot import Snapshot
 from arcl_tune.text import counted
 
 _STATUSES = get_args(Status)
+_MOST_NOTES = 5
 
 
 def blocks(stats: StudyStats) -> Iterator[Block]:
@@ -19,6 +20,7 @@ def blocks(stats: StudyStats) -> Iterator[Block]:
     findings = health.findings_of(snapshot)
     yield statuses(snapshot)
     yield from _warnings(findings)
+    yield from _notes(snapshot)
     for knob in stats.knobs if stats.ranked else ():
         if edge := knob.edge_of(stats.ranked[0]):
             yield f"The best trial's {knob.key} is at the {edge} edge of its range."
@@ -47,6 +49,20 @@ def statuses(snapshot: Snapshot) -> str:
 def errors(snapshot: Snapshot) -> Iterator[str]:
     """The warnings about runs that failed or diverged."""
     return _warnings([each for each in health.findings_of(snapshot) if each.kind in _STATUSES])
+
+
+def _notes(snapshot: Snapshot) -> Iterator[str]:
+    """A paragraph for each of the commonest notes on how the runs were trained."""
+    having: dict[str, list[str]] = {}
+    for trial, run in snapshot.distinct_runs:
+        for note in dict.fromkeys(run.notes):
+            having.setdefault(note, []).append(f"trial {trial.number} on seed {run.seed}")
+    for note in sorted(having, key=lambda note: -len(having[note]))[:_MOST_NOTES]:
+        first, *others = having[note]
+        more = f", and {counted(len(others), 'other run')}" if others else ""
+        yield f"A note on {first}{more}: {note.removesuffix('.')}."
+    if (hidden := len(having) - _MOST_NOTES) > 0:
+        yield f"'arcl-tune export' lists these and {counted(hidden, 'other note')}."
 
 
 def _warnings(findings: list[health.Finding]) -> Iterator[str]:

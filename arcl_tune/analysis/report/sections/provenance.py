@@ -30,6 +30,8 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
         return _distinct(_settings(each, keys) for each in settings)
 
     donors = Counter(run.reused_from for run in runs if run.reused_from)
+    evidence = snapshot.study.precision_evidence
+    takers = sum(bool(run.first_task_from) for run in runs)
     files = {key for run in runs for key in run.code or () if not key.startswith("arcl_tune/")}
     facts = {
         "preset": spec.preset,
@@ -48,11 +50,13 @@ def blocks(stats: StudyStats) -> Iterator[Table]:
             for each in settings
         ),
         "precision": _distinct(run.settings["train.precision"] for run in runs if run.started_at),
+        "precision for auto": f"{evidence.choice}. {evidence.summary}" if evidence else "",
         "sampler": f"{spec.sampler.name}, seed {spec.sampler.seed}" if stats.is_search else "",
         "compute": f"{training:.3f} hours of training{on_attacks}, summed over runs",
         "runs from other studies": _distinct(
             f"{counted(count, 'run')} from {name}" for name, count in donors.most_common()
         ),
+        "first task from another run": counted(takers, "run") if takers else "",
         "plug-in files": listed(sorted(files), most=20),
         **{name: _distinct(found) for name, found in health.code_versions(runs).items()},
     }
@@ -72,8 +76,9 @@ def rerun_command(stats: StudyStats, trial: Trial) -> str:
     given["train.precision"] = run.settings["train.precision"]
     words = ["arcl-tune", "train", "--preset", spec.preset, "--split", spec.split]
     words += ["--seed", str(run.seed), "--root", "reruns"]
-    if spec.resources.cpus > 1:
-        words += ["--cpus", f"{spec.resources.cpus:g}"]
+    used = run.environments[-1] if run.environments else {}
+    if (threads := used.get("threads", str(spec.resources.threads))) != "1":
+        words += ["--cpus", threads]
     for key, value in given.items():
         words += ["--set", f"{key}={format_value(value)}"]
     return shlex.join(words)
