@@ -44,7 +44,7 @@ from arcl_tune.tracking.mirror import Mirror, Store
 mirror = Mirror(Path('study'), Store.at(Path()))
 mirror.computes_answer = False
 mirror.sync(is_live=False)"""
-SHORT_RUNS = {"data.tasks": 2, "train.epochs": 3, "threat.train_steps": 2}
+SHORT_RUNS = {"data.tasks": 2, "train.epochs": 2, "data.train_per_class": 40}
 
 
 class Command(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 from arcl_tune.config.keys import Values, format_value
 from arcl_tune.config.protocol import Split
-from arcl_tune.config.stored import as_trained
+from arcl_tune.config.stored import as_trained, with_capture_as
 from arcl_tune.study.store.snapshot import Trial
 
 Differences = dict[str, tuple[list[Any], list[Any]]]
@@ -39,8 +39,9 @@ def unsearched(trials: Sequence[Trial]) -> list[str]:
     """The settings that vary between trials only because their defaults follow another's value."""
     values: dict[str, set[Any]] = {}
     for record in (trial.record for trial in trials):
-        for key in record.settings.keys() - record.params.keys():
-            values.setdefault(key, set()).add(record.settings[key])
+        settings = with_capture_as("auto", record.settings)
+        for key in settings.keys() - record.params.keys():
+            values.setdefault(key, set()).add(settings[key])
     return sorted(key for key, taken in values.items() if len(taken) > 1)
 
 
