@@ -86,7 +86,7 @@ class FirstTask:
         run.first_task_from, run.curve = saved["source"], Curve(columns=saved["curve"])
         taken_at = f"{1000 * (now() - run.started_at).total_seconds():.0f}"
         run.curve.columns[TIME] = " ".join([taken_at] * run.curve.epochs)
-        log.note(f"Took the first task from {saved['source']}, saving {saved['seconds']:.1f} s.")
+        log.note(f"Took the first task from {saved['source']}.")
         state: dict[str, Any] = saved["state"]
         return state
 
@@ -99,7 +99,6 @@ class FirstTask:
         saved = {
             "identity": self._identity(),
             "source": f"{self._folder.path.name}, trial {self._trial.number}",
-            "seconds": run.seconds,
             "curve": run.curve.columns,
             "state": state,
         }
