@@ -112,6 +112,10 @@ class TrainRunner:
         run.started_at = run.started_at or now()
         if run.settings["train.precision"] == "auto":
             run.settings["train.precision"] = self._study.auto_precision
+        spec, variant = self._study.spec, self._study.placed(self._stored.trial).variant
+        stated = spec.fixed | spec.variants.get(variant or "", {})
+        if run.settings.get("train.capture") == "auto" and stated.get("train.capture") is False:
+            run.settings["train.capture"] = False  # the same run, so the file may have changed
         if run.environments[-1:] != [environment]:
             run.environments.append(environment)
 
