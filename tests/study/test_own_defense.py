@@ -1,6 +1,7 @@
 """The manual's MART, from a file outside the package, in a search on Ray."""
 
 import json
+import re
 from itertools import product
 from pathlib import Path
 
@@ -17,12 +18,13 @@ DEFENSES = {"ours": "mart", "theirs": "my_defense:Mart"}
 CELLS = list(product(["er", "derpp", "xder"], GUARDS))
 
 
-def test_a_users_mart_gives_the_built_in_result_bit_for_bit(tmp_path):
+def test_a_users_mart_gives_the_built_in_result_bit_for_bit_even_after_a_hang(tmp_path, capsys):
     save_examples()
     noise = "return small_noise("
     in_the_callers_folders = (
         "from pathlib import Path; assert Path('my_policy.py').exists(); "
-        f"assert str(Path.home()) == {str(Path.home())!r}; {noise}"
+        f"assert str(Path.home()) == {str(Path.home())!r}; import time; "
+        f"Path('hung').exists() or (Path('hung').touch(), time.sleep(9999)); {noise}"
     )
     Path("my_defense.py").write_text(
         EXAMPLES["my_defense.py"].replace(noise, in_the_callers_folders)
@@ -36,8 +38,11 @@ def test_a_users_mart_gives_the_built_in_result_bit_for_bit(tmp_path):
     fixed = {"data.tasks": [6, 4], "data.train_per_class": 8, "data.eval_per_class": 2}
     fixed |= {"train.epochs": 2, "threat.train_steps": 2}
     study = {"name": "mart", "fixed": fixed, "variants": variants, "trials": 1, "seeds": [0]}
-    study |= {"space": {"defense.beta": {"low": 1, "high": 9}}}
+    study |= {"space": {"defense.beta": {"low": 1, "high": 9}}, "stall_minutes": 0.15}
     arcl_tune.search(study | {"start": [{"defense.beta": 3.5}]}, report=False)
+    printed = capsys.readouterr().err
+    assert re.search(r"_theirs .* stalled: .*\(at .*my_defense\.py:\d+\).* tried again", printed)
+    assert re.search(r"Device: cpu.*, in float32\. 1 run at once", printed)
 
     ends = {}
     for file in (tmp_path / "studies/mart/trials").glob("*.json"):

@@ -4,7 +4,6 @@ import math
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
-import joblib
 import numpy as np
 import torch
 
@@ -14,6 +13,7 @@ from arcl_tune.core import hardware
 from arcl_tune.errors import InputError
 from arcl_tune.study.plan.backlog import backlogs
 from arcl_tune.study.plan.forecast import Forecast
+from arcl_tune.study.plan.pool import core_count
 from arcl_tune.study.plan.timing import call_with_threads, time_runs
 from arcl_tune.study.ray.placement import place
 from arcl_tune.study.setup.code_changes import changed_runs
@@ -90,7 +90,7 @@ def make_plan(
     """
     spec, threads = study.spec, study.spec.resources.threads
     cards = _usable_cards() if spec.resources.gpus != 0 else 0
-    request, slots_here = place(spec.resources, [{"CPU": joblib.cpu_count(), "GPU": cards}])
+    request, slots_here = place(spec.resources, [{"CPU": core_count(), "GPU": cards}])
     device = torch.device("cuda" if request["GPU"] else "cpu")
     study = with_auto_precision(
         folder,
