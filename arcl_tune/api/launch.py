@@ -7,7 +7,7 @@ from pathlib import Path
 
 from arcl_tune.analysis.results import Results
 from arcl_tune.api.arguments import PathLike
-from arcl_tune.api.report import report as write_report
+from arcl_tune.api.report import update_report as write_report
 from arcl_tune.api.status import status
 from arcl_tune.config.spec import StudySpec
 from arcl_tune.progress.display import showing_progress

@@ -1,5 +1,7 @@
 """The entry point: errors and signals become messages and exit statuses."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -16,6 +18,9 @@ _REPEAT_SECONDS = 0.5
 
 
 def main() -> None:
+    # The collector would scan the libraries again and again as they load, and once more at the end.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     _replace_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -119,12 +119,12 @@ def _health(results: Results) -> Output:
 
 def _print_answer(results: Results) -> None:
     # The statistics take seconds to import.
-    from arcl_tune.analysis.answer import answer_of
+    from arcl_tune.analysis.answer import shared_answer
     from arcl_tune.analysis.report.blocks import Code
     from arcl_tune.analysis.report.sections import answer, methods
     from arcl_tune.analysis.study_stats import StudyStats
 
-    claims = answer_of(StudyStats.of(StudyFolder(results.path), results.snapshot))
+    claims = shared_answer(StudyStats.of(StudyFolder(results.path), results.snapshot))
     scores = _report_table(methods.table(claims.methods)) if claims.methods else _scores(results)
     _print(scores, _attacks(results))
     console = _console()

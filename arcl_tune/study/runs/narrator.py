@@ -80,6 +80,10 @@ class Narrator:
             f"loss {epoch.loss:.4g}{accuracy}, rate {epoch.learning_rate:.3g}, "
             f"{epoch.images_per_second:.1f} images/s" + (f", {memory:.0f} MiB" if memory else "")
         )
+        for note in trainer.notes:
+            if note not in run.notes:  # a resumed run may have it
+                run.notes.append(note)
+                self._log.note(note)
 
     def _end_task(self, trainer: Trainer) -> None:
         rows, run = trainer.results[-1].accuracies, self._run
