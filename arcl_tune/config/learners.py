@@ -202,4 +202,4 @@ LEARNERS: dict[str, type[LearnerSettings]] = {
     "aser": AserSettings,
     "flair": FlairSettings,
 }
-LEARNER = Kind("learner.name", LEARNERS, LearnerSettings)
+LEARNER: Kind[LearnerSettings] = Kind("learner.name", LEARNERS, LearnerSettings)
