@@ -1,5 +1,6 @@
 """`train.capture: auto`: CUDA graphs that are used only while they give the eager result."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -70,7 +71,7 @@ class CheckedCapture:
             if not all(torch.allclose(*pair, rtol=0, atol=0, equal_nan=True) for pair in pairs):
                 return "the graph gave other numbers than the attack itself"
         except Exception as error:  # the function has just run, so the fault is the graph's
-            cause = str(error).strip().split("\n")[0]
+            cause = textwrap.shorten(str(error).strip().split("\n")[0], 160, placeholder="...")
             return f"recording failed ({type(error).__name__}: {cause})"
         self._checked.add(key)
         return None
