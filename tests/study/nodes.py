@@ -1,5 +1,6 @@
 """Machines made of namespaces. They reach one another, and have no route to anything else."""
 
+import json
 import os
 import secrets
 import shutil
@@ -24,6 +25,8 @@ ray_constants.ENABLE_RAY_CLUSTER = True
 services.get_node_ip_address = lambda address=None: {ip!r}
 main()
 """
+SMALL_STORE = 100 * 2**20
+AUTOSCALER_ADDRESS = "127.0.0.1:6379"
 
 
 def can_make_nodes():
@@ -80,8 +83,56 @@ class Node:
 
     def start_ray(self, *options, **variables):
         role = [f"--address={ADDRESS}"] if self._head else ["--head", "--include-dashboard=false"]
-        sizes = ["--num-cpus=1", "--num-gpus=0", f"--object-store-memory={100 * 2**20}"]
-        start = [sys.executable, "-c", RAY.format(ip=self.ip), "start", *role, *sizes, *options]
+        sizes = ["--num-cpus=1", "--num-gpus=0", f"--object-store-memory={SMALL_STORE}"]
+        self._start(self.ip, [*role, *sizes, *options], variables)
+
+    def start_autoscaler(self, worker, most, version=2, head_cpus=0, idle_minutes=5, **variables):
+        """Start a head and Ray's single-machine autoscaler, whose workers also run on this node.
+
+        `AutoscalingCluster` starts the same, but first ends every Ray that it can see.
+        """
+        from ray.autoscaler._private.fake_multi_node import node_provider as fake
+        from ray.autoscaler._private.monitor import BASE_READONLY_CONFIG
+
+        provider = {
+            "type": "external",  # by its own name it needs a file that Ray's wheel lacks
+            "module": f"{fake.__name__}.FakeMultiNodeProvider",
+            "head_node_id": fake.FAKE_HEAD_NODE_ID,
+            "launch_multiple": True,
+            "use_node_id_as_ip": True,
+            "disable_node_updaters": True,
+            "disable_launch_config_check": True,
+        }
+        sizes = {
+            fake.FAKE_HEAD_NODE_TYPE: ({"CPU": head_cpus}, 0),
+            "worker": (worker | {"object_store_memory": SMALL_STORE}, most),
+        }
+        config = BASE_READONLY_CONFIG | {
+            "provider": provider,
+            "max_workers": most,
+            "idle_timeout_minutes": idle_minutes,
+            "available_node_types": {
+                name: {"resources": resources, "max_workers": count, "node_config": {}}
+                for name, (resources, count) in sizes.items()
+            },
+        }
+        (file := Path(self.environment["HOME"], "autoscaler.json")).write_text(json.dumps(config))
+        options = ["--head", "--include-dashboard=false", f"--autoscaling-config={file}"]
+        options += [
+            f"--num-cpus={head_cpus}",
+            "--num-gpus=0",
+            f"--object-store-memory={SMALL_STORE}",
+        ]
+        variables |= {
+            "RAY_FAKE_CLUSTER": "1",
+            "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+            "RAY_enable_autoscaler_v2": str(int(version == 2)),
+            "RAY_CLOUD_INSTANCE_ID": fake.FAKE_HEAD_NODE_ID,
+        }
+        self._start("127.0.0.1", options, variables)
+
+    def _start(self, ip, options, variables):
+        start = [sys.executable, "-c", RAY.format(ip=ip), "start", *options]
         log = Path(self.environment["HOME"], f"{self.name}.log")
         with log.open("w") as file:
             status = self.popen(start, NO_ROUTE_LOOKUP | variables, stdout=file, stderr=file).wait()

@@ -1,4 +1,4 @@
-"""Studies on two real `ray start` nodes, and what is refused before Ray is asked."""
+"""Studies on real `ray start` nodes and under Ray's autoscaler, and what is refused before."""
 
 import socket
 import subprocess
@@ -22,10 +22,17 @@ from tests.study.helpers import (
     with_fixed,
     write_study_file,
 )
-from tests.study.nodes import ADDRESS, Node, can_make_nodes, guarded_environment
+from tests.study.nodes import (
+    ADDRESS,
+    AUTOSCALER_ADDRESS,
+    NO_ROUTE_LOOKUP,
+    Node,
+    can_make_nodes,
+    guarded_environment,
+)
 
 LEARNER = """
-import socket
+import os
 import time
 from pathlib import Path
 
@@ -35,11 +42,10 @@ from arcl_tune.core.learners.er import ExperienceReplay
 class Witness(ExperienceReplay):
     def begin_task(self):
         super().begin_task()
-        node, task = socket.gethostname(), self.run.task.past // 2
+        raylet, task = os.getppid(), self.run.task.past // 2
         with open("begun", "a") as file:
-            print(node, task, file=file)
-        # The head leaves the worker a run, which is still under way whenever the worker is killed.
-        while (node, task) == ("worker", 2) or "worker" not in Path("begun").read_text():
+            print(raylet, task, file=file)
+        while task == 2 and Path("hold").exists():
             time.sleep(0.1)
 """
 SWEEP = {
@@ -49,80 +55,110 @@ SWEEP = {
     "seeds": [0, 1],
 }
 QUICK_TO_MISS_A_NODE = {"RAY_health_check_period_ms": "500", "RAY_health_check_timeout_ms": "20000"}
+PENDING_REQUESTS = f"""
+import ray, time
+
+ray.init({AUTOSCALER_ADDRESS!r}, logging_level="error")
+while any(group["state"] != "REMOVED" for group in ray.util.placement_group_table().values()):
+    time.sleep(0.1)
+"""
 
 
-@pytest.fixture(scope="module")
-def nodes(tmp_path_factory):
+def new_head(stack, tmp_path_factory):
     if not can_make_nodes():
         pytest.skip("needs util-linux, iproute2 and leave to make namespaces")
-    environment = guarded_environment(tmp_path_factory.mktemp("home"))
-    with ExitStack() as stack:
-        stack.callback((head := Node("head", environment)).kill)
-        stack.callback((worker := Node("worker", environment, head)).kill)
-        head.start_ray(**QUICK_TO_MISS_A_NODE)
-        worker.start_ray()
-        yield head, worker
+    stack.callback(
+        (head := Node("head", guarded_environment(tmp_path_factory.mktemp("home")))).kill
+    )
+    return head
 
 
-def start_sweep(node, study, root=Path("studies")):
+def start_sweep(node, study, root=Path("studies"), address=ADDRESS):
     file = write_study_file(Path("small.yaml"), with_fixed(digits_file("digits.npz"), study))
-    command = [*COMMAND, "sweep", file, "--address", ADDRESS, "--no-report"]
+    command = [*COMMAND, "sweep", file, "--address", address, "--no-report"]
     command += ["--root", root_with_store(root)]
-    return node.popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    variables = NO_ROUTE_LOOKUP if address == AUTOSCALER_ADDRESS else {}
+    return node.popen(command, variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
 
 
 def outcome(command):
-    _, messages = command.communicate(timeout=300)
+    _, messages = command.communicate(timeout=600)
     return command.returncode, messages
 
 
-def tasks_begun(node):
+def tasks_begun():
+    """Each task that a run has begun, with the process id of its node's raylet."""
     lines = Path("begun").read_text().splitlines() if Path("begun").exists() else []
-    return [int(task) for name, task in map(str.split, lines) if name == node]
+    return [(raylet, int(task)) for raylet, task in map(str.split, lines)]
 
 
-def test_a_request_that_no_node_can_hold_is_refused(nodes):
-    status, messages = outcome(start_sweep(nodes[0], SWEEP | {"resources": {"cpus": 2}}))
-    assert status == 2, messages
-    assert "asks for 2 CPU and 0 GPU on one node, but the nodes are 2 with 1 CPU" in messages
+class TestNodesStartedByHand:
+    @pytest.fixture(scope="class")
+    def nodes(self, tmp_path_factory):
+        with ExitStack() as stack:
+            head = new_head(stack, tmp_path_factory)
+            stack.callback((worker := Node("worker", head.environment, head)).kill)
+            head.start_ray()
+            worker.start_ray("--num-cpus=2")
+            yield head, worker
+
+    def test_a_request_that_no_node_can_hold_is_refused(self, nodes):
+        status, messages = outcome(start_sweep(nodes[0], SWEEP | {"resources": {"cpus": 3}}))
+        assert status == 2, messages
+        assert "asks for 3 CPU and 0 GPU on one node, but the nodes are 1 with" in messages
+
+    def test_the_only_large_node_does_not_see_the_study(self, nodes):
+        head, worker = nodes
+        (root := Path("not shared").absolute()).mkdir()
+        worker.shell('mount -t tmpfs none "$1"', root)
+        status, messages = outcome(start_sweep(head, SWEEP | {"resources": {"cpus": 2}}, root))
+        assert status == 2 and "nothing was started" in messages, messages
+        assert messages.count(f"worker ({worker.ip}) does not see {root}") == 1
+        assert not (root / "small" / "runs").exists()
+
+    def test_a_node_with_another_helper_module_is_left_out(self, nodes):
+        head, worker = nodes
+        Path("own").mkdir()
+        Path("own/helper.py").write_text("WIDTH = 1")
+        Path("witness.py").write_text(f"import own.helper\n{LEARNER}")
+        head.shell("mount -t tmpfs none own && echo WIDTH = 2 > own/helper.py")
+        study = with_fixed({"learner.name": "witness:Witness"}, SWEEP) | {"seeds": [0]}
+        status, messages = outcome(start_sweep(worker, study | {"resources": {"cpus": 1}}))
+        assert status == 0, messages
+        fault = "has different code for the plug-in witness:Witness, in own/helper.py"
+        assert f"Left out of the study: head ({head.ip}) {fault}" in messages
+        assert len(tasks_begun()) == 4 and len({raylet for raylet, _ in tasks_begun()}) == 1
 
 
-def test_a_node_that_does_not_see_the_study_is_named(nodes):
-    head, worker = nodes
-    (root := Path("not shared").absolute()).mkdir()
-    worker.shell('mount -t tmpfs none "$1"', root)
-    status, messages = outcome(start_sweep(head, SWEEP, root))
-    assert status == 2, messages
-    assert "1 of 2 nodes" in messages and f"worker ({worker.ip}) does not see {root}" in messages
-    assert not (root / "small" / "runs").exists()
-
-
-def test_a_node_with_another_helper_module_is_named(nodes):
-    head, worker = nodes
-    Path("own").mkdir()
-    Path("own/helper.py").write_text("WIDTH = 1")
-    Path("witness.py").write_text(f"import own.helper\n{LEARNER}")
-    worker.shell("mount -t tmpfs none own && echo WIDTH = 2 > own/helper.py")
-    study = with_fixed({"learner.name": "witness:Witness"}, SWEEP)
-    status, messages = outcome(start_sweep(head, study))
-    assert status == 2 and "1 of 2 nodes" in messages, messages
-    assert "has different code for the plug-in witness:Witness, in own/helper.py" in messages
-
-
-# After the other tests of this cluster, since it leaves one node.
-def test_a_sweep_that_loses_a_node_gives_the_rows_of_one_node(nodes):
-    head, worker = nodes
+def test_a_sweep_gains_two_workers_loses_one_and_gives_the_rows_of_a_local_run(tmp_path_factory):
     Path("witness.py").write_text(LEARNER)
+    Path("hold").touch()
     study = with_fixed(FIVE_TASKS | {"learner.name": "witness:Witness"}, SWEEP)
     root = Path("étude ?%20").absolute()
-    command = start_sweep(head, study, root)
-    wait_for(lambda: 2 in tasks_begun("worker") or command.poll() is not None)
-    worker.kill()
-    status, messages = outcome(command)
-    assert status == 0, messages
+    with ExitStack() as stack:
+        head = new_head(stack, tmp_path_factory)
+        head.start_autoscaler({"CPU": 1}, most=2, **QUICK_TO_MISS_A_NODE)
+        command = start_sweep(head, study, root, AUTOSCALER_ADDRESS)
 
-    assert tasks_begun("worker") == [0, 1, 2]
-    assert [tasks_begun("head").count(task) for task in range(5)] == [3, 3, 4, 4, 4]
+        def holding():
+            return [raylet for raylet, task in tasks_begun() if task == 2]
+
+        wait_for(lambda: len(holding()) == 2 or command.poll() is not None, seconds=600)
+        assert command.poll() is None, outcome(command)
+        lost, kept = holding()
+        head.shell('kill -9 "$1"', lost)
+        log = root / "small" / "ray.log"
+        wait_for(lambda: " was lost. " in log.read_text() or command.poll() is not None)
+        Path("hold").unlink()
+        status, messages = outcome(command)
+        assert status == 0, messages
+        # It had asked for room for four runs, which the autoscaler could not give.
+        assert head.popen([COMMAND[0], "-c", PENDING_REQUESTS], NO_ROUTE_LOOKUP).wait(180) == 0
+
+    assert lost != kept and [task for raylet, task in tasks_begun() if raylet == lost] == [0, 1, 2]
+    assert [[task for _, task in tasks_begun()].count(n) for n in range(5)] == [4, 4, 5, 4, 4]
+    for words in ("offers no GPU", "Waiting for the autoscaler", "2 runs at once", "was lost"):
+        assert words in messages and words in log.read_text(), messages
     _, _, mirrored = mlflow_runs(root, "small")
     assert [run.info.status for run in mirrored] == ["FINISHED"] * 4
 
