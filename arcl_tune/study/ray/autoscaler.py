@@ -35,7 +35,10 @@ class Autoscaler(ABC):
     def ask(self, request: Amounts, runs: int, present: Collection[str]) -> None:
         """Ask for new nodes for so many runs, in place of whatever was asked before."""
         runs = min(runs, MOST_RUNS_ASKED)
-        kept = runs if self._asked == (request, set(present)) else 0
+        is_same = self._asked == (request, set(present))
+        if is_same and runs > 1 and self.has_declined():
+            runs = 1  # enough to learn when it has room again. It logs each one in every round.
+        kept = runs if is_same else 0
         while len(self._groups) > kept:
             ray.util.remove_placement_group(self._groups.pop())
         if not self._groups:

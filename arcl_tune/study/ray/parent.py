@@ -90,6 +90,7 @@ def _environment(launch: Launch, scratch: Path) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name not in dropped} | {
         "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in import_paths),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_SCHEDULER_EVENTS": "0",  # a full autoscaler would write to the log every few seconds
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # nothing reads Tune's snapshots
