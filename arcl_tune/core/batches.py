@@ -37,6 +37,11 @@ class Batch:
             np.concatenate([self.rows, other.rows]),
         )
 
+    def split(self, size: int) -> list["Batch"]:
+        """Return these examples as batches of at most `size`."""
+        cuts = (slice(start, start + size) for start in range(0, len(self), size))
+        return [Batch(self.images[cut], self.labels[cut], self.rows[cut]) for cut in cuts]
+
 
 class DeviceImages:
     """A set of images, held on the device as uint8."""

@@ -1,4 +1,4 @@
-"""Gradients of single examples' cross-entropy, in eval mode, as flat vectors."""
+"""Gradients of the cross-entropy in the trained weights, in eval mode."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from torch.func import functional_call, grad_and_value, vmap
 from torch.nn import functional
 
 from arcl_tune.core.batches import Batch
+from arcl_tune.core.layer_gradients import Block, Blocks, ByWeight, by_layer
 from arcl_tune.core.network import Network
 
 NUMBERS_AT_ONCE = 2**27  # half a gigabyte
@@ -17,24 +18,33 @@ def trained_weights(network: Network) -> dict[str, Tensor]:
     return {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
 
 
-def example_gradients(network: Network, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
-    """Gradients (examples × weights) and losses, for a part of the batch at a time."""
-    weights = {name: weight.detach() for name, weight in trained_weights(network).items()}
+def batch_gradient(network: Network, batch: Batch) -> ByWeight:
+    with network.evaluating():
+        loss = functional.cross_entropy(network(batch.images), batch.labels)
+    weights = list(trained_weights(network).values())
+    parts = torch.autograd.grad(loss, weights, materialize_grads=True)
+    return dict(zip(weights, parts, strict=True))
+
+
+def example_gradients(network: Network, batch: Batch) -> Iterator[tuple[Tensor, Blocks]]:
+    """Each example's loss and the blocks of its gradient, for a part of the batch at a time."""
+    with network.evaluating():
+        found = by_layer(network, list(trained_weights(network).values()), batch)
+    yield from [found] if found else _by_vmap(network, batch)
+
+
+def _by_vmap(network: Network, batch: Batch) -> Iterator[tuple[Tensor, Blocks]]:
+    """The way for any other network. It is several times as slow."""
+    trained = trained_weights(network)
+    weights = {name: weight.detach() for name, weight in trained.items()}
 
     def loss(weights: dict[str, Tensor], image: Tensor, label: Tensor) -> Tensor:
         logits = functional_call(network, weights, image[None])
         return functional.cross_entropy(logits, label[None])
 
     size = max(1, NUMBERS_AT_ONCE // sum(weight.numel() for weight in weights.values()))
-    for images, labels in zip(batch.images.split(size), batch.labels.split(size), strict=True):
+    for part in batch.split(size):
         with network.evaluating(), network.backbone.under_vmap():
-            parts, losses = vmap(grad_and_value(loss), (None, 0, 0))(weights, images, labels)
-        yield torch.cat([part.flatten(1) for part in parts.values()], dim=1), losses
-
-
-def batch_gradient(network: Network, batch: Batch) -> Tensor:
-    with network.evaluating():
-        loss = functional.cross_entropy(network(batch.images), batch.labels)
-    weights = list(trained_weights(network).values())
-    parts = torch.autograd.grad(loss, weights, materialize_grads=True)
-    return torch.cat([part.flatten() for part in parts])
+            each = vmap(grad_and_value(loss), (None, 0, 0))
+            gradients, losses = each(weights, part.images, part.labels)
+        yield losses, [Block(trained[name], gradients[name].contiguous()) for name in trained]

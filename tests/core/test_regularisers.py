@@ -7,7 +7,6 @@ from pytest import approx
 from torch import nn
 from torch.nn import functional
 
-from arcl_tune.core import gradients
 from arcl_tune.core.regularisers.laplace import OnlineLaplace
 from arcl_tune.errors import InputError
 from tests.core.helpers import TINY, TINY_RESNET, clean_scores, fitted, in_task, start
@@ -35,8 +34,7 @@ def test_lider_reads_the_images_that_it_is_told_to(examples, inputs, monkeypatch
     assert distance == approx(0.15 if inputs == "adversarial" else 0, abs=1e-6)
 
 
-def test_ewc_accumulates_the_fisher_diagonal_and_pulls_towards_the_last_task(monkeypatch):
-    monkeypatch.setattr(gradients, "NUMBERS_AT_ONCE", 300_000)  # several parts to a batch
+def test_ewc_accumulates_the_fisher_diagonal_and_pulls_towards_the_last_task():
     trainer = start(PLAIN | {"ewc.enabled": True, "ewc.weight": 7, "ewc.decay": 0.5})
     weights, fisher = list(trainer.network.parameters()), 0
     for _ in range(2):

@@ -8,6 +8,7 @@ import timm
 import torch
 from PIL import Image
 from safetensors.torch import save_file
+from torch.nn.utils import get_total_norm
 
 from arcl_tune.config.backbones import BackboneSettings
 from arcl_tune.config.keys import KEYS
@@ -58,9 +59,11 @@ def test_a_pretrained_model_gives_timms_features_of_the_same_images(name, shape,
 @pytest.mark.filterwarnings("error:There is a performance drop")
 def test_a_vits_per_example_gradients_average_to_its_batch_gradient():
     vit, batch = network("test_vit"), Batch(torch.rand(2, 3, 32, 32), torch.arange(2), np.arange(2))
-    [(gradients, _)] = example_gradients(vit, batch)
+    [(_, blocks)] = example_gradients(vit, batch)
     expected = batch_gradient(vit, batch)
-    assert (gradients.mean(dim=0) - expected).norm() < 1e-4 * expected.norm()
+    errors = [block.gradients.mean(dim=0) - expected[block.weight] for block in blocks]
+    assert len(errors) == len(expected)
+    assert get_total_norm(errors) < 1e-4 * get_total_norm(expected.values())
 
 
 def test_without_weights_a_model_keeps_the_datas_size_if_it_can():

@@ -1,5 +1,7 @@
 """GSS (Aljundi et al.), greedy form: ER with a buffer that seeks diverse gradients."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,10 +10,12 @@ from arcl_tune.config.learners import GssSettings
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.context import Context
 from arcl_tune.core.gradients import batch_gradient, example_gradients
+from arcl_tune.core.layer_gradients import Blocks
 from arcl_tune.core.learners.base import Step
 from arcl_tune.core.learners.er import ExperienceReplay
 
 _FIRST_SCORE = 0.1
+_COMPARED_AT_ONCE = 8  # exemplars; the first few usually reject a batch
 
 
 class Gss(ExperienceReplay):
@@ -28,27 +32,53 @@ class Gss(ExperienceReplay):
         rows = stream.rows[run.memory.screen(stream.rows, step.admitted)]
         if len(rows) == 0:
             return
-        batch_score, sample = _FIRST_SCORE, self._sample_directions()
-        if sample:
-            batch_score = float(_score(batch_gradient(run.network, run.images.batch(rows)), sample))
+        sample = self._sample()
+        batch_score = self._batch_score(rows, sample) if sample else _FIRST_SCORE
         appended, rest = np.split(rows, [buffer.room])
         self.scores[len(buffer) : len(buffer) + len(appended)] = batch_score
         run.memory.append(appended)
         if len(rest) and batch_score < 1:
-            self._replace(rest, sample or self._sample_directions())
+            self._replace(rest, sample or self._sample())
 
-    def _sample_directions(self) -> list[Tensor]:
-        memory, size = self.run.memory, len(self.run.memory.buffer)
-        if size == 0:
-            return []
+    def _sample(self) -> Batch:
+        size = len(self.run.memory.buffer)
         count = min(size, self.settings.gradient_samples)
-        sample = memory.exemplars(self.run.streams.host("gss").choice(size, count, replace=False))
-        return [_to_unit_length(part) for part, _ in example_gradients(self.run.network, sample)]
+        slots = self.run.streams.host("gss").choice(size, count, replace=False)
+        return self.run.memory.exemplars(slots)
 
-    def _replace(self, rows: np.ndarray, sample: list[Tensor]) -> None:
+    def _gradients(self, batch: Batch, size: int) -> Iterator[Blocks]:
+        for part in batch.split(size):
+            yield from (blocks for _, blocks in example_gradients(self.run.network, part))
+
+    def _batch_score(self, rows: np.ndarray, sample: Batch) -> float:
+        """The score of the batch's gradient. With a full buffer, any score from 1 will do."""
+        run, score = self.run, 0.0
+        gradient = batch_gradient(run.network, run.images.batch(rows))
+        length = torch.nn.utils.get_total_norm(gradient.values())
+        for blocks in self._gradients(sample, min(_COMPARED_AT_ONCE, run.batch_size)):
+            terms = [torch.stack([b.along(gradient), b.squared_lengths()]) for b in blocks]
+            products, squares = torch.stack(terms).sum(dim=0)
+            score = max(score, float(_score(products, length * squares.sqrt())))
+            if score >= 1 and not run.memory.buffer.room:
+                break
+        return score
+
+    def _own_scores(self, rows: np.ndarray, sample: Batch) -> list[float]:
+        """The score of each example's gradient."""
+        run, scores = self.run, []
+        held = [list(blocks) for blocks in self._gradients(sample, run.batch_size)]
+        lengths = torch.cat([sum(b.squared_lengths() for b in part) for part in held]).sqrt()
+        for blocks in self._gradients(run.images.batch(rows), run.batch_size):
+            products = squares = lengths.new_zeros(())
+            for block, *others in zip(blocks, *held, strict=True):
+                products = products + torch.cat([block.products(other) for other in others], dim=1)
+                squares = squares + block.squared_lengths()
+            scores.append(_score(products, squares.sqrt()[:, None] * lengths))
+        return torch.cat(scores).tolist()
+
+    def _replace(self, rows: np.ndarray, sample: Batch) -> None:
         run, generator = self.run, self.run.streams.host("buffer")
-        parts = example_gradients(run.network, run.images.batch(rows))
-        own_scores = torch.cat([_score(part, sample) for part, _ in parts]).tolist()
+        own_scores = self._own_scores(rows, sample)
         stored = self.scores.cpu().numpy().astype(float).clip(min=1e-12)
         for row, own in zip(rows, own_scores, strict=True):
             slot = generator.choice(len(stored), p=stored / stored.sum())
@@ -58,12 +88,7 @@ class Gss(ExperienceReplay):
         self.scores.copy_(torch.from_numpy(stored))
 
 
-def _score(gradients: Tensor, sample: list[Tensor]) -> Tensor:
+def _score(products: Tensor, lengths: Tensor) -> Tensor:
     """1 + the largest cosine with an exemplar's gradient. Lower is more novel."""
-    directions = _to_unit_length(gradients)
-    cosines = torch.cat([directions @ part.T for part in sample], dim=-1)
-    return (1 + cosines.amax(dim=-1).nan_to_num_()).clamp_(min=0)  # the loop reports divergence
-
-
-def _to_unit_length(gradients: Tensor) -> Tensor:
-    return gradients.div_(gradients.norm(dim=-1, keepdim=True).clamp_(min=1e-30))
+    cosines = products / lengths.clamp(min=1e-30)
+    return 1 + cosines.amax(dim=-1).nan_to_num_().clamp_(-1, 1)  # the loop reports divergence

@@ -31,10 +31,14 @@ class OnlineEwc(Regulariser):
             return
         rows = self.run.task_rows
         self.fisher.mul_(self.settings.decay)
+        weights = list(trained_weights(self.run.network).values())
+        parts = self.fisher.split([weight.numel() for weight in weights])
+        fisher = {weight: part.view_as(weight) for weight, part in zip(weights, parts, strict=True)}
         for batch in self.run.plain_batches(rows):
-            for gradients, losses in example_gradients(self.run.network, batch):
-                likelihoods = (-losses).exp()  # Mammoth's factor
-                self.fisher.add_(likelihoods @ gradients.square_() / len(rows))
+            for losses, blocks in example_gradients(self.run.network, batch):
+                factors = (-losses).exp() / len(rows)  # the likelihood is Mammoth's factor
+                for block in blocks:
+                    block.add_squares_to(fisher, factors)
         self.anchor.copy_(self._weights().detach())
 
     def _weights(self) -> Tensor:
