@@ -86,8 +86,10 @@ def evaluate(
             pool = images.batch(part)
             noise = pgd.uniform_noise(pool.images, generator)
             scenarios = {"class_il": seen, "task_il": task}  # the same, after the first task
+            with torch.no_grad():
+                clean = torch.cat([model.scores(each) for each in pool.images.split(batch_size)])
             judged = {
-                allowed: _evaluate_pool(model, pool, allowed, pgd, noise, batch_size)
+                allowed: _evaluate_pool(model, pool, clean, allowed, pgd, noise, batch_size)
                 for allowed in dict.fromkeys(scenarios.values())
             }
             for scenario, allowed in scenarios.items():
@@ -126,15 +128,21 @@ def stalls(verdicts: Verdicts) -> dict[str, dict[str, int]]:
 
 @torch.no_grad()
 def _evaluate_pool(
-    model: Classifier, pool: Batch, allowed: range, pgd: Pgd, noise: Tensor, batch_size: int
+    model: Classifier,
+    pool: Batch,
+    clean: Tensor,
+    allowed: range,
+    pgd: Pgd,
+    noise: Tensor,
+    batch_size: int,
 ) -> dict[str, Tensor]:
-    """Judge a pool of images. A robust one is correct when clean and at every iterate."""
+    """Judge a pool of images. A robust one is correct in `clean` and at every iterate."""
 
     def scores(images: Tensor) -> Tensor:
         return model.scores(images)[:, allowed.start : allowed.stop]
 
     labels = pool.labels - allowed.start
-    logits = torch.cat([scores(part) for part in pool.images.split(batch_size)])
+    logits = clean[:, allowed.start : allowed.stop]
     if not logits.isfinite().all():
         raise Diverged("the logits are not finite")
     correct = logits.argmax(dim=1) == labels

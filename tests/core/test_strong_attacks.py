@@ -141,3 +141,18 @@ def test_the_worst_case_is_taken_example_by_example_and_averaged_over_tasks():
     first, second = {"clean": [0], "a": [1]}, {"clean": [0], "b": [2, 4, 99]}
     assert (sample.faa(first), sample.faa(second)) == (75, 50)
     assert sample.faa(first, second) == approx((25 + 50) / 2)
+
+
+def test_rays_attacks_a_batch_as_it_does_each_image_alone_with_one_pass_a_query():
+    linear, calls = Linear(2, count=6), []
+
+    def attack(rows):
+        def model(images):
+            calls.append(len(images))
+            return linear.target().scores(images)
+
+        return rays(model, linear.images[rows], linear.labels[rows] - FIRST, 0.1, budget=150)
+
+    together = attack(slice(None))
+    assert len(calls) == 150 and (together != linear.images).any()
+    assert torch.equal(together, torch.cat([attack([row]) for row in range(6)]))

@@ -50,44 +50,39 @@ def rays(
     """RayS (Chen and Gu), a deterministic L∞ attack that reads only predicted labels.
 
     It returns the closest misclassified image found along a ray of signs, or the clean image if
-    none lies within ε.
+    none lies within ε. Each image is at its own place in the search, so that every pass through
+    the model holds one query for every image that is left.
     """
     flat = images.flatten(1)
     count, size = flat.shape
+    tolerance, columns = 0.001 / math.sqrt(size), torch.arange(size, device=flat.device)
     signs, radii = torch.ones_like(flat), flat.new_full([count], torch.inf)
-    queries = torch.zeros_like(labels)
+    # The block whose signs an image tries to flip, and its radius when blocks of that width began.
+    start, width, before = torch.zeros_like(labels), torch.full_like(labels, size), radii
+    low = high = torch.zeros_like(radii)
     searching = torch.ones_like(labels, dtype=torch.bool)
-    tolerance = 0.001 / math.sqrt(size)
+    bisecting = ~searching
+    for query in range(1, budget + 1):
+        if not len(rows := searching.nonzero()[:, 0]):
+            break
+        in_block = (columns >= start[rows, None]) & (columns < (start + width)[rows, None])
+        held = signs[rows]
+        directions = torch.where(in_block, -held, held)
+        tried = torch.where(bisecting, (low + high) / 2, radii.clamp(max=1))
+        scores = model(_moved(flat[rows], tried[rows, None] * directions, images.shape))
+        fooled = torch.zeros_like(searching).index_put_((rows,), scores.argmax(1) != labels[rows])
+        low, high = tried.where(~fooled, low) * bisecting, tried.where(fooled, high)
+        crosses = bisecting | fooled  # the ray meets the boundary
+        bisecting = crosses & (high - low >= tolerance) & (query < budget)
+        closer = crosses & ~bisecting & (high < radii)
+        signs[rows], radii = directions.where(closer[rows, None], held), high.where(closer, radii)
 
-    def fools(rows: Tensor, directions: Tensor, distances: Tensor) -> Tensor:
-        queries[rows] += 1
-        moved = _moved(flat[rows], distances[:, None] * directions, images.shape)
-        return model(moved).argmax(dim=1) != labels[rows]
-
-    def try_flipping(rows: Tensor, block: slice) -> None:
-        directions, high = signs[rows], radii[rows].clamp(max=1)
-        directions[:, block] *= -1
-        found = fools(rows, directions, high)
-        rows, directions, high = rows[found], directions[found], high[found]
-        low = torch.zeros_like(high)
-        while (wide := (high - low >= tolerance) & (queries[rows] < budget)).any():
-            middle = (low[wide] + high[wide]) / 2
-            fooled = fools(rows[wide], directions[wide], middle)
-            high[wide] = middle.where(fooled, high[wide])
-            low[wide] = low[wide].where(fooled, middle)
-        closer = high < radii[rows]
-        signs[rows[closer]], radii[rows[closer]] = directions[closer], high[closer]
-
-    level = 0
-    while searching.any():
-        blocks, before, level = _blocks(size, level), radii.clone(), level + 1
-        for block in blocks:
-            searching &= (radii > eps) & (queries < budget)
-            if not searching.any():
-                break
-            try_flipping(searching.nonzero()[:, 0], block)
-        if len(blocks) == size:  # a pass over single values that gained nothing would only repeat
-            searching &= radii < before
+        start = start + width * ~bisecting
+        at_end = start >= size
+        # A pass over single values that gained nothing would only repeat.
+        searching &= (radii > eps) & ~(at_end & (width == 1) & (radii >= before))
+        start, before = start * ~at_end, radii.where(at_end, before)
+        width = torch.where(at_end, (width + 1) // 2, width)
     return _moved(flat, radii.where(radii <= eps, 0)[:, None] * signs, images.shape)
 
 
@@ -120,7 +115,7 @@ def _scale_blocks(
 
 def _blocks(size: int, level: int) -> list[slice]:
     """Cut `size` values into blocks: the whole at level 0, halves at level 1, and so on."""
-    width = math.ceil(size / 2 ** min(level, 62))
+    width = math.ceil(size / 2**level)
     return [slice(start, start + width) for start in range(0, size, width)]
 
 

@@ -49,20 +49,16 @@ class Pgd:
         noise: Tensor,
         objective: Objective,
         rule: StepRule | None = None,
-        stalled: Tensor | None = None,
     ) -> Attacked:
         """Take every step on every image, starting from `images + noise`.
 
         The shapes are fixed and the host reads no value, so a CUDA graph can record the call.
-        An image whose gradient gives no direction at some step is marked in `stalled`.
         """
         project = self._projection(images)
         iterate, history = project(images + noise), []
         for _ in range(self.steps):
-            iterate, logits, gradient = self._step(model, iterate, project, objective, rule)
+            iterate, logits, _ = self._step(model, iterate, project, objective, rule)
             history.append(logits)
-            if stalled is not None:
-                stalled |= ~has_direction(gradient)
         return Attacked(iterate, torch.stack(history))
 
     def survivors(
@@ -74,11 +70,13 @@ class Pgd:
         objective_for: Callable[[Tensor], Objective],
         batch_size: int,
         stalled: Tensor | None = None,
+        last: Tensor | None = None,
     ) -> Tensor:
         """The positions of the images that are classified correctly at every iterate.
 
         A misclassified image is dropped at once, and the others are regrouped into fewer batches.
         An image whose gradient gives no direction at some step is marked in `stalled`.
+        `last` receives each image's last iterate, which is the misclassified one if it has one.
         """
         iterates = self._projection(images)(images + noise)
         left = torch.arange(len(images), device=images.device)
@@ -87,18 +85,19 @@ class Pgd:
                 break
             verdicts = []
             for part in left.split(batch_size):
+                iterate, truth = iterates[part], labels[part]
+                if last is not None:
+                    last[part] = iterate
                 if steps_taken < self.steps:
+                    project = self._projection(images[part])
                     iterates[part], logits, gradient = self._step(
-                        model,
-                        iterates[part],
-                        self._projection(images[part]),
-                        objective_for(labels[part]),
+                        model, iterate, project, objective_for(truth)
                     )
                     if stalled is not None:
                         stalled[part] |= ~has_direction(gradient)
                 else:
-                    logits = model(iterates[part])
-                verdicts.append(logits.argmax(dim=1) == labels[part])
+                    logits = model(iterate)
+                verdicts.append(logits.argmax(dim=1) == truth)
             left = left[torch.cat(verdicts)]
         return left
 
@@ -151,6 +150,12 @@ def margin_ascent(labels: Tensor) -> Objective:
 def _lead_of_rivals(pool: Callable[..., Tensor], column: Tensor, logits: Tensor) -> Tensor:
     others = logits.scatter(1, column, torch.finfo(logits.dtype).min)
     return pool(others, dim=1) - logits.gather(1, column)[:, 0]
+
+
+def divergence_ascent(reference_logits: Tensor) -> Objective:
+    """The objective that raises the KL divergence from a fixed prediction, less its constant."""
+    weights = -reference_logits.detach().log_softmax(dim=1).exp()
+    return lambda logits: (logits.log_softmax(dim=1) * weights).sum(dim=1)
 
 
 def kl_divergence(reference_logits: Tensor, logits: Tensor) -> Tensor:

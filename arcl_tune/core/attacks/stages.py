@@ -89,19 +89,19 @@ class Target:
         labels: Tensor,
         seed: int,
     ) -> Tensor:
-        """Each image's last misclassified PGD iterate. Where PGD stalls, another attack follows."""
-        found, stalled = images.clone(), torch.zeros_like(labels, dtype=torch.bool)
+        """Each image's first misclassified iterate. Where PGD stalls, another attack follows."""
 
-        def model(iterate: Tensor) -> Tensor:
-            scores = self.scores(iterate)
-            wrong = (scores.argmax(dim=1) != labels)[:, None, None, None]
-            found.copy_(iterate.detach().where(wrong, found))
-            return scores - offset
+        def calibrated(truth: Tensor) -> Objective:
+            return lambda scores: objective(truth)(scores - offset)
 
         pgd = self.pgd
         noise = pgd.uniform_noise(images, torch.Generator(images.device).manual_seed(seed))
-        model(pgd(model, images, noise, objective(labels), stalled=stalled).images)
-        if (left := stalled & (found == images).flatten(1).all(dim=1)).any():
+        found, stalled = images.clone(), torch.zeros_like(labels, dtype=torch.bool)
+        kept = pgd.survivors(
+            self.scores, images, noise, labels, calibrated, len(images), stalled, last=found
+        )
+        found[kept] = images[kept]
+        if len(left := kept[stalled[kept]]):
             found[left] = without_gradients(
                 self.scores, images[left], labels[left], pgd.eps, pgd.norm
             )

@@ -16,7 +16,7 @@ from arcl_tune.core.attacks.pgd import (
     Objective,
     Pgd,
     cross_entropy_ascent,
-    kl_divergence,
+    divergence_ascent,
 )
 from arcl_tune.core.batches import Batch, one_hot
 from arcl_tune.core.method import Method
@@ -56,7 +56,7 @@ class Adversary:
 
     def raise_divergence(self) -> Attacked:
         """Run PGD on the KL divergence from the clean prediction. It needs `small_noise`."""
-        return self.ascend(partial(kl_divergence, self.model(self.images)))
+        return self.ascend(divergence_ascent(self.model(self.images)))
 
 
 @dataclass(frozen=True)
