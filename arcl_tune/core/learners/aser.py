@@ -24,9 +24,9 @@ class Aser(ExperienceReplay):
         slots, others = self._per_class(source, "replay")
         if len(slots) > run.batch_size:
             candidates = memory.exemplars(slots, source)
-            gain = -self._values(run.images.batch(stream.rows), candidates).mean(axis=0)
-            if len(others):
-                gain += self._values(memory.exemplars(others, source), candidates).mean(axis=0)
+            points = [run.images.batch(stream.rows), memory.exemplars(others, source)]
+            to_stream, *to_others = self._values([part for part in points if part], candidates)
+            gain = sum(values.mean(axis=0) for values in to_others) - to_stream.mean(axis=0)
             slots = slots[np.argsort(-gain, kind="stable")[: run.batch_size]]
         return memory.replay(slots, "replay")
 
@@ -46,8 +46,8 @@ class Aser(ExperienceReplay):
         minority = rows[shares < generator.uniform(0, 1 / classes)]
         others = np.setdiff1d(np.arange(len(buffer)), judges)
         slots = generator.permutation(others)[: int(self.settings.per_class * classes)]
-        values = self._values(
-            memory.exemplars(judges).joined(run.images.batch(minority)),
+        [values] = self._values(
+            [memory.exemplars(judges).joined(run.images.batch(minority))],
             memory.exemplars(slots).joined(run.images.batch(rows)),
         )
         kept, dropped = np.split(np.argsort(-values.sum(axis=0), kind="stable"), [len(slots)])
@@ -66,13 +66,22 @@ class Aser(ExperienceReplay):
         return order[turn == 0], order[turn == 1]
 
     @torch.no_grad()
-    def _values(self, points: Batch, candidates: Batch) -> np.ndarray:
-        network, images = self.run.network, torch.cat([points.images, candidates.images])
+    def _values(self, sets: list[Batch], candidates: Batch) -> list[np.ndarray]:
+        """The candidates' values to each set of points, from one pass over all of their images."""
+        network, batches = self.run.network, [*sets, candidates]
+        images = torch.cat([batch.images for batch in batches])
         with network.evaluating():
             features = torch.cat([network.features(part) for part in images.split(256)])
-        distances = torch.cdist(features[: len(points)], features[len(points) :])
-        matches = points.labels[:, None] == candidates.labels
-        return knn_shapley(distances, matches, self.settings.neighbours).cpu().numpy()
+        *of_sets, of_candidates = features.split([len(batch) for batch in batches])
+        values = [
+            knn_shapley(
+                torch.cdist(of_points, of_candidates),
+                points.labels[:, None] == candidates.labels,
+                self.settings.neighbours,
+            )
+            for points, of_points in zip(sets, of_sets, strict=True)
+        ]
+        return [part.cpu().numpy() for part in values]
 
 
 def knn_shapley(distances: Tensor, same_label: Tensor, neighbours: int) -> Tensor:

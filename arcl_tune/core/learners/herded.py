@@ -54,13 +54,16 @@ class HerdedLearner(BalancedLearner):
         return torch.cat([network.features(batch.images) for batch in self.run.plain_batches(rows)])
 
 
+@torch.no_grad()
 def herding(features: Tensor, count: int) -> list[int]:
     """The order of picks in which each brings their mean closest to the mean of all."""
     mean, total = features.mean(dim=0), torch.zeros_like(features[0])
-    order: list[int] = []
+    gaps, order = torch.empty_like(features), []
+    taken = features.new_zeros(len(features), dtype=torch.bool)
     for number in range(1, count + 1):
-        distances = (mean - (total + features) / number).norm(dim=1)
-        distances[order] = torch.inf
-        order.append(int(distances.argmin()))
-        total += features[order[-1]]
-    return order
+        torch.sub(mean, torch.add(total, features, out=gaps).div_(number), out=gaps)
+        pick = gaps.norm(dim=1).masked_fill_(taken, torch.inf).argmin(dim=0, keepdim=True)
+        taken.index_fill_(0, pick, True)
+        total += features.index_select(0, pick)[0]
+        order.append(pick)
+    return torch.cat(order).tolist()  # the only wait for the device
