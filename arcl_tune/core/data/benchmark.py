@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from PIL import Image
 
 from arcl_tune.config.plugins import is_plugin
 from arcl_tune.config.protocol import DataSettings, Split
@@ -66,9 +67,14 @@ class Benchmark:
         """Each channel's mean and standard deviation over the training pixels, in [0, 1]."""
         levels = np.arange(256) / 255
         means, deviations = [], []
-        for channel in np.moveaxis(self.train.images, -1, 0):
-            chunks = np.array_split(channel, 1 + channel.size // 10**7)
-            counts = np.sum([np.bincount(chunk.ravel(), minlength=256) for chunk in chunks], axis=0)
+        images = self.train.images
+        lines = images.reshape(-1, *images.shape[2:])
+        chunks = np.array_split(
+            lines if lines.shape[2] > 1 else lines[..., 0], 1 + lines.size // 10**7
+        )
+        # Pillow counts bytes several times as fast as NumPy does.
+        histograms = [Image.fromarray(chunk).histogram() for chunk in chunks]
+        for counts in np.sum(histograms, axis=0).reshape(-1, 256):
             mean = np.average(levels, weights=counts)
             means.append(float(mean))
             deviation = np.sqrt(np.average((levels - mean) ** 2, weights=counts))

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import gzip
 import http.client
+import importlib.util
 import sys
 import tempfile
 import zlib
@@ -30,11 +31,14 @@ _CIFAR_FILES = {
 
 def read_digits() -> Dataset:
     """scikit-learn's 8 × 8 digits. Every fifth image of each class is the test split."""
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    pixels = np.rint(digits.images * (255 / 16)).astype(np.uint8)
-    whole = ImageSet(pixels[..., None], digits.target.astype(np.int64))
+    # Importing scikit-learn would take a second, which is a hundred times as long as reading.
+    package = importlib.util.find_spec("sklearn")
+    if not (package and package.origin):
+        raise InputError("data.name: digits needs scikit-learn, which is not installed.")
+    file = Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz"
+    table = np.loadtxt(file, delimiter=",")
+    pixels = np.rint(table[:, :-1] * (255 / 16)).astype(np.uint8)
+    whole = ImageSet(pixels.reshape(-1, 8, 8, 1), table[:, -1].astype(np.int64))
     is_test = np.zeros(len(pixels), dtype=bool)
     for label in range(10):
         is_test[np.flatnonzero(whole.labels == label)[::5]] = True
