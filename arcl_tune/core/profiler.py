@@ -24,7 +24,7 @@ from arcl_tune.core.trainer import TaskResult, Trainer
 
 _BATCHES_PER_TASK = {"cpu": 2, "cuda": 16}  # a GPU needs a queue to be kept busy
 _MOST_SCORED = 512
-_WARM_UP_SECONDS, _TIMED_SECONDS = 0.5, 1.5
+_LEAST_SECONDS = {"cpu": (0.1, 0.3), "cuda": (0.5, 1.5)}  # to warm up, and to time
 _STEPS_SURVIVED = EVALUATION_STEPS * 0.6  # by the average image, which only training could tell
 
 
@@ -38,15 +38,15 @@ class StepProfile:
     checkpoint_bytes: int
     final_bytes: int
 
-    def run_seconds(self, settings: Settings, benchmark: Benchmark) -> float:
-        """The predicted time of a whole run on this benchmark."""
+    def run_seconds(self, settings: Settings, benchmark: Benchmark, skipped: int = 0) -> float:
+        """The predicted time of a run on this benchmark, without its first `skipped` tasks."""
         learner, train = method_class(settings, "learner"), settings.train
         tasks = task_sequence(benchmark.classes, settings.data.tasks)
         per_class, scored = (
             len(part.labels) / benchmark.classes for part in (benchmark.train, benchmark.scored)
         )
-        seconds = self.upkeep_seconds * len(benchmark.train.labels)
-        for task in learner.schedule(tasks):
+        seconds = self.upkeep_seconds * len(benchmark.train.labels) * (1 - skipped / len(tasks))
+        for task in learner.schedule(tasks)[skipped:]:
             new, past = (round(per_class * count) for count in (len(task.current), task.past))
             steps = steps_in(learner.epoch_size(new, past, settings.buffer.size), train)
             seconds += train.epochs * steps * self.step_seconds[-1 if task.past else 0]
@@ -97,12 +97,13 @@ class StepProfiler(Trainer):
 
     def _time_task(self, task: Task) -> tuple[float, float]:
         self._run.task = task
+        warm_up, timed = _LEAST_SECONDS[self._device.type]
         if not self.results:  # so that what torch loads on first use is not counted
             self.methods.call("begin_network")
         upkeep = self._seconds(lambda: self._begin_task(task))
         if not self.results or self._device.type == "cuda":
-            self._seconds(self._train_batches, _WARM_UP_SECONDS)
-        epoch = self._seconds(self._train_batches, _TIMED_SECONDS)
+            self._seconds(self._train_batches, warm_up)
+        epoch = self._seconds(self._train_batches, timed)
         step = epoch / steps_in(len(self.learner.examples()[0]), self.settings.train)
         upkeep += self._seconds(lambda: self.methods.call("end_task"))
         self._contract.check()
@@ -120,7 +121,8 @@ class StepProfiler(Trainer):
                     pgd(classifier.scores, images, images, objective(labels))
 
             attack()
-            return self._seconds(attack, _WARM_UP_SECONDS) / len(rows)
+            warm_up, _ = _LEAST_SECONDS[self._device.type]
+            return self._seconds(attack, warm_up) / len(rows)
 
     def _seconds(self, work: Callable[[], object], at_least: float = 0) -> float:
         start, repeats = time.perf_counter(), 0
