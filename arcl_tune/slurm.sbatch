@@ -28,6 +28,14 @@ ray_node() {
   rm -rf "$home"
 }
 
+# srun reads these as its own options, so a step on one node would ask for what the whole job has,
+# or for the binding of the shell that ran sbatch. Without them it gets the job's part of its node.
+forget_the_jobs_request() {
+  unset "${!SLURM_GPU@}" "${!SLURM_GRES@}" "${!SLURM_TRES_@}" "${!SLURM_NTASKS@}" \
+    "${!SLURM_CPUS_PER_@}" "${!SLURM_CPU_BIND@}" "${!SLURM_MEM_@}" \
+    SLURM_NPROCS SLURM_DISTRIBUTION SLURM_HINT SRUN_CPUS_PER_TASK CUDA_VISIBLE_DEVICES
+}
+
 start_cluster() {
   RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
   export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
@@ -59,12 +67,12 @@ print(route.getsockname()[0], free.getsockname()[1])' "$peer")
 
   # A step for each node, so that losing one leaves the others running.
   for node in $others; do
-    srun --nodes=1 --ntasks=1 --nodelist="$node" --whole --export=ALL \
-      bash -c 'home=$(mktemp -d /tmp/arcl-XXXXXXXX) && ray_node "$home" "$@"' \
-      - --address="$address" &
+    (forget_the_jobs_request && exec srun --nodes=1 --ntasks=1 --nodelist="$node" --whole \
+      --export=ALL bash -c 'home=$(mktemp -d /tmp/arcl-XXXXXXXX) && ray_node "$home" "$@"' \
+      - --address="$address") &
   done
 
-  # A study uses only the nodes that are there when it starts.
+  # The nodes that are there at the start decide the study's device and precision.
   python - "$address" "$SLURM_JOB_NUM_NODES" <<'PYTHON' &
 import sys, time, ray
 ray.init(address=sys.argv[1], logging_level="error")

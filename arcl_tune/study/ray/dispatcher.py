@@ -62,7 +62,7 @@ class Dispatcher:
         self._close_roll_calls()
         is_content = self._is_starved and self._pool.slots
         wanted = len(self._attempts) if is_content else self._queue.runs_left
-        self._pool.look(wanted, sum(attempt.is_overdue for attempt in self._attempts.values()))
+        self._pool.look(wanted, [each.seat for each in self._attempts.values() if each.is_overdue])
         self._follow_pool()
 
     def free_seat(self) -> Seat | None:

@@ -1,7 +1,7 @@
 """The nodes that a study may use, as they join, pass their check and leave."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from arcl_tune.config.spec import Resources
 from arcl_tune.errors import InputError, StudyError
@@ -10,7 +10,7 @@ from arcl_tune.study.ray.autoscaler import Autoscaler
 from arcl_tune.study.ray.cluster import Node
 from arcl_tune.study.ray.events import Listener, Notice
 from arcl_tune.study.ray.node_checks import Findings, NodeChecks
-from arcl_tune.study.ray.placement import Amounts, in_words, request_of, slots_on, too_large
+from arcl_tune.study.ray.placement import Amounts, Seat, in_words, request_of, slots_on, too_large
 from arcl_tune.text import counted, first_lines
 
 BAD_NODES_TO_STOP_ASKING = 3
@@ -79,10 +79,10 @@ class NodePool:
                 self._leave_out(self._live[node], _NO_BFLOAT16)
         self._tell_faults()
 
-    def look(self, wanted: int, crowded_out: int = 0) -> None:
+    def look(self, wanted: int, overdue: Sequence[Seat] = ()) -> None:
         """Take note of the cluster's changes, and ask for the nodes that are lacking.
 
-        `wanted` runs could be under way, and `crowded_out` of them wait for other jobs to end.
+        `wanted` runs could be under way, and some of them wait for the `overdue` seats.
         """
         # The list of nodes is read last, so that it explains a verdict or a failed check.
         has_declined = not (self._has_served or self._has_lost_a_node) and self._has_declined()
@@ -99,6 +99,9 @@ class NodePool:
         elif self.usable:
             self._tell_faults()
             self._waiting_since = None
+        # A run that may take any of the nodes, and still waits, is crowded out by another job.
+        usable = self.usable.keys()
+        crowded_out = sum(usable <= set(seat.nodes) for seat in overdue)
         coming = sum(slots_on(node.amounts, self.request) for node in self._in_check)
         self._ask(max(0, crowded_out + max(0, wanted - self.slots) - coming))
 
