@@ -1,5 +1,6 @@
 """One choice of `train.precision: auto` for all trials of a `ray.tune.Tuner`."""
 
+import uuid
 from collections.abc import Callable
 
 import ray
@@ -24,7 +25,7 @@ def first_in_the_tuner(measure: Callable[[], PrecisionEvidence]) -> PrecisionEvi
             return PrecisionEvidence.model_validate_json(stream.read())
     key = f"arcl-tune {ray.get_runtime_context().get_job_id()} {path}"
     _internal_kv_put(key, measure().model_dump_json(), overwrite=False)
-    first, partial = _internal_kv_get(key), f"{storage.trial_fs_path}/precision.json"
+    first, partial = _internal_kv_get(key), f"{path}.{uuid.uuid4().hex}.partial"
     with files.open_output_stream(partial) as stream:
         stream.write(first)
     files.move(partial, path)

@@ -12,6 +12,7 @@ from arcl_tune.config.keys import Values
 from arcl_tune.config.plugins import named_digest
 from arcl_tune.config.study_file import Options, StudySource, load_train
 from arcl_tune.progress.work import TrainingWork
+from arcl_tune.study.ray.events import Placement
 from arcl_tune.study.setup.inputs import Inputs, load_inputs
 from arcl_tune.study.setup.precision import settle_auto_precision
 from arcl_tune.study.setup.resume import open_single_run
@@ -81,6 +82,7 @@ def train(
     if not spec.name:
         spec = spec.model_copy(update={"name": _default_name(values, inputs, seed)})
 
+    from arcl_tune.core import hardware
     from arcl_tune.study.runs.train import TrainRunner
 
     target = choose_device(device)
@@ -89,7 +91,12 @@ def train(
         notes = open_single_run(folder, spec, inputs, on_new_code)
         settle_auto_precision(folder, lambda check: [check(target)], inputs.benchmarks)
         notes += take_finished_runs(folder)
-        with observed(folder, TrainingWork(folder.path, notes) if progress else None, report=False):
+        work = TrainingWork(folder.path, notes) if progress else None
+        with observed(folder, work, report=False) as listener:
+            if not folder.snapshot().is_complete:
+                auto = folder.read_study().auto_precision
+                amounts = spec.resources.threads, int(target.type == "cuda")
+                listener(Placement(hardware.describe(target), auto, 1, 1, *amounts))
             runner = TrainRunner(folder, folder.read_trial(0), seed)
             runner.execute(inputs.benchmarks, target, code_versions())
     return status(folder.path)

@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from arcl_tune.core.backbones.base import Backbone, Statistics, eval_mode
 from arcl_tune.core.backbones.folding import Fold
-from arcl_tune.core.precision import computing_in
+from arcl_tune.core.precision import computing_in, sound_kernels
 
 
 class Network(nn.Module):
@@ -131,7 +131,9 @@ class FrozenNetwork:
         ]
 
     def features(self, images: Tensor) -> Tensor:
-        return self._backbone(self._network.normalise(images).to(self._dtype))[0].float()
+        normalised = self._network.normalise(images).to(self._dtype)
+        with sound_kernels(self._dtype, images.device):
+            return self._backbone(normalised)[0].float()
 
     def __call__(self, images: Tensor) -> Tensor:
         return self._head(self.features(images))

@@ -11,9 +11,11 @@ from torch.nn import functional
 from arcl_tune.config.backbones import BackboneSettings, backbone_facts, is_timm
 from arcl_tune.core.backbones import pretrained
 from arcl_tune.core.backbones.base import Backbone, ImageShape
-from arcl_tune.core.backbones.fast_paths import enable_fast_paths
+from arcl_tune.core.backbones.fast_paths import FastPaths, checked_fast_paths
 from arcl_tune.core.backbones.plugin import PluginBackbone
 from arcl_tune.errors import InputError
+
+_CHECKED: dict[tuple[str, str, ImageShape], FastPaths] = {}  # once in a process
 
 
 def build_backbone(settings: BackboneSettings, shape: ImageShape, dropout: float = 0) -> Backbone:
@@ -36,7 +38,10 @@ def build_backbone(settings: BackboneSettings, shape: ImageShape, dropout: float
                 "raw_pixels is set; unset it, or save the file without the normalisation"
             )
         backbone.statistics = [0.0] * channels, [1.0] * channels
-    enable_fast_paths(backbone, (channels, shape.height, shape.width))
+    checked = _CHECKED if facts else {}  # a plug-in's code may be edited
+    if (key := (settings.name, settings.resize, shape)) not in checked:
+        checked[key] = checked_fast_paths(backbone, (channels, shape.height, shape.width))
+    backbone.folds, backbone.channels_last = checked[key]
     if dropout:
         for layer in backbone.dropout_sites():
             layer.register_forward_hook(partial(_drop_out, dropout))

@@ -1,32 +1,38 @@
-"""Give a backbone folded BatchNorm and the channels-last layout, where they change no result."""
+"""Check whether folded BatchNorm and the channels-last layout leave a backbone's results alone."""
 
 import copy
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from arcl_tune.core.backbones.base import Backbone, WrappedBackbone
+from arcl_tune.core.backbones.base import Backbone
 from arcl_tune.core.backbones.folding import Fold, Pair, foldable_pairs
 
 _IMAGES = 2
 _TOLERANCES = (1e-3, 5e-2)  # of features, and of gradients, which jump where rounding tips a ReLU
 
 
-def enable_fast_paths(backbone: Backbone, image: Sequence[int]) -> None:
-    """Set the `folds` and the `channels_last` of a backbone on the CPU, for C × H × W images.
+class FastPaths(NamedTuple):
+    """The values for a backbone's attributes of these names."""
 
-    Each is kept only if it gives the same features and input gradients. Neither the weights nor
-    torch's random state changes.
+    folds: Sequence[Pair]
+    channels_last: bool
+
+
+def checked_fast_paths(backbone: Backbone, image: Sequence[int]) -> FastPaths:
+    """The paths that give a new backbone the same features and input gradients.
+
+    It is on the CPU, and takes C × H × W images. Neither it nor torch's random state changes.
     """
-    is_wrapped = isinstance(backbone, WrappedBackbone)
-    wanted = nn.Conv2d if is_wrapped else _BatchNorm
-    if not any(isinstance(layer, wanted) for layer in backbone.modules()):
-        return
+    folds, channels_last = backbone.folds, backbone.channels_last
+    kind = _BatchNorm if channels_last else nn.Conv2d
+    if not any(isinstance(layer, kind) for layer in backbone.modules()):
+        return FastPaths(folds, channels_last)
     # A user's code can raise nearly anything. What it does wrong in any case, the probe reports.
     with torch.random.fork_rng(devices=[]), suppress(Exception):
         torch.default_generator.manual_seed(0)
@@ -35,12 +41,13 @@ def enable_fast_paths(backbone: Backbone, image: Sequence[int]) -> None:
         expected = _features_and_gradient(twin, images)
         with suppress(Exception):
             if pairs and _agrees(_folded(twin, pairs), images, expected):
-                backbone.folds = pairs
-        if is_wrapped:
+                folds = pairs
+        if not channels_last:
             twin.channels_last = True
-            agrees = _agrees(copy.deepcopy(twin).lay_out_weights(), images, expected)
-            _features_and_gradient(twin.requires_grad_().train(), images)  # `view` may fail here
-            backbone.channels_last = agrees
+            agrees = _agrees(twin.lay_out_weights(), images, expected)
+            _features_and_gradient(twin.train(), images)  # a `view` may fail only in training
+            channels_last = agrees
+    return FastPaths(folds, channels_last)
 
 
 def with_drawn_statistics(backbone: Backbone, images: Tensor) -> Backbone:

@@ -37,15 +37,10 @@ def with_precision(values: Values, auto: Precision | None) -> Values:
 
 
 def settle_auto_precision(
-    folder: StudyFolder,
-    on_each_device: OnEachDevice,
-    benchmarks: Mapping[str, Benchmark] | None = None,
+    folder: StudyFolder, on_each_device: OnEachDevice, benchmarks: Mapping[str, Benchmark]
 ) -> None:
     """Record the study's choice of precision, unless it has one or no run says auto."""
     study = folder.read_study()
-    if benchmarks is None:  # TRANSITION
-        study.auto_precision = study.auto_precision or auto_precision(None, on_each_device)
-        return folder.write_study(study)
     if (settled := with_auto_precision(folder, study, on_each_device, benchmarks)) is not study:
         folder.write_study(settled)
 
@@ -141,11 +136,3 @@ def _earlier_checks(folder: StudyFolder) -> Iterator[PrecisionCheck]:
             studies.append(_Neighbour.model_validate_json(path.read_bytes()))
     for study in sorted(studies, key=lambda study: study.created_at):
         yield from study.precision_evidence.checks
-
-
-def auto_precision(spec, has_fast_bfloat16):  # TRANSITION
-    return "bfloat16" if has_fast_bfloat16() else "float32"
-
-
-def depends_on_hardware(spec):  # TRANSITION
-    return True
