@@ -8,14 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from arcl_tune.config.backbones import BackboneSettings, backbone_facts, is_timm
+from arcl_tune.config.backbones import BACKBONES, BackboneSettings, backbone_facts, is_timm
 from arcl_tune.core.backbones import pretrained
 from arcl_tune.core.backbones.base import Backbone, ImageShape
 from arcl_tune.core.backbones.fast_paths import FastPaths, checked_fast_paths
 from arcl_tune.core.backbones.plugin import PluginBackbone
 from arcl_tune.errors import InputError
 
-_CHECKED: dict[tuple[str, str, ImageShape], FastPaths] = {}  # once in a process
+_ANY_SIZE = (4, 4)  # a built-in backbone with BatchNorm is wired alike for images of every size
+_CHECKED: dict[tuple[str, str, tuple[int, int]], FastPaths] = {}
 
 
 def build_backbone(settings: BackboneSettings, shape: ImageShape, dropout: float = 0) -> Backbone:
@@ -38,14 +39,22 @@ def build_backbone(settings: BackboneSettings, shape: ImageShape, dropout: float
                 "raw_pixels is set; unset it, or save the file without the normalisation"
             )
         backbone.statistics = [0.0] * channels, [1.0] * channels
-    checked = _CHECKED if facts else {}  # a plug-in's code may be edited
-    if (key := (settings.name, settings.resize, shape)) not in checked:
-        checked[key] = checked_fast_paths(backbone, (channels, shape.height, shape.width))
-    backbone.folds, backbone.channels_last = checked[key]
+    backbone.folds, backbone.channels_last = _fast_paths(settings, backbone, channels, shape)
     if dropout:
         for layer in backbone.dropout_sites():
             layer.register_forward_hook(partial(_drop_out, dropout))
     return backbone
+
+
+def _fast_paths(
+    settings: BackboneSettings, backbone: Backbone, channels: int, shape: ImageShape
+) -> FastPaths:
+    """Check a backbone once in a process, but a plug-in each time, since its code may be edited."""
+    size = _ANY_SIZE if settings.name in BACKBONES else shape[:2]
+    checked = _CHECKED if backbone_facts(settings.name) else {}
+    if (key := (settings.name, settings.resize, size)) not in checked:
+        checked[key] = checked_fast_paths(backbone, (channels, *size))
+    return checked[key]
 
 
 def _drop_out(rate: float, layer: nn.Module, inputs: Any, output: Tensor) -> Tensor:

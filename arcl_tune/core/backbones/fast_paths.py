@@ -65,7 +65,7 @@ def with_drawn_statistics(backbone: Backbone, images: Tensor) -> Backbone:
 def draw_zero_weights(module: nn.Module) -> None:
     """Give random values to the trained weights that are all zero, and so hide other layers."""
     for weight in module.parameters():
-        if weight.requires_grad and not weight.any():
+        if weight.requires_grad and not weight.count_nonzero():
             nn.init.normal_(weight, std=0.1)
 
 

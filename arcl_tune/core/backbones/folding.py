@@ -66,7 +66,8 @@ def foldable_pairs(backbone: nn.Module, image: Sequence[int]) -> list[Pair]:
     The pass is on the meta device, whose tensors have no values. It therefore raises if the
     backbone's path depends on them, and then no one pass could show how its layers are wired.
     """
-    twin, trace = copy.deepcopy(backbone).to("meta").eval(), _Trace()
+    empty = {id(w): nn.Parameter(w.to("meta"), requires_grad=False) for w in backbone.parameters()}
+    twin, trace = copy.deepcopy(backbone, empty).to("meta").eval(), _Trace()
     for count in _TRACED_BATCHES:
         images = torch.empty(count, *image, device="meta")
         with torch.no_grad(), trace:
