@@ -44,7 +44,7 @@ from arcl_tune.tracking.mirror import Mirror, Store
 mirror = Mirror(Path('study'), Store.at(Path()))
 mirror.computes_answer = False
 mirror.sync(is_live=False)"""
-SHORT_RUNS = {"data.tasks": 2, "train.epochs": 2, "data.train_per_class": 40}
+SHORT_RUNS = {"data.tasks": 2, "train.epochs": 2, "data.train_per_class": 40, "threat.eps": 0.01}
 
 
 class Command(NamedTuple):
@@ -109,7 +109,7 @@ def write_search(
                 runner = TrainRunner(folder, trial, seed)
                 runner.execute(inputs.benchmarks, torch.device("cpu"), code_versions())
                 continue
-            score, forgetting = generator.normal([planted_methods(trial.settings), 50]) / 5
+            score, forgetting = generator.normal([planted_methods(trial.settings), 50]) / 10
             run = finished_run(trial, seed, float(score), forgetting=float(forgetting))
             for epoch in range(1, epochs + 1):
                 run.curve.put(epoch, {"milliseconds": epoch, "loss": 1 / epoch, "lr": 0.1})
