@@ -32,6 +32,7 @@ class Family:
 
     def __post_init__(self) -> None:
         self._paired: dict[object, Scores] = {}
+        self._cut: dict[object, list[tuple[Trial, frozenset[Training]]]] = {}
         self._unpaired: dict[object, UnpairedScores] = {}
 
     def gap(self, pair: Pair, metric: str) -> Interval | None:
@@ -66,13 +67,22 @@ class Family:
     def _measured_like(self, trial: Trial, seeds: tuple[int, ...], metric: str) -> list[Trial]:
         """The trials that have the metric on these seeds and the same images, each run once."""
         basis, found, seen = trial.runs[0].basis_of(metric), [], set[Training]()
-        for whole, trainings in self._trials:
-            if not seen & trainings and set(seeds) <= {run.seed for run in whole.runs}:
-                other = on_seeds(whole, seeds)
-                if metric in other.means and other.runs[0].basis_of(metric) == basis:
-                    found.append(other)
-                    seen |= trainings
+        for other, trainings in self._on_seeds(seeds):
+            is_alike = metric in other.means and other.runs[0].basis_of(metric) == basis
+            if is_alike and not seen & trainings:
+                found.append(other)
+                seen |= trainings
         return found
+
+    def _on_seeds(self, seeds: tuple[int, ...]) -> list[tuple[Trial, frozenset[Training]]]:
+        """Those of `_trials` that have these seeds, without their other runs."""
+        if seeds not in self._cut:
+            self._cut[seeds] = [
+                (on_seeds(whole, seeds), trainings)
+                for whole, trainings in self._trials
+                if set(seeds) <= {run.seed for run in whole.runs}
+            ]
+        return self._cut[seeds]
 
 
 @dataclass(frozen=True)

@@ -64,10 +64,11 @@ class Trial:
     def _by_metric(self) -> dict[str, list[float]]:
         """The values of each metric that every seed has, from the same attacks and images."""
         names = self.runs[0].metrics if self.status == "finished" else ()
+        is_attacked = any(run.attacks for run in self.runs)
         return {
             name: [run.metrics[name] for run in self.runs]
             for name in names
-            if len({run.basis_of(name) for run in self.runs}) == 1
+            if (not is_attacked or len({run.basis_of(name) for run in self.runs}) == 1)
             and all(name in run.metrics for run in self.runs)
         }
 
