@@ -31,14 +31,14 @@ class Scene:
         self.notices, self.is_killed = [], False
         ray = SimpleNamespace(get=lambda answer, timeout: answer, kill=lambda actor: None)
         monkeypatch.setattr(stalls, "ray", ray)
-        monkeypatch.setattr(stalls, "_on_node", self._on_node)
+        monkeypatch.setattr(stalls, "start_on", self._on_node)
         monkeypatch.setattr(stalls, "time", SimpleNamespace(monotonic=lambda: self.now))
         plan = AttackPlan("pgd", None, [(0, 0)])
         self.queue = AttackQueue(self.folder, plan) if is_attack else TrialQueue(self.folder, 1)
         self.watch = stalls.StallWatch(self.folder, self.queue, self.notices.append)
         self.start()
 
-    def _on_node(self, node, function, argument):
+    def _on_node(self, node, function, argument, max_retries):
         if function is pulse.usage_of:
             return Usage(self.now, self.cpu, self.bytes)
         self.is_killed = True

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.core.generated.common_pb2 import NodeDeathInfo
+from ray.core.generated.common_pb2 import NodeDeathInfo  # type: ignore[attr-defined]
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from arcl_tune.study.ray.placement import Amounts
@@ -52,10 +52,10 @@ def besides(ids: Iterable[str]) -> dict[str, str]:
     return {"ray.io/node-id": f"!in({','.join(ids)})"}
 
 
-def start_on(node_id: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Start a task in a new process on a node, however busy, and return its future."""
-    here = NodeAffinitySchedulingStrategy(node_id, soft=False)
-    task = ray.remote(num_cpus=0, max_calls=1, max_retries=2, scheduling_strategy=here)(function)
+def start_on(node_id: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Start a task with Ray's `options` on a node, however busy, and return its future."""
+    options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    task = ray.remote(num_cpus=0, **options)(function)
     return task.remote(*arguments)
 
 

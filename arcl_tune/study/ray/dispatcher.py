@@ -44,7 +44,7 @@ class Dispatcher:
         self._crowded_out: set[RunId] = set()
         self._roll_calls: dict[RunId, tuple[cluster.RollCall, float]] = {}
         self._node_losses: Counter[RunId] = Counter()
-        self._is_starved = False  # there was room, but the queue had no run for it
+        self.wants_room = True  # false while no run would be started on a further node
         self._looked_at = time.monotonic()
         self._told: tuple[str, int, int] | None = None
         self.most_slots = 0
@@ -60,12 +60,13 @@ class Dispatcher:
             return
         self._looked_at = time.monotonic()
         self._close_roll_calls()
-        is_content = self._is_starved and self._pool.slots
-        wanted = len(self._attempts) if is_content else self._queue.runs_left
+        is_growing = self.wants_room or not self._pool.slots
+        wanted = self._queue.runs_left if is_growing else len(self._attempts)
         self._pool.look(wanted, [each.seat for each in self._attempts.values() if each.is_overdue])
         self._follow_pool()
 
     def free_seat(self) -> Seat | None:
+        self.wants_room = True
         taken = [attempt.seat for attempt in self._attempts.values()]
         if len(taken) >= self._pool.slots:
             return None
@@ -74,8 +75,8 @@ class Dispatcher:
     def start_next(self, seat: Seat) -> tuple[RunId, Seat] | None:
         """Hand out a run for a free seat, or None if no run can start before another one ends."""
         run = self._queue.start_next()
-        self._is_starved = run is None
         if run is None:
+            self.wants_room = False
             return None
         if run in self._crowded_out:
             self._crowded_out.remove(run)

@@ -19,6 +19,7 @@ from arcl_tune.study.store.code import CodeOnDisk, Roots, is_core
 from arcl_tune.study.store.provenance import source_digest
 from arcl_tune.study.store.records import Code
 
+BAD_DEVICE = "fails a test convolution"
 # A card that other work has filled is not a bad card.
 _IN_USE = re.compile("out of memory|busy or unavailable|ALLOC_FAILED")
 
@@ -58,7 +59,8 @@ class NodeChecks:
         """Begin to check a node's cards, or its CPU. Only this machine's CPU passes at once."""
         if not (self._expected or cards):
             return Findings()
-        future = cluster.start_on(node_id, examine, self._expected, cards)
+        # Its process ends, which frees the cards. Ray's retries outlast a node that is dying.
+        future = cluster.start_on(node_id, examine, self._expected, cards, max_calls=1)
         self._under_way[node_id] = (future, time.monotonic() + cluster.ANSWER_SECONDS)
         return None
 
@@ -99,7 +101,7 @@ def examine(expected: _Expected | None, cards: int) -> Findings:
         if (fault := hardware.device_fault(device)) and not _IN_USE.search(fault):
             where = f" on card {device.index}" if cards > 1 else ""
             is_foreign = bool(cards) and not hardware.has_gpu()
-            return Findings(f"fails a test convolution{where}: {fault}", has_foreign_gpu=is_foreign)
+            return Findings(f"{BAD_DEVICE}{where}: {fault}", has_foreign_gpu=is_foreign)
     names = ", ".join(sorted(set(map(hardware.describe, devices))))
     return Findings(None, names, all(map(hardware.has_fast_bfloat16, devices)))
 

@@ -9,7 +9,7 @@ from arcl_tune.study.ray import cluster
 from arcl_tune.study.ray.autoscaler import Autoscaler
 from arcl_tune.study.ray.cluster import Node
 from arcl_tune.study.ray.events import Listener, Notice
-from arcl_tune.study.ray.node_checks import Findings, NodeChecks
+from arcl_tune.study.ray.node_checks import BAD_DEVICE, Findings, NodeChecks
 from arcl_tune.study.ray.placement import Amounts, Seat, in_words, request_of, slots_on, too_large
 from arcl_tune.text import counted, first_lines
 
@@ -113,7 +113,7 @@ class NodePool:
         if self._resources.gpus is not None:
             return False
         if not self._autoscaler:
-            self._wait_until(lambda: self._has("CPU"), self._say_waiting)
+            self._wait_until(lambda: self._has("CPU"))
             return self._has("GPU")
         if self._has("GPU"):
             return True
@@ -130,7 +130,7 @@ class NodePool:
         assert self._autoscaler
         self._autoscaler.ask(request, 1, [node.id for node in cluster.nodes() if node.is_alive])
         self._waiting_since = self._waiting_since or time.monotonic()
-        self._wait_until(lambda: self._has("GPU") or self._has_declined(), self._say_waiting)
+        self._wait_until(lambda: self._has("GPU") or self._has_declined())
         if not (has_gpu := self._has("GPU")):
             self._autoscaler.ask(request, 0, [])
             self._waiting_since = None
@@ -141,9 +141,9 @@ class NodePool:
         nodes = (node for node in cluster.nodes() if node.is_alive or self._autoscaler)
         return any(node.amounts.get(resource) for node in nodes)
 
-    def _wait_until(self, condition: Callable[[], bool], meanwhile: Callable[[], None]) -> None:
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
         while not condition():
-            meanwhile()
+            self._say_waiting()
             time.sleep(_PAUSE_SECONDS)
 
     def _see(self, node: Node, findings: Findings | None) -> None:
@@ -217,8 +217,8 @@ class NodePool:
         if not self.is_cluster:
             (findings,) = self._found.values()
             lines = [f"this machine {findings and findings.fault}"]
-        if any("fails a test convolution" in fault for fault in self._faults):
-            lines += ["To train on the CPU instead, give --gpus 0."] if self.request["GPU"] else []
+        if self.request["GPU"] and any(BAD_DEVICE in fault for fault in self._faults):
+            lines.append("To use the CPU instead, give --gpus 0.")
         return "\n".join(lines)
 
     def _ask(self, runs: int) -> None:

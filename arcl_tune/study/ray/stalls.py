@@ -3,16 +3,15 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from arcl_tune.config.imports import is_users
+from arcl_tune.study.ray.cluster import start_on
 from arcl_tune.study.ray.events import Listener, Notice
 from arcl_tune.study.ray.patience import Patience, Sign, Silence
 from arcl_tune.study.ray.pulse import Pulse, Usage, end_worker, pulse_file, read_pulse, usage_of
@@ -107,7 +106,7 @@ class StallWatch(tune.Callback):
             except ray.exceptions.RayError:  # the worker or its node is gone, as Tune will find
                 pass
         if attempt.patience.quiet[Sign.WORKING] > LOOK_SECONDS or attempt.asked:
-            attempt.asked = _on_node(pulse.node_id, usage_of, pulse.pid)
+            attempt.asked = start_on(pulse.node_id, usage_of, pulse.pid, max_retries=0)
         if not (earlier and usage):
             return False
         seconds = usage.at - earlier.at
@@ -120,7 +119,7 @@ class StallWatch(tune.Callback):
     def _end(self, attempt: _Attempt, silence: Silence, actor: Any) -> None:
         assert attempt.pulse
         try:
-            answer = _on_node(attempt.pulse.node_id, end_worker, attempt.file)
+            answer = start_on(attempt.pulse.node_id, end_worker, attempt.file, max_retries=0)
             stack = ray.get(answer, timeout=_ANSWER_SECONDS)
         except ray.exceptions.RayError:
             stack = ""
@@ -141,12 +140,6 @@ class StallWatch(tune.Callback):
                 f"    Log: {self._folder.run_folder(attempt.trial, seed) / LOG}"
             )
         )
-
-
-def _on_node(node_id: str, function: Callable[[Any], Any], argument: object) -> Any:
-    here = NodeAffinitySchedulingStrategy(node_id, soft=False)
-    task = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=here)(function)
-    return task.remote(argument)
 
 
 def _cause(patience: Patience, silence: Silence, stack: str) -> str:

@@ -37,6 +37,7 @@ class RecordSearcher(Searcher):
         if not (seat := dispatcher.free_seat()):
             return None
         if self._code.edited():
+            dispatcher.wants_room = False
             return Searcher.FINISHED
         with self._launch.in_callers_folders():
             started = dispatcher.start_next(seat)
