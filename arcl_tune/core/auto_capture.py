@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from arcl_tune.core.cuda_graphs import CALLS_BEFORE_RECORDING, Graph, Outputs, Recorder, layout_of
+from arcl_tune.text import counted
 
 DEVICES = {"cuda"}  # on which `auto` records. A CPU's trace is no faster than Python.
 
@@ -33,6 +34,7 @@ class CheckedCapture:
         self._addresses: list[int] = []  # of the network's tensors, as the graphs read them
         self._calls: Counter[Hashable] = Counter()
         self._checked: set[Hashable] = set()
+        self._unchecked: Counter[Hashable] = Counter()  # replays since a graph's last check
         self._record = Recorder()
         self.replays: dict[Hashable, Graph] = {}
         self.fault: str | None = None
@@ -50,6 +52,7 @@ class CheckedCapture:
         self._calls[key] += 1
         replay = self._calls[key] - CALLS_BEFORE_RECORDING
         if key in self._checked and replay.bit_count() > 1:
+            self._unchecked[key] += 1
             return self.replays[key](*tensors)
         function, before = partial(self._function, constant), _random_state(tensors[0].device)
         outputs = function(*tensors)
@@ -69,11 +72,14 @@ class CheckedCapture:
                 self._addresses = self._present_addresses()
             pairs = zip(self.replays[key](*tensors), own, strict=True)
             if not all(torch.allclose(*pair, rtol=0, atol=0, equal_nan=True) for pair in pairs):
-                return "the graph gave other numbers than the attack itself"
+                fault, count = "the graph gave other numbers than the attack", self._unchecked[key]
+                doubt = f", after {counted(count, 'replay')} that had not been compared"
+                return fault + doubt if count else fault
         except Exception as error:  # the function has just run, so the fault is the graph's
             cause = textwrap.shorten(str(error).strip().split("\n")[0], 160, placeholder="...")
             return f"recording failed ({type(error).__name__}: {cause})"
         self._checked.add(key)
+        del self._unchecked[key]
         return None
 
     def _present_addresses(self) -> list[int]:

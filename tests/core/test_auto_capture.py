@@ -160,6 +160,16 @@ def test_a_graph_is_compared_ever_more_rarely(device):
     assert sorted(set(ran)) == [1, 2, 3, 4, 6, 10, 18, 21] and not checked.fault
 
 
+def test_a_change_between_two_comparisons_is_found_and_its_extent_told(device):
+    def function(constant, values):
+        return (values * (2 if number < 9 else 3),)
+
+    checked = CheckedCapture(function, nn.Identity())
+    for number in range(1, 11):  # noqa: B007 (the function reads it)
+        (result,) = checked(None, torch.ones(1, device=device))
+    assert result.item() == 3 and "after 3 replays that had not been compared" in checked.fault
+
+
 @pytest.mark.usefixtures("auto_captures")
 def test_a_card_that_is_nearly_full_records_nothing(monkeypatch, device):
     monkeypatch.setattr(auto_capture, "_lacks_memory", lambda device: True)
