@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from arcl_tune.config.keys import Values
@@ -30,12 +29,11 @@ class WantedRun:
     split: Split
     settings: Values  # the trial's, with the precision that `auto` stands for
 
-    @cached_property
-    def folder_names(self) -> list[str]:
-        """The names that the run can have in another study, which may or may not have said auto."""
+    def fingerprints(self) -> list[str]:
+        """Those that the run can have in another study, which may or may not have said auto."""
         digests = _of_inputs(self.trial)
         spellings = (self.settings, self.settings | {PRECISION: "auto"})
-        return [f"{fingerprint(values, digests)}-seed{self.seed}" for values in spellings]
+        return [fingerprint(values, digests) for values in spellings]
 
     def is_recorded_by(self, run: RunRecord) -> bool:
         """Whether the record has this seed, split and settings. Paths may differ."""
@@ -56,10 +54,13 @@ class Neighbours:
 
     def originals(self, wanted: Collection[WantedRun]) -> Iterator[list[Original]]:
         """For each wanted run in turn, the runs that are the same, the most attacked first."""
-        places = self._places({name for run in wanted for name in run.folder_names})
+        by_trial = {run.trial.fingerprint: run for run in wanted}  # its seeds need no new hash
+        hashes = {key: run.fingerprints() for key, run in by_trial.items()}
+        names = [[f"{h}-seed{run.seed}" for h in hashes[run.trial.fingerprint]] for run in wanted]
+        places = self._places({name for each in names for name in each})
         disk = CodeOnDisk()
-        for run in wanted:
-            paths = [path for name in run.folder_names for path in places.get(name, ())]
+        for run, own_names in zip(wanted, names, strict=True):
+            paths = [path for name in own_names for path in places.get(name, ())]
             yield sorted(self._matching(run, paths, disk), key=_preference)
 
     def _places(self, names: set[str]) -> dict[str, list[Path]]:
