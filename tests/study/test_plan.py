@@ -94,7 +94,8 @@ def test_a_plan_counts_what_is_stored_and_what_stopping_spares(tmp_path, a_secon
     Bench(tmp_path).run()
     rest = arcl_tune.plan(STUDY, root=tmp_path)
     assert (whole.runs_left, rest.runs_left) == approx((10, 9))
-    assert rest.device_hours == approx(0.9 * whole.device_hours)
+    # A task has 12 steps, and the first one is counted once for each of the 2 seeds.
+    assert [3600 * p.device_hours for p in (whole, rest)] == approx([12 * (10 + 2), 12 * (9 + 2)])
     with pytest.raises(InputError, match="a different experiment"):
         arcl_tune.plan(STUDY, root=tmp_path, overrides={"train.lr": 0.5})
     halved = arcl_tune.plan(STUDY | {"stopping": "seeds", "trials": 4})
@@ -166,7 +167,7 @@ def test_a_plan_of_variants_is_the_sum_of_their_searches(a_second_a_step):
     whole = arcl_tune.plan(study | {"variants": variants | {"untuned": {}}}, slots=6)
     parts = [arcl_tune.plan(with_fixed(own, study), slots=2) for own in variants.values()]
     assert (whole.trials, whole.runs, whole.runs_left) == (25, 50, approx(50))
-    untuned = 2 * parts[0].run_seconds / 3600
+    untuned = 2 * 24 / 3600  # two runs of 24 steps
     assert whole.device_hours == approx(sum(part.device_hours for part in parts) + untuned)
     assert parts[0].wall_seconds < whole.wall_seconds <= parts[1].wall_seconds
 

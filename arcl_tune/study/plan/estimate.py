@@ -16,6 +16,7 @@ from arcl_tune.study.plan.forecast import Forecast
 from arcl_tune.study.plan.pool import core_count
 from arcl_tune.study.plan.timing import call_with_threads, time_runs
 from arcl_tune.study.ray.placement import place
+from arcl_tune.study.runs.first_task import expected_takers
 from arcl_tune.study.setup.code_changes import changed_runs
 from arcl_tune.study.setup.inputs import Inputs
 from arcl_tune.study.setup.precision import PRECISION, with_auto_precision, with_precision
@@ -111,12 +112,18 @@ def make_plan(
     at_once = min(slots, math.ceil(slots_here / cards) if request["GPU"] else slots_here)
     timings = time_runs(typical, pool, device, threads, at_once)
     seconds, kept_bytes = [], []
-    for (values, data), timing in zip(typical, timings, strict=True):
-        seconds.append(timing.costs.run_seconds(to_settings(values), data))
+    # Each seed has its own first task, and runs that start together all train theirs.
+    kinds = [(values, share) for (values, _), share in zip(typical, shares, strict=True)]
+    together = math.ceil(slots / len(parts_of_work))
+    takers = expected_takers(kinds, trainers=max(len(spec.seeds), together))
+    for (values, data), timing, taking in zip(typical, timings, takers, strict=True):
+        whole, rest = (timing.costs.run_seconds(to_settings(values), data, n) for n in (0, 1))
+        seconds.append(whole - taking * (whole - rest))
         tasks = task_count(values["data.tasks"])
         models = timing.costs.final_bytes * (tasks if values.get("record.task_weights") else 1)
         curves = _RECORDS_BYTES_PER_EPOCH * tasks * values["train.epochs"]
-        kept_bytes.append(models + curves + _RECORDS_BYTES_PER_RUN)
+        first_task = (1 - taking) * timing.costs.checkpoint_bytes if taking else 0
+        kept_bytes.append(models + first_task + curves + _RECORDS_BYTES_PER_RUN)
     left = round(sum(shares), 6)
     run_seconds = float(np.average(seconds, weights=shares if left else None))
     turns = max(math.ceil(left / slots), *(backlog.longest_chain for backlog in parts_of_work))

@@ -22,10 +22,12 @@ class Pace:
         self._by_epoch: deque[float] = deque(maxlen=_EPOCHS_KEPT)  # the seconds of a step
         self._first_seen: tuple[int, float] | None = None  # the steps done, and when
         self._step_seconds, self._steps_seen, self._steps_in_all = 0.0, 0, 0.0
-        settings = trainer.settings
-        images = settings.train.batch_size * (2 if trainer.learner.settings.has_memory else 1)
-        in_steps = StepProfile([1], 0, 1 / images / passes_per_step(values), 0, 0)
+        settings, learner = trainer.settings, trainer.learner
         with suppress(Exception):  # a plug-in's `epoch_size` must not cost it a run
+            # A step has a second batch of exemplars, unless the epochs pass over them.
+            replays = learner.settings.has_memory and not learner.epoch_size(0, 1, 1)
+            images = settings.train.batch_size * (2 if replays else 1)
+            in_steps = StepProfile([1], 0, 1 / images / passes_per_step(values), 0, 0)
             self._steps_in_all = in_steps.run_seconds(settings, trainer.benchmark)
 
     def end_epoch(self, epoch: EpochResult) -> None:
