@@ -90,7 +90,7 @@ class TrainingWork:
                 )
         states = dict(self._states)
         for file in self._folder.positions.glob("*"):
-            label = self._labels.get(file.name)
+            label = self._labels.get(file.name, "")
             if label and (position := read_position(file)) and position.expected_seconds:
                 seconds = position.expected_seconds
                 states[label] = replace(states[label], seconds=seconds, activity=seconds)

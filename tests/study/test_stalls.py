@@ -121,6 +121,13 @@ def test_a_slow_disk_and_a_suspended_machine_are_no_stalls(scene):
     assert not run.stay(9 * MINUTE)
 
 
+def test_a_workers_first_step_gets_more_time_than_a_later_one(scene):
+    run = scene()
+    run.steps = -1
+    run.go_to("training")
+    assert 90 < run.stay(HOUR) <= 105
+
+
 def test_the_allowance_follows_the_runs_own_steps(scene):
     run = scene()
     for seconds in (25, 150):

@@ -40,8 +40,8 @@ def time_runs(
 ) -> list[Timing]:
     """Measure each run. Runs whose steps do the same work share one measurement."""
     kinds = {_kind(values): (values, data) for values, data in runs}
-    at_once, timings = min(at_once, MOST_WORKERS), {}
-    in_turn = cycle(kinds)
+    at_once, in_turn = min(at_once, MOST_WORKERS), cycle(kinds)
+    timings: dict[str, Timing] = {}
     for _ in range(math.ceil(len(kinds) / at_once)):
         futures = []
         for kind in islice(in_turn, at_once):

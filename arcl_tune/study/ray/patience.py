@@ -22,6 +22,7 @@ class Sign(IntEnum):
 # The least allowances, by sign. Evaluations and passes over the data come between the steps.
 _IN_A_STEP = (MINUTE / 2, 2 * MINUTE, 15 * MINUTE)
 _BETWEEN_STEPS = (3 * MINUTE, 10 * MINUTE, 24 * 60 * MINUTE)
+_IN_THE_FIRST_STEP = 1.5 * MINUTE  # which has no pace to be judged by
 
 
 class Silence(NamedTuple):
@@ -88,7 +89,9 @@ class Patience:
             by_pace.append(TIMES_ITS_PACE * self._pauses[sign])
             if sign > Sign.AWAKE and self.position and self.position.task:
                 by_pace.append(self._trained / self.position.task)  # one call may cost a whole task
-        return max(least, *by_pace) * GROWTH ** min(self._stalls, MOST_GROWTHS)
+        seconds = max(least, *by_pace) * GROWTH ** min(self._stalls, MOST_GROWTHS)
+        is_first = self.position and self.position.step == 0 and not self.position.expected_seconds
+        return max(seconds, _IN_THE_FIRST_STEP) if is_first and not self._minutes else seconds
 
     @property
     def _is_in_a_step(self) -> bool:
