@@ -17,6 +17,8 @@ ERROR_RATE = 0.05
 FEWEST_NEAR_THE_TOP = 4
 _MOST_SAMPLED = 50
 
+_brackets: dict[tuple[float, int, int], list[float]] = {}  # around each of Tukey's quantiles
+
 
 @dataclass(frozen=True)
 class Noise:
@@ -128,8 +130,7 @@ class Scores:
             return False
         if gap > error * tukey_quantile(error_rate, trials, self.noise.degrees):
             return True
-        degrees = (trials - 1) * (seeds - 1)
-        return bool(stats.studentized_range.sf(gap / error, trials, degrees) < error_rate)
+        return is_above_tukey_quantile(gap / error, error_rate, trials, (trials - 1) * (seeds - 1))
 
 
 def resolution_of(trials: Sequence[Trial], metric: str) -> float:
@@ -139,6 +140,14 @@ def resolution_of(trials: Sequence[Trial], metric: str) -> float:
     """
     sample = trials[:: 1 + len(trials) // _MOST_SAMPLED]
     return min(filter(None, (trial.runs[0].resolution(metric) for trial in sample)), default=0)
+
+
+def is_above_tukey_quantile(value: float, error_rate: float, trials: int, degrees: int) -> bool:
+    """Decided by the value's p-value, unless that of an earlier value settles it."""
+    ends = _brackets.setdefault((error_rate, trials, degrees), [0.0, math.inf])
+    if ends[0] < value < ends[1]:
+        ends[int(stats.studentized_range.sf(value, trials, degrees) < error_rate)] = value
+    return value >= ends[1]
 
 
 @cache

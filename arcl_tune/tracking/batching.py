@@ -134,13 +134,13 @@ class BatchingClient:
         for point in points:
             if point[2:5] > latest.setdefault(point[1], point)[2:5]:
                 latest[point[1]] = point
-        pairs = [(each.key, each.value) for each in (*params, *tags)]
-        if not (_are_plain(pairs) and all(map(_is_plain, latest))):
+        own_params, own_tags = [(p.key, p.value) for p in params], [(t.key, t.value) for t in tags]
+        if not (_are_plain(own_params + own_tags) and all(map(_is_plain, latest))):
             self._after_commit().log_batch(run_id, metrics, params, tags, synchronous)
             return
         rows = {_POINT: points, _LATEST: list(latest.values())}
-        rows[_PARAM] = [(run_id, *pair) for pair in pairs[: len(params)]]
-        rows[_TAG] = [(run_id, *pair) for pair in pairs[len(params) :]]
+        rows[_PARAM] = [(run_id, *pair) for pair in own_params]
+        rows[_TAG] = [(run_id, *pair) for pair in own_tags]
         self._add(run_id, rows)
 
     def set_tag(self, run_id: str, key: str, value: str, synchronous: bool = True) -> None:
@@ -182,11 +182,19 @@ class BatchingClient:
             self.commit()
 
 
-def _run(run_id: str, experiment_id: str, tags: Mapping[str, str], *state: Any) -> "Run":
-    """MLflow's object for a run, from its status, start, end and lifecycle stage."""
+def _run(
+    run_id: str,
+    experiment_id: str,
+    tags: Mapping[str, str],
+    status: str,
+    start: int,
+    end: int | None,
+    stage: str,
+) -> "Run":
     from mlflow.entities import Run, RunData, RunInfo, RunTag
 
-    info = RunInfo(run_id, experiment_id, "unknown", *state, run_name=tags.get("mlflow.runName"))
+    name = tags.get("mlflow.runName")
+    info = RunInfo(run_id, experiment_id, "unknown", status, start, end, stage, run_name=name)
     return Run(info, RunData(tags=[RunTag(*pair) for pair in tags.items()]))
 
 

@@ -20,6 +20,7 @@ from arcl_tune.study.store.records import StudyRecord
 from arcl_tune.study.store.snapshot import Trial
 from arcl_tune.study.store.watcher import Watcher
 from arcl_tune.tracking import description, entries
+from arcl_tune.tracking.batching import BatchingClient
 from arcl_tune.tracking.entries import Entry, Identity
 from arcl_tune.tracking.experiment import TRAIN, Experiment, open_experiment
 from arcl_tune.tracking.model_export import winners_of
@@ -133,6 +134,8 @@ class Mirror:
         for identity in self._runs.known.keys() - current - {(entries.REPORT, None)}:
             self._withdraw_answer(client, study)
             self._runs.set_aside(client, identity)
+        if isinstance(client, BatchingClient):
+            client.commit()  # the table should not wait for the answer
         if self._experiment.is_shared:
             return
         if report := entries.report_entry(self._folder.report):

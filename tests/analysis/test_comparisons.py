@@ -9,6 +9,7 @@ from arcl_tune.analysis import comparisons
 from arcl_tune.analysis.answer import answer_of
 from arcl_tune.analysis.costs import costs
 from arcl_tune.analysis.report.sections.contrasts import blocks
+from arcl_tune.analysis.scores import is_above_tukey_quantile
 from benchmarks.simulation import scored, search_design
 from tests.analysis.helpers import OBJECTIVE, measured, sweep_design
 
@@ -237,3 +238,8 @@ def test_a_limit_on_the_images_is_compared_with_all_of_them():
         measured(sweep_design({"variants": variants}), [[1, 2, 3]] * 2)
     ).against_baseline
     assert found.settings == {"data.train_per_class": ([10], ["all"])}
+
+
+def test_a_value_is_placed_against_tukeys_quantile_as_in_the_published_table():
+    values = [3, 5, 4.22, 4.24, 4, 4.5, 4.22, 4.24]  # q(0.05; 5, 20) is 4.23
+    assert [is_above_tukey_quantile(v, 0.05, 5, 20) for v in values] == [False, True] * 4
