@@ -2,9 +2,9 @@
 
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 
 import ray
-from pyarrow.fs import FileType
 from ray import tune
 from ray.experimental.internal_kv import _internal_kv_get, _internal_kv_put
 
@@ -20,9 +20,8 @@ def first_in_the_tuner(measure: Callable[[], PrecisionEvidence]) -> PrecisionEvi
     if not ray.is_initialized() or not (storage := tune.get_context().get_storage()):
         return measure()
     files, path = storage.storage_filesystem, f"{storage.experiment_fs_path}/precision.json"
-    if files.get_file_info(path).type == FileType.File:
-        with files.open_input_stream(path) as stream:
-            return PrecisionEvidence.model_validate_json(stream.read())
+    with suppress(FileNotFoundError), files.open_input_stream(path) as stream:
+        return PrecisionEvidence.model_validate_json(stream.read())
     key = f"arcl-tune {ray.get_runtime_context().get_job_id()} {path}"
     _internal_kv_put(key, measure().model_dump_json(), overwrite=False)
     first, partial = _internal_kv_get(key), f"{path}.{uuid.uuid4().hex}.partial"

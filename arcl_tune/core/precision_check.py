@@ -63,7 +63,7 @@ def check_precision(
         check = PrecisionCheck(workload=workload)
         if not hardware.has_fast_bfloat16(device):
             return check.model_copy(update={"fault": "is not supported natively"})
-        known = (each.seconds for each in earlier if each.workload == workload and each.seconds)
+        known = [each.seconds for each in earlier if each.workload == workload and each.seconds]
         try:
             images = _as_images(pixels[: _batch_that_fits(network, shape, device)]).to(device)
             errors = _errors(network.to(device), images[:_COMPARED_IMAGES])
@@ -71,7 +71,7 @@ def check_precision(
             check.fault = _disagreement(errors)
             if not check.fault:
                 timing = partial(_step_seconds, network, images, batch_size, attack_steps)
-                check.seconds = next(known, None) or timing()
+                check.seconds = known[0] if known else timing()
         except (torch.OutOfMemoryError, MemoryError):
             raise  # another program may hold the memory, which must not decide the precision
         except Exception as error:  # a user's network can raise nearly anything

@@ -98,6 +98,7 @@ def test_the_example_is_killed_and_restored_and_matches_the_train_command():
         assert process.wait(600) == 0, Path("script.log").read_text()
 
     results = json.loads(Path("results.json").read_text())
+    assert json.loads(Path("tune_results/asha/precision.json").read_text())["checks"] == []
     restored, stopped, _ = sorted(results["all"], key=lambda result: result["trial_id"])
     assert begun.read_text().startswith("123" + "345" + "1")
     assert (stopped["status"], stopped["tasks_done"]) == ("unfinished", 3)

@@ -27,7 +27,7 @@ class Fold:
         self._conv: Any = source.get_submodule(pair[0])
         self._norm: Any = source.get_submodule(pair[1])
         self._folded: Any = twin.get_submodule(pair[0])
-        self._folded.bias = nn.Parameter(torch.empty_like(self._norm.running_mean))
+        self._folded.bias = nn.Parameter(torch.empty_like(self._norm.get_buffer("running_mean")))
         skipped: Any = twin.get_submodule(pair[1])
         del skipped.running_mean
         skipped.running_mean = _AlreadyApplied()
