@@ -234,6 +234,29 @@ def test_gss_scores_a_batch_by_its_closest_exemplar_and_rejects_a_familiar_one()
     assert trainer.memory.held[1] >= 3
 
 
+@pytest.mark.parametrize("batch_size", [3, 32])
+def test_gss_scores_are_cosines_of_whole_gradients_though_it_takes_them_in_parts(batch_size):
+    trainer = start(learner("gss") | {"buffer.size": 10, "train.batch_size": batch_size})
+    gss, images = trainer.learner, trainer.learner.run.images
+    zeros, ones = images.rows_of(range(1)), images.rows_of(range(1, 2))
+
+    def direction(rows):
+        batch = images.batch(rows)
+        loss = cross_entropy(trainer.network(batch.images), batch.labels)
+        parts = torch.autograd.grad(loss, list(trainer.network.parameters()))
+        gradient = torch.cat([part.flatten() for part in parts])
+        return gradient / gradient.norm()
+
+    held, offered = np.append(zeros[:9], ones[0]), np.append(ones[1:5], zeros[9])
+    sample, each = images.batch(held), torch.stack([direction(row) for row in held[:, None]])
+    expected = [1 + (each @ direction(row)).max().item() for row in offered[:, None]]
+    assert gss._own_scores(offered, sample) == approx(expected, abs=1e-5)
+    cosines = each @ direction(ones[1:5])
+    assert gss._batch_score(ones[1:5], sample) == approx(1 + cosines.max().item(), abs=1e-5)
+    trainer.memory.append(held)  # which fills the buffer; only the last exemplar is like the batch
+    assert cosines[:9].max() < 0 and gss._batch_score(ones[1:5], sample) >= 1
+
+
 def test_aser_replays_one_exemplar_a_class_and_prefers_those_that_confuse_the_stream():
     trainer, _ = in_task(learner("aser") | {"buffer.size": 40}, 5)
     run = trainer.learner.run
