@@ -234,8 +234,11 @@ def test_gss_scores_a_batch_by_its_closest_exemplar_and_rejects_a_familiar_one()
     assert trainer.memory.held[1] >= 3
 
 
-@pytest.mark.parametrize("batch_size", [3, 32])
-def test_gss_scores_are_cosines_of_whole_gradients_though_it_takes_them_in_parts(batch_size):
+@pytest.mark.parametrize(("batch_size", "by_vmap"), [(3, False), (32, False), (32, True)])
+def test_gss_scores_are_cosines_of_whole_gradients(batch_size, by_vmap, monkeypatch):
+    if by_vmap:
+        monkeypatch.setattr("arcl_tune.core.gradients.by_layer", lambda *arguments: None)
+        monkeypatch.setattr("arcl_tune.core.gradients.NUMBERS_AT_ONCE", 150_000)  # 3 examples
     trainer = start(learner("gss") | {"buffer.size": 10, "train.batch_size": batch_size})
     gss, images = trainer.learner, trainer.learner.run.images
     zeros, ones = images.rows_of(range(1)), images.rows_of(range(1, 2))

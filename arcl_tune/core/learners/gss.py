@@ -66,14 +66,15 @@ class Gss(ExperienceReplay):
     def _own_scores(self, rows: np.ndarray, sample: Batch) -> list[float]:
         """The score of each example's gradient."""
         run, scores = self.run, []
-        held = [list(blocks) for blocks in self._gradients(sample, run.batch_size)]
-        lengths = torch.cat([sum(b.squared_lengths() for b in part) for part in held]).sqrt()
-        for blocks in self._gradients(run.images.batch(rows), run.batch_size):
-            products = squares = lengths.new_zeros(())
+        # Blocks that are made one by one are read once, since the rows then come as one part.
+        held = list(self._gradients(sample, run.batch_size))
+        for _, blocks in example_gradients(run.network, run.images.batch(rows)):
+            products = own = theirs = self.scores.new_zeros(())
             for block, *others in zip(blocks, *held, strict=True):
                 products = products + torch.cat([block.products(other) for other in others], dim=1)
-                squares = squares + block.squared_lengths()
-            scores.append(_score(products, squares.sqrt()[:, None] * lengths))
+                own = own + block.squared_lengths()
+                theirs = theirs + torch.cat([other.squared_lengths() for other in others])
+            scores.append(_score(products, torch.outer(own.sqrt(), theirs.sqrt())))
         return torch.cat(scores).tolist()
 
     def _replace(self, rows: np.ndarray, sample: Batch) -> None:
