@@ -94,7 +94,6 @@ def _environment(launch: Launch, scratch: Path) -> dict[str, str]:
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # nothing reads Tune's snapshots
-        "TUNE_MAX_PENDING_TRIALS_PG": "1000000",  # the dispatcher counts the free slots
     }
     return environment if launch.address else environment | _private_head(scratch)
 

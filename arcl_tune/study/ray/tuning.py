@@ -1,5 +1,6 @@
 """Ray Tune's view of a dispatcher: one Tune trial for each attempt at a run."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -102,6 +103,7 @@ def run_tuner(
     reuse_actors: bool,
 ) -> None:
     """Run one Tuner until its searcher has no more runs for it."""
+    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = "1000000"  # the dispatcher counts the free slots
     tune.Tuner(
         tune.with_resources(trainable, _resources_of),
         tune_config=tune.TuneConfig(
