@@ -92,16 +92,17 @@ def tasks_begun():
     return [(raylet, int(task)) for raylet, task in map(str.split, lines)]
 
 
-class TestNodesStartedByHand:
-    @pytest.fixture(scope="class")
-    def nodes(self, tmp_path_factory):
-        with ExitStack() as stack:
-            head = new_head(stack, tmp_path_factory)
-            stack.callback((worker := Node("worker", head.environment, head)).kill)
-            head.start_ray()
-            worker.start_ray("--num-cpus=2")
-            yield head, worker
+@pytest.fixture(scope="class")  # so that they have ended when the autoscaler starts
+def nodes(tmp_path_factory):
+    with ExitStack() as stack:
+        head = new_head(stack, tmp_path_factory)
+        stack.callback((worker := Node("worker", head.environment, head)).kill)
+        head.start_ray()
+        worker.start_ray("--num-cpus=2")
+        yield head, worker
 
+
+class TestNodesStartedByHand:
     def test_a_request_that_no_node_can_hold_is_refused(self, nodes):
         status, messages = outcome(start_sweep(nodes[0], SWEEP | {"resources": {"cpus": 3}}))
         assert status == 2, messages
