@@ -38,7 +38,8 @@ RECORDS = "typer, yaml, numpy, pydantic.main"
 STATISTICS = f"{RECORDS}, scipy.stats, sklearn.gaussian_process, sklearn.tree"
 FIGURES = f"{STATISTICS}, pandas, optuna, jinja2, matplotlib.backends.backend_pdf"
 MLFLOW = "mlflow.store.tracking.sqlalchemy_store"
-EVERYTHING = f"{STATISTICS}, {MLFLOW}, torch"
+MIRRORING = f"{STATISTICS}, {MLFLOW}"
+EVERYTHING = f"{MIRRORING}, torch"
 MIRROR = """from pathlib import Path
 from arcl_tune.tracking.mirror import Mirror, Store
 mirror = Mirror(Path('study'), Store.at(Path()))
@@ -76,7 +77,7 @@ COMMANDS = {
     ),
     "several": Command("`report` of two studies", typed("report study other --out both"), FIGURES),
     "report": Command("`report`", typed("report study"), FIGURES),
-    "relaunch": Command("`search`, when finished", typed("search study.yaml --root ."), EVERYTHING),
+    "relaunch": Command("`search`, when finished", typed("search study.yaml --root ."), MIRRORING),
     "diagnose": Command(
         "`diagnose`, when done", typed("diagnose study --seeds 0"), EVERYTHING, True
     ),
@@ -114,6 +115,7 @@ def write_search(
             for epoch in range(1, epochs + 1):
                 run.curve.put(epoch, {"milliseconds": epoch, "loss": 1 / epoch, "lr": 0.1})
             folder.write_run(trial, run)
+    open_study(folder, spec, inputs)  # which records the code of the simulated runs
 
 
 def seconds(arguments: list[str], root: Path, is_cpu: bool) -> float:
@@ -143,7 +145,13 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=1000, help="of the large search")
     parser.add_argument("--epochs", type=int, default=0, help="of each simulated run's curves")
     parser.add_argument("--variants", action="store_true", help="the large one tunes five methods")
-    parser.add_argument("--only", nargs="+", choices=COMMANDS, default=list(COMMANDS))
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=COMMANDS,
+        default=list(COMMANDS),
+        help="these commands; each finds the store and the report that earlier ones left",
+    )
     parser.add_argument("--cpu", action="store_true", help="give CPU time, not wall time")
     given = parser.parse_args()
     torch.set_num_threads(1)
