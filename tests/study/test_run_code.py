@@ -53,7 +53,8 @@ def test_a_run_has_the_core_files_of_its_own_methods_only():
     plain = files({})
     assert {"trainer.py", "evaluation.py", "attacks/pgd.py", "learners/er.py"} <= plain
     assert not [key for key in plain if key.startswith("diagnostics")]
-    assert files({"learner.name": "gss"}) - plain == {"learners/gss.py", "gradients.py"}
+    of_gss = {"learners/gss.py", "gradients.py", "layer_gradients.py"}
+    assert files({"learner.name": "gss"}) - plain == of_gss
     assert files({"lider.enabled": True}) - plain == {"regularisers/lider.py"}
     assert files({"backbone.name": "resnet18"}) ^ plain == {
         *("backbones/resnet18.py", "backbones/small_cnn.py")
