@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=installed, help="values of backbone.name")
     parser.add_argument("--batch", type=int, help="new images in a step; 32, or 4 for wrn_28_10")
     parser.add_argument("--attack-steps", type=int, default=10)
-    parser.add_argument("--seconds", type=float, default=6, help="of timing, for each backbone")
+    parser.add_argument("--seconds", type=float, default=4, help="of timing, for each backbone")
     options = parser.parse_args()
     torch.set_num_threads(1)
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from arcl_tune.config.keys import Values, to_settings
-from arcl_tune.config.precision import PrecisionEvidence, attack_steps
+from arcl_tune.config.precision import PrecisionEvidence, attack_steps, images_in_a_step
 from arcl_tune.config.resolve import resolve
 from arcl_tune.config.settings import Settings
 from arcl_tune.core import hardware
@@ -172,7 +172,7 @@ class TrainerLoop:
 
 def auto_precision(settings: Settings, data: Benchmark, device: torch.device) -> str:
     """What `train.precision: auto` stands for in a study of this one run."""
-    batch = data.train.images[: settings.train.batch_size]
+    batch = data.train.images[: images_in_a_step(settings)]
     check = check_precision(settings.backbone, batch, attack_steps(settings), device)
     return PrecisionEvidence.of([check]).choice
 

@@ -17,7 +17,7 @@ class Workload(BaseModel, frozen=True):
 
     backbone: str
     image: tuple[int, int, int]  # height, width and channels
-    batch_size: int
+    batch_size: int  # with any replayed images
     attack_steps: int
     device: str
     multiply_adds: int  # for one image
@@ -83,6 +83,11 @@ class PrecisionEvidence(BaseModel):
             return f"{timing}, and auto takes it from {LEAST_SPEED_UP} times."
         error = max(check.errors["features"] for check in self.checks)
         return f"{timing}, and its features were within {error:.1%}."
+
+
+def images_in_a_step(settings: Settings) -> int:
+    """A batch of the stream, and as many images again if the learner has a buffer to replay."""
+    return settings.train.batch_size * (2 if settings.learner.has_memory else 1)
 
 
 def attack_steps(settings: Settings) -> int:

@@ -4,10 +4,12 @@ import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from arcl_tune.config.backbones import BackboneSettings
 from arcl_tune.config.precision import LEAST_SPEED_UP, PrecisionCheck, Workload, speed_up
@@ -22,10 +24,14 @@ from arcl_tune.core.rng import RngStreams
 
 _DTYPES: dict[Precision, torch.dtype] = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
-# Rounding tips some ReLUs, which alone moves a deep network's gradients by up to 0.45. A wrong
-# kernel, or a difference that rounding wipes out, moves them by about 1 or more.
-_MOST_ERROR = {"features": 0.25, "input gradients": 0.75, "weight gradients": 0.75}
-_LEAST_LAYER = 0.01  # of the largest layer's gradient; a smaller one may be all rounding
+# Rounding tips some ReLUs, which alone moves a deep network's gradients by up to a half. One
+# convolution, given the same numbers in both precisions, can be held to far less.
+_MOST_ERROR = {
+    "features": 0.25,
+    "input gradients": 0.75,
+    "weight gradients": 0.75,
+    "gradients of a convolution": 0.1,
+}
 _COMPARED_IMAGES = 8
 
 _CPU_BYTES = 2**27  # for the activations of the timed batch, which bounds its time as well
@@ -118,20 +124,38 @@ def _batch_that_fits(network: Network, shape: ImageShape, device: torch.device) 
 
 
 def _errors(network: Network, images: Tensor) -> dict[str, float]:
-    """The errors of an attack's pass and of the worst layer's gradient, in eval mode.
+    """The errors of an attack's pass and of a training pass, in eval mode.
 
     On a batch's own statistics, an untrained deep network would magnify any rounding.
     """
     attacks = (_attack_pass(FrozenNetwork(network, dtype), images) for dtype in _DTYPES.values())
     (features, gradient), (rounded_features, rounded_gradient) = attacks
-    exact, rounded = (_training_pass(network, dtype, images) for dtype in _DTYPES.values())
-    least = _LEAST_LAYER * max((float(layer.norm()) for layer in exact), default=0)
-    layers = [relative_error(*pair, least) for pair in zip(rounded, exact, strict=True)]
+    exact = _training_pass(network, torch.float32, images)
+    with _ConvolutionCheck() as convolutions:
+        rounded = _training_pass(network, torch.bfloat16, images)
+    weights = (torch.cat([w.flatten() for w in each]) for each in (rounded, exact))
     return {
         "features": relative_error(rounded_features, features),
         "input gradients": relative_error(rounded_gradient, gradient),
-        "weight gradients": float(np.max(layers, initial=0)),
+        "weight gradients": relative_error(*weights) if exact else 0,
+        "gradients of a convolution": float(np.max(convolutions.errors, initial=0)),
     }
+
+
+class _ConvolutionCheck(TorchDispatchMode):
+    """Repeats each convolution's backward pass in float32, and notes the errors."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.errors: list[float] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func is torch.ops.aten.convolution_backward.default:
+            exact = func(*(each.float() for each in args[:3]), *args[3:])
+            gradients = zip(result[:2], exact, args[-1], strict=False)  # of the input and weight
+            self.errors += [relative_error(a, b) for a, b, is_wanted in gradients if is_wanted]
+        return result
 
 
 def _disagreement(errors: dict[str, float]) -> str | None:
@@ -153,12 +177,12 @@ def _attack_pass(frozen: FrozenNetwork, images: Tensor) -> tuple[Tensor, Tensor]
 
 @torch.enable_grad()
 def _training_pass(network: Network, dtype: torch.dtype, images: Tensor) -> list[Tensor]:
-    """The gradients of the weights that multiply a layer's input. A frozen backbone has none."""
+    """The gradients of the weights. A frozen backbone has none."""
     network.compute_dtype = dtype
     network.zero_grad()
     if (loss := mixture_of(network.features(images))).requires_grad:
         loss.backward()
-    return [w.grad for w in network.parameters() if w.grad is not None and w.ndim > 1]
+    return [w.grad for w in network.parameters() if w.grad is not None]
 
 
 def _step_seconds(

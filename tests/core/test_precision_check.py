@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from arcl_tune.config.backbones import BACKBONES, BackboneSettings
 from arcl_tune.config.precision import PrecisionCheck, PrecisionEvidence
@@ -133,6 +134,19 @@ def test_one_network_that_disagrees_keeps_a_study_in_float32(network, fault):
     found = PrecisionCheck.model_validate_json(check(network).model_dump_json())
     together = evidence(check(), found)
     assert together.choice == "float32" and fault in together.summary
+
+
+def test_a_kernel_that_is_a_little_wrong_is_found():
+    class Skewed(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **(kwargs or {}))
+            is_hit = func is torch.ops.aten.convolution_backward.default and args[-1][1]
+            if is_hit and args[0].dtype == torch.bfloat16:
+                result[1].mul_(0.75)
+            return result
+
+    with Skewed():
+        assert check().fault == "gives gradients of a convolution that differ from float32's by 25%"
 
 
 def test_every_kind_of_device_must_have_bfloat16_and_gain(clock, monkeypatch):

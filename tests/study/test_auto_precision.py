@@ -95,8 +95,8 @@ def test_each_network_is_checked_once_at_its_largest_batch():
     study = launch("root/mixed", grid, fixed={"data.tasks": 2})
     steps = [check.workload for check in study.precision_evidence.checks]
     assert [(s.backbone, s.batch_size, s.attack_steps) for s in steps] == [
-        (WIDE, 16, 10),
-        (CANCELS, 16, 10),
+        (WIDE, 32, 10),
+        (CANCELS, 32, 10),
     ]
     assert study.auto_precision == "float32" and CANCELS in study.precision_evidence.summary
 

@@ -77,10 +77,10 @@ def _draw_statistics(norm: Any, inputs: tuple[Tensor, ...]) -> None:
         norm.running_var.uniform_(0.5, 2).mul_(size**2)
 
 
-def relative_error(found: Tensor, expected: Tensor, least_length: float = 0) -> float:
+def relative_error(found: Tensor, expected: Tensor) -> float:
     """The length of the difference, as a share of the expected tensor's length."""
     difference, length = (float(t.detach().double().norm()) for t in (found - expected, expected))
-    return difference / max(length, least_length, sys.float_info.min)
+    return difference / max(length, sys.float_info.min)
 
 
 def mixture_of(features: Tensor) -> Tensor:

@@ -13,7 +13,12 @@ from pydantic import BaseModel
 from arcl_tune.config import plugins
 from arcl_tune.config.backbones import BackboneSettings, backbone_facts
 from arcl_tune.config.keys import Values, to_settings
-from arcl_tune.config.precision import PrecisionCheck, PrecisionEvidence, attack_steps
+from arcl_tune.config.precision import (
+    PrecisionCheck,
+    PrecisionEvidence,
+    attack_steps,
+    images_in_a_step,
+)
 from arcl_tune.config.training import Precision
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.study.setup.inputs import import_references
@@ -93,7 +98,7 @@ def _steps_of(
         settings = to_settings(values)
         key = settings.backbone, digests[DATA]
         batch_size, steps = sizes.get(key, (0, 0))
-        sizes[key] = max(batch_size, settings.train.batch_size), max(steps, attack_steps(settings))
+        sizes[key] = max(batch_size, images_in_a_step(settings)), max(steps, attack_steps(settings))
     return [
         _Step(backbone, _batch_of(benchmarks[digest], batch_size), steps)
         for (backbone, digest), (batch_size, steps) in sizes.items()
