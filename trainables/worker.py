@@ -10,8 +10,8 @@ import ray
 from ray import tune
 
 from arcl_tune.study.ray import cores
+from arcl_tune.study.ray.heartbeat import beating, heartbeat_file
 from arcl_tune.study.ray.launch import Launch
-from arcl_tune.study.ray.pulse import beating, pulse_file
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.provenance import package_versions
 from arcl_tune.study.store.records import RunRecord
@@ -26,7 +26,7 @@ def execute_run(config: dict[str, Any], launch: Launch) -> dict[str, Any]:
     folder, node = StudyFolder(launch.study_path), ray.get_runtime_context().get_node_id()
     if launch.address:  # so that the driver can tell a lost node from a crash
         tune.report({"node": node})
-    with beating(pulse_file(folder.positions, tune.get_context().get_trial_id()), node):
+    with beating(heartbeat_file(folder.positions, tune.get_context().get_trial_id()), node):
         run = _execute(folder, config["trial"], config["seed"], launch)
     return _progress(run) | {"record": run.model_dump_json()}
 

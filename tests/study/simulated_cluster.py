@@ -26,7 +26,7 @@ class SimulatedCluster:
         self.add("head", HEAD | head)
         clock = SimpleNamespace(monotonic=lambda: self.now, sleep=lambda seconds: self.tick())
         monkeypatch.setattr(cluster, "nodes", lambda: list(self.nodes.values()))
-        monkeypatch.setattr(cluster, "RollCall", self._roll_call)
+        monkeypatch.setattr(cluster, "HealthCheck", self._health_check)
         for module in (node_pool, dispatcher):
             monkeypatch.setattr(module, "time", clock)
 
@@ -75,5 +75,5 @@ class SimulatedCluster:
     def _room(self):
         return slots_on(self.offers, self._request | {"CPU": self._request["CPU"] or 0.01})
 
-    def _roll_call(self, ids):
+    def _health_check(self, ids):
         return SimpleNamespace(is_any_missing=lambda: not all(self.nodes[n].is_alive for n in ids))

@@ -12,7 +12,7 @@ from arcl_tune.errors import InputError, StudyError
 from arcl_tune.study.ray.dispatcher import FREE_NODE_LOSSES, START_SECONDS, Dispatcher
 from arcl_tune.study.ray.events import Placement
 from arcl_tune.study.ray.node_checks import Findings, examine
-from arcl_tune.study.ray.placement import next_seat, slots_on
+from arcl_tune.study.ray.placement import next_slot, slots_on
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.search.work_queue import KEPT_DYING
 from benchmarks.simulation import finished_run
@@ -32,22 +32,22 @@ class Sweep:
         self.pool = simulated.pool(**resources)
         queue = TrialQueue(self.folder, self.pool.slots)
         self.dispatcher = Dispatcher(self.folder, queue, self.pool, simulated.events.append)
-        self.seats = {}
+        self.taken = {}
 
     def go_on(self, looks=10):
         for _ in range(looks):
             self.simulated.tick()
             self.dispatcher.look()
-            for run in [run for run in self.seats if self.dispatcher.is_stranded(run)]:
-                self.dispatcher.recall(run)
-                del self.seats[run]
-            while (seat := self.dispatcher.free_seat()) and (
-                new := self.dispatcher.start_next(seat)
+            for run in [run for run in self.taken if self.dispatcher.needs_new_slot(run)]:
+                self.dispatcher.requeue(run)
+                del self.taken[run]
+            while (slot := self.dispatcher.free_slot()) and (
+                new := self.dispatcher.start_next(slot)
             ):
-                self.seats[new[0]] = new[1]
+                self.taken[new[0]] = new[1]
 
     def end(self, run, is_finished=True):
-        del self.seats[run]
+        del self.taken[run]
         record = finished_run(self.folder.read_trial(run[0]), run[1], 50) if is_finished else None
         self.dispatcher.end(run, record)
 
@@ -92,7 +92,7 @@ def test_a_head_without_cpus_waits_for_workers_started_by_hand(monkeypatch):
 def test_no_more_is_asked_for_than_the_runs_need(monkeypatch, tmp_path):
     simulated = SimulatedCluster(monkeypatch, {}, offers=GPU_NODE, most=100)
     (sweep := Sweep(tmp_path, simulated, runs=5)).go_on()
-    assert (len(sweep.seats), simulated.started, simulated.asked) == (5, 3, 0)
+    assert (len(sweep.taken), simulated.started, simulated.asked) == (5, 3, 0)
     told = [event.runs_at_once for event in simulated.events if isinstance(event, Placement)]
     assert told == [2, 4, 5]
 
@@ -119,7 +119,7 @@ def test_a_study_with_a_good_node_stops_asking_for_bad_ones(monkeypatch, tmp_pat
     sweep = Sweep(tmp_path, simulated, runs=4)
     simulated.findings = lambda name: BAD
     sweep.go_on(30)
-    assert (len(sweep.seats), simulated.started, simulated.asked) == (2, 4, 0)
+    assert (len(sweep.taken), simulated.started, simulated.asked) == (2, 4, 0)
     assert "3 nodes in a row were left out" in simulated.said
 
 
@@ -159,9 +159,9 @@ def test_a_run_outlives_many_preemptions_but_not_for_ever(monkeypatch, tmp_path)
     sweep = Sweep(tmp_path, simulated, runs=1)
     for losses in itertools.count():
         sweep.go_on()
-        if not sweep.seats:
+        if not sweep.taken:
             break
-        (node,) = sweep.seats[0, 0].nodes
+        (node,) = sweep.taken[0, 0].nodes
         sweep.dispatcher.begin((0, 0), node)
         simulated.lose(node)
         sweep.end((0, 0), is_finished=False)
@@ -191,13 +191,13 @@ def test_only_a_head_without_cpus_waits_for_lost_workers_started_by_hand(
             sweep.go_on()
         return
     sweep.go_on()
-    assert not sweep.seats and "Waiting for a worker with 1 CPU and 1 GPU" in simulated.said
+    assert not sweep.taken and "Waiting for a worker with 1 CPU and 1 GPU" in simulated.said
     simulated.add("second", GPU_NODE)
     sweep.go_on()
-    assert [seat.nodes for seat in sweep.seats.values()] == [("second",)] * 2
+    assert [slot.nodes for slot in sweep.taken.values()] == [("second",)] * 2
 
 
-def test_runs_that_another_job_crowds_out_get_a_node_of_their_own(monkeypatch, tmp_path):
+def test_runs_that_another_job_blocks_get_a_node_of_their_own(monkeypatch, tmp_path):
     simulated = SimulatedCluster(monkeypatch, {}, offers=GPU_NODE, most=5)
     simulated.add("busy", GPU_NODE)
     (sweep := Sweep(tmp_path, simulated, runs=2)).go_on()
@@ -206,17 +206,17 @@ def test_runs_that_another_job_crowds_out_get_a_node_of_their_own(monkeypatch, t
     simulated.tick(START_SECONDS)
     sweep.go_on()
     assert simulated.started == 1
-    assert (sweep.seats[0, 0].nodes, sweep.seats[0, 1].nodes) == (("busy",), ("busy", "worker1"))
+    assert (sweep.taken[0, 0].nodes, sweep.taken[0, 1].nodes) == (("busy",), ("busy", "worker1"))
 
 
-def cards_loads(nodes, seats):
+def cards_loads(nodes, taken):
     """The runs on each card, if Ray gives each share the fullest card that has room for it."""
     free = {(node, card): 1.0 for node in nodes for card in range(nodes[node]["GPU"])}
     loads = Counter(dict.fromkeys(free, 0))
-    for seat in seats:
-        fitting = [card for card in free if card[0] in seat.nodes and free[card] > seat.gpus - 1e-9]
+    for slot in taken:
+        fitting = [card for card in free if card[0] in slot.nodes and free[card] > slot.gpus - 1e-9]
         card = min(fitting, key=free.get)
-        free[card] -= seat.gpus
+        free[card] -= slot.gpus
         loads[card] += 1
     return loads
 
@@ -226,28 +226,30 @@ def cards_loads(nodes, seats):
 def test_shared_gpus_leave_no_card_idle_and_none_overfull(share, sizes):
     nodes = {f"n{i}": {"CPU": cpus, "GPU": cards} for i, (cpus, cards) in enumerate(sizes)}
     request = {"CPU": 1, "GPU": share}
-    slots = [slots_on(node, request) for node in nodes.values()]
-    for runs in range(1, sum(slots) + 2):
-        seats = []
-        while len(seats) < runs and (seat := next_seat(nodes, request, seats, runs)):
-            seats.append(seat)
-        assert len(seats) == min(runs, sum(slots)) and all(seat.gpus >= share for seat in seats)
+    capacities = [slots_on(node, request) for node in nodes.values()]
+    for runs in range(1, sum(capacities) + 2):
+        taken = []
+        while len(taken) < runs and (slot := next_slot(nodes, request, taken, runs)):
+            taken.append(slot)
+        assert len(taken) == min(runs, sum(capacities)) and all(
+            slot.gpus >= share for slot in taken
+        )
         lightest = next(
             load
             for load in itertools.count(1)
-            if sum(min(n, load * cards) for n, (_, cards) in zip(slots, sizes, strict=True))
-            >= len(seats)
+            if sum(min(n, load * cards) for n, (_, cards) in zip(capacities, sizes, strict=True))
+            >= len(taken)
         )
-        for order in (seats, seats[::-1]):
+        for order in (taken, taken[::-1]):
             loads = cards_loads(nodes, order)
             assert max(loads.values()) == lightest <= math.floor(1 / share + 1e-6)
-            assert len(+loads) == min(len(seats), len(loads))
+            assert len(+loads) == min(len(taken), len(loads))
 
 
 def test_a_freed_card_is_filled_again():
-    nodes, request, seats = {"n": {"CPU": 6, "GPU": 4}}, {"CPU": 1, "GPU": 0.25}, []
-    while seat := next_seat(nodes, request, seats, 100):
-        seats.append(seat)
-    assert [seat.gpus for seat in seats] == [1, 1, 0.5, 0.5, 0.5, 0.5]
-    for i, seat in enumerate(seats):
-        assert next_seat(nodes, request, seats[:i] + seats[i + 1 :], 100) == seat
+    nodes, request, taken = {"n": {"CPU": 6, "GPU": 4}}, {"CPU": 1, "GPU": 0.25}, []
+    while slot := next_slot(nodes, request, taken, 100):
+        taken.append(slot)
+    assert [slot.gpus for slot in taken] == [1, 1, 0.5, 0.5, 0.5, 0.5]
+    for i, slot in enumerate(taken):
+        assert next_slot(nodes, request, taken[:i] + taken[i + 1 :], 100) == slot

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from arcl_tune.study.ray import pulse, stalls
-from arcl_tune.study.ray.pulse import Pulse, Usage, pulse_file
+from arcl_tune.study.ray import heartbeat, stalls
+from arcl_tune.study.ray.heartbeat import Heartbeat, Usage, heartbeat_file
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.search.work_queue import AttackQueue
 from arcl_tune.study.store.files import write_unsynced
@@ -39,7 +39,7 @@ class Scene:
         self.start()
 
     def _on_node(self, node, function, argument, max_retries):
-        if function is pulse.usage_of:
+        if function is heartbeat.usage_of:
             return Usage(self.now, self.cpu, self.bytes)
         self.is_killed = True
         return STACK
@@ -50,8 +50,8 @@ class Scene:
         self.beat()
 
     def beat(self, **fields):
-        file = pulse_file(self.folder.positions, str(self.attempts))
-        write_unsynced(file, Pulse(node_id="n", pid=1, thread=1, **fields).model_dump_json())
+        file = heartbeat_file(self.folder.positions, str(self.attempts))
+        write_unsynced(file, Heartbeat(node_id="n", pid=1, thread=1, **fields).model_dump_json())
 
     def go_to(self, stage):
         self.steps += 1
@@ -128,7 +128,7 @@ def test_a_workers_first_step_gets_more_time_than_a_later_one(scene):
     assert 90 < run.stay(HOUR) <= 105
 
 
-def test_the_allowance_follows_the_runs_own_steps(scene):
+def test_the_timeout_follows_the_runs_own_steps(scene):
     run = scene()
     for seconds in (25, 150):
         run.go_to("training")
@@ -178,9 +178,9 @@ def test_an_attack_may_compute_but_not_sleep(scene):
 WORKER = """
 import ctypes, subprocess
 from pathlib import Path
-from arcl_tune.study.ray.pulse import beating
+from arcl_tune.study.ray.heartbeat import beating
 
-with beating(Path("a.pulse"), "node"):
+with beating(Path("a.heartbeat"), "node"):
     subprocess.Popen(["sleep", "600"])
     Path("ready").touch() or ctypes.PyDLL(None).sleep(600)
 """
@@ -194,7 +194,7 @@ def test_a_worker_that_holds_the_gil_or_is_frozen_is_ended_with_its_children(is_
         if is_frozen:
             worker.suspend()
             wait_for(lambda: worker.status() == psutil.STATUS_STOPPED)
-        assert pulse.usage_of(worker.pid).cpu_seconds > 0
-        stack = pulse.end_worker(Path("a.pulse"))
+        assert heartbeat.usage_of(worker.pid).cpu_seconds > 0
+        stack = heartbeat.end_worker(Path("a.heartbeat"))
         assert worker.stdout.read() == b""  # the child held the pipe too
     assert ('worker.py", line 8' in stack) != is_frozen

@@ -63,7 +63,7 @@ def is_ready(future: Any) -> bool:
     return bool(ray.wait([future], timeout=0)[0])
 
 
-class RollCall:
+class HealthCheck:
     """Asks nodes whether they are still there. The head takes many seconds to miss one."""
 
     def __init__(self, ids: Iterable[str]) -> None:

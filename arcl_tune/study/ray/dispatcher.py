@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from arcl_tune.study.ray import cluster
 from arcl_tune.study.ray.events import Listener, Placement
 from arcl_tune.study.ray.node_pool import NodePool
-from arcl_tune.study.ray.placement import Seat, any_seat, next_seat
+from arcl_tune.study.ray.placement import Slot, any_slot, next_slot
 from arcl_tune.study.search.work_queue import WorkQueue
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.records import RunId, RunRecord
@@ -22,7 +22,7 @@ FREE_NODE_LOSSES = 20  # of one run. It may be the run that brings its nodes dow
 class _Attempt:
     """A run that has been handed out."""
 
-    seat: Seat
+    slot: Slot
     handed_at: float
     has_begun: bool = False
     node: str | None = None  # once its worker has said
@@ -33,7 +33,7 @@ class _Attempt:
 
 
 class Dispatcher:
-    """Gives each run a seat on the checked nodes, and keeps the queue and the pool in step."""
+    """Gives each run a slot on the checked nodes, and keeps the queue and the pool in step."""
 
     def __init__(
         self, folder: StudyFolder, queue: WorkQueue, pool: NodePool, tell: Listener
@@ -41,8 +41,8 @@ class Dispatcher:
         self._folder, self._queue, self._pool, self._tell = folder, queue, pool, tell
         self._precision = folder.read_study().auto_precision
         self._attempts: dict[RunId, _Attempt] = {}
-        self._crowded_out: set[RunId] = set()
-        self._roll_calls: dict[RunId, tuple[cluster.RollCall, float]] = {}
+        self._timed_out: set[RunId] = set()
+        self._health_checks: dict[RunId, tuple[cluster.HealthCheck, float]] = {}
         self._node_losses: Counter[RunId] = Counter()
         self.wants_room = True  # false while no run would be started on a further node
         self._looked_at = time.monotonic()
@@ -59,49 +59,49 @@ class Dispatcher:
         if time.monotonic() - self._looked_at < LOOK_SECONDS:
             return
         self._looked_at = time.monotonic()
-        self._close_roll_calls()
+        self._close_health_checks()
         is_growing = self.wants_room or not self._pool.slots
         wanted = self._queue.runs_left if is_growing else len(self._attempts)
-        self._pool.look(wanted, [each.seat for each in self._attempts.values() if each.is_overdue])
+        self._pool.look(wanted, [each.slot for each in self._attempts.values() if each.is_overdue])
         self._follow_pool()
 
-    def free_seat(self) -> Seat | None:
+    def free_slot(self) -> Slot | None:
         self.wants_room = True
-        taken = [attempt.seat for attempt in self._attempts.values()]
+        taken = [attempt.slot for attempt in self._attempts.values()]
         if len(taken) >= self._pool.slots:
             return None
-        return next_seat(self._pool.amounts, self._pool.request, taken, self._queue.runs_left)
+        return next_slot(self._pool.amounts, self._pool.request, taken, self._queue.runs_left)
 
-    def start_next(self, seat: Seat) -> tuple[RunId, Seat] | None:
-        """Hand out a run for a free seat, or None if no run can start before another one ends."""
+    def start_next(self, slot: Slot) -> tuple[RunId, Slot] | None:
+        """Hand out a run for a free slot, or None if no run can start before another one ends."""
         run = self._queue.start_next()
         if run is None:
             self.wants_room = False
             return None
-        if run in self._crowded_out:
-            self._crowded_out.remove(run)
-            seat = self._any_seat()
-        self._attempts[run] = _Attempt(seat, time.monotonic())
-        return run, seat
+        if run in self._timed_out:
+            self._timed_out.remove(run)
+            slot = self._any_slot()
+        self._attempts[run] = _Attempt(slot, time.monotonic())
+        return run, slot
 
     def begin(self, run: RunId, node: str | None = None) -> None:
         """Take note that a run has a worker, and on which node if that is known."""
         attempt = self._attempts[run]
         attempt.has_begun, attempt.node = True, node or attempt.node
 
-    def is_stranded(self, run: RunId) -> bool:
-        """Whether a run that has not begun should be given another seat."""
+    def needs_new_slot(self, run: RunId) -> bool:
+        """Whether a run that has not begun should be given another slot."""
         attempt = self._attempts[run]
         if attempt.has_begun:
             return False
-        if self._pool.usable.keys().isdisjoint(attempt.seat.nodes):
+        if self._pool.usable.keys().isdisjoint(attempt.slot.nodes):
             return True
-        return attempt.is_overdue and attempt.seat != self._any_seat()
+        return attempt.is_overdue and attempt.slot != self._any_slot()
 
-    def recall(self, run: RunId) -> None:
-        """Take back a stranded run."""
+    def requeue(self, run: RunId) -> None:
+        """Take back a pending run."""
         if self._attempts.pop(run).is_overdue:
-            self._crowded_out.add(run)
+            self._timed_out.add(run)
         self._queue.hand_back(*run)
 
     def end(self, run: RunId, reported: RunRecord | None) -> None:
@@ -110,15 +110,15 @@ class Dispatcher:
         if reported or not self._pool.is_cluster or self._node_losses[run] >= FREE_NODE_LOSSES:
             self._queue.end(*run, reported)
             return
-        roll_call = cluster.RollCall([attempt.node] if attempt.node else attempt.seat.nodes)
-        self._roll_calls[run] = (roll_call, time.monotonic() + cluster.ANSWER_SECONDS)
+        health_check = cluster.HealthCheck([attempt.node] if attempt.node else attempt.slot.nodes)
+        self._health_checks[run] = (health_check, time.monotonic() + cluster.ANSWER_SECONDS)
 
-    def _close_roll_calls(self) -> None:
-        for run, (roll_call, deadline) in list(self._roll_calls.items()):
-            is_node_lost = roll_call.is_any_missing()
+    def _close_health_checks(self) -> None:
+        for run, (health_check, deadline) in list(self._health_checks.items()):
+            is_node_lost = health_check.is_any_missing()
             if is_node_lost is None and time.monotonic() < deadline:
                 continue
-            del self._roll_calls[run]
+            del self._health_checks[run]
             if is_node_lost is False:
                 self._queue.end(*run, None)
                 continue
@@ -127,8 +127,8 @@ class Dispatcher:
             with RunLog(self._folder.run_folder(self._folder.read_trial(run[0]), run[1])) as log:
                 log.note("The node was lost. The run goes on from its last checkpoint.")
 
-    def _any_seat(self) -> Seat:
-        return any_seat(self._pool.amounts, self._pool.request)
+    def _any_slot(self) -> Slot:
+        return any_slot(self._pool.amounts, self._pool.request)
 
     def _follow_pool(self) -> None:
         usable, slots, request = self._pool.usable, self._pool.slots, self._pool.request

@@ -10,7 +10,7 @@ from arcl_tune.study.ray.autoscaler import Autoscaler
 from arcl_tune.study.ray.cluster import Node
 from arcl_tune.study.ray.events import Listener, Notice
 from arcl_tune.study.ray.node_checks import BAD_DEVICE, Findings, NodeChecks
-from arcl_tune.study.ray.placement import Amounts, Seat, in_words, request_of, slots_on, too_large
+from arcl_tune.study.ray.placement import Amounts, Slot, in_words, request_of, slots_on, too_large
 from arcl_tune.text import counted, first_lines
 
 BAD_NODES_TO_STOP_ASKING = 3
@@ -79,10 +79,10 @@ class NodePool:
                 self._leave_out(self._live[node], _NO_BFLOAT16)
         self._tell_faults()
 
-    def look(self, wanted: int, overdue: Sequence[Seat] = ()) -> None:
+    def look(self, wanted: int, overdue: Sequence[Slot] = ()) -> None:
         """Take note of the cluster's changes, and ask for the nodes that are lacking.
 
-        `wanted` runs could be under way, and some of them wait for the `overdue` seats.
+        `wanted` runs could be under way, and some of them wait for the `overdue` slots.
         """
         # The list of nodes is read last, so that it explains a verdict or a failed check.
         has_declined = not (self._has_served or self._has_lost_a_node) and self._has_declined()
@@ -99,11 +99,11 @@ class NodePool:
         elif self.usable:
             self._tell_faults()
             self._waiting_since = None
-        # A run that may take any of the nodes, and still waits, is crowded out by another job.
+        # A run that may take any of the nodes, and still waits, is blocked by another job.
         usable = self.usable.keys()
-        crowded_out = sum(usable <= set(seat.nodes) for seat in overdue)
+        blocked = sum(usable <= set(slot.nodes) for slot in overdue)
         coming = sum(slots_on(node.amounts, self.request) for node in self._in_check)
-        self._ask(max(0, crowded_out + max(0, wanted - self.slots) - coming))
+        self._ask(max(0, blocked + max(0, wanted - self.slots) - coming))
 
     def _has_declined(self) -> bool:
         return self._autoscaler is not None and self._autoscaler.has_declined()

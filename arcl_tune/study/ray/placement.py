@@ -14,7 +14,7 @@ Amounts = Mapping[str, float]
 _ROUNDING = 1e-6
 
 
-class Seat(NamedTuple):
+class Slot(NamedTuple):
     """What a run asks of Ray: so many CPUs and GPUs on any one of these nodes."""
 
     nodes: tuple[str, ...]
@@ -56,15 +56,15 @@ def slots_on(node: Amounts, request: Amounts) -> int:
     return slots
 
 
-def any_seat(nodes: Mapping[str, Amounts], request: Amounts) -> Seat:
-    """The seat that leaves the node and the card to Ray."""
-    return Seat(tuple(sorted(nodes)), request["CPU"], request["GPU"])
+def any_slot(nodes: Mapping[str, Amounts], request: Amounts) -> Slot:
+    """The slot that leaves the node and the card to Ray."""
+    return Slot(tuple(sorted(nodes)), request["CPU"], request["GPU"])
 
 
-def next_seat(
-    nodes: Mapping[str, Amounts], request: Amounts, taken: Sequence[Seat], runs: int
-) -> Seat | None:
-    """The seat of one more run, of `runs` that could be under way. None if there is no room.
+def next_slot(
+    nodes: Mapping[str, Amounts], request: Amounts, taken: Sequence[Slot], runs: int
+) -> Slot | None:
+    """The slot of one more run, of `runs` that could be under way. None if there is no room.
 
     Ray fills one card before it uses the next. So a run that shares a card is sent to the node
     whose cards are least loaded, and asks for as large a share as leaves room for the others.
@@ -73,20 +73,20 @@ def next_seat(
     if len(taken) >= sum(slots.values()):
         return None
     if not 0 < request["GPU"] <= 0.5:
-        return any_seat(nodes, request)
+        return any_slot(nodes, request)
     cards = {node: int(amounts["GPU"]) for node, amounts in nodes.items()}
     order = sorted((i / cards[node], node, i) for node in nodes for i in range(slots[node]))
     planned = Counter(node for _, node, _ in order[:runs])
     held: dict[str, list[float]] = {node: [] for node in nodes}
-    for seat in taken:
-        if len(seat.nodes) == 1 and seat.nodes[0] in held:
-            held[seat.nodes[0]].append(seat.gpus)
+    for slot in taken:
+        if len(slot.nodes) == 1 and slot.nodes[0] in held:
+            held[slot.nodes[0]].append(slot.gpus)
     for _, node, index in order:
         if index == len(held[node]):
             count = max(planned[node], index + 1)
             share = _share(request["GPU"], cards[node], held[node], count, count == slots[node])
             if sum(held[node]) + share <= cards[node] + _ROUNDING:
-                return Seat((node,), request["CPU"], share)
+                return Slot((node,), request["CPU"], share)
     return None
 
 

@@ -13,8 +13,15 @@ from ray import tune
 from arcl_tune.config.imports import is_users
 from arcl_tune.study.ray.cluster import start_on
 from arcl_tune.study.ray.events import Listener, Notice
-from arcl_tune.study.ray.patience import Patience, Sign, Silence
-from arcl_tune.study.ray.pulse import Pulse, Usage, end_worker, pulse_file, read_pulse, usage_of
+from arcl_tune.study.ray.heartbeat import (
+    Heartbeat,
+    Usage,
+    end_worker,
+    heartbeat_file,
+    read_heartbeat,
+    usage_of,
+)
+from arcl_tune.study.ray.timeouts import Sign, Silence, Timeouts
 from arcl_tune.study.search.work_queue import Stall, WorkQueue
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.positions import read_position
@@ -35,9 +42,9 @@ class _Attempt:
 
     run: RunId
     trial: TrialRecord
-    patience: Patience
+    timeouts: Timeouts
     file: Path
-    pulse: Pulse | None = None
+    heartbeat: Heartbeat | None = None
     usage: Usage | None = None
     asked: Any = None  # the reference to the next usage
     is_ended: bool = False
@@ -50,7 +57,7 @@ class StallWatch(tune.Callback):
         self._folder, self._queue, self._tell = folder, queue, tell
         self._minutes = folder.read_study().spec.stall_minutes
         self._pauses: defaultdict[Sign, float] = defaultdict(float)
-        self._patience: dict[RunId, Patience] = {}
+        self._timeouts: dict[RunId, Timeouts] = {}
         self._attempts: dict[str, _Attempt] = {}
         self._looked_at = time.monotonic()
 
@@ -71,31 +78,31 @@ class StallWatch(tune.Callback):
 
     def _begin(self, trial: Any) -> _Attempt:
         run = (trial.config["trial"], trial.config["seed"])
-        patience = self._patience.setdefault(run, Patience(self._pauses, self._minutes))
-        patience.begin_attempt()
-        file = pulse_file(self._folder.positions, trial.trial_id)
-        return _Attempt(run, self._folder.read_trial(run[0]), patience, file)
+        timeouts = self._timeouts.setdefault(run, Timeouts(self._pauses, self._minutes))
+        timeouts.begin_attempt()
+        file = heartbeat_file(self._folder.positions, trial.trial_id)
+        return _Attempt(run, self._folder.read_trial(run[0]), timeouts, file)
 
     def _look(self, attempt: _Attempt, seconds: float) -> Silence | None:
         """Gather the run's signs of life since the last look, and judge it."""
-        patience, before = attempt.patience, attempt.pulse
+        timeouts, before = attempt.timeouts, attempt.heartbeat
         position = read_position(self._folder.position_file(attempt.trial, attempt.run[1]))
-        attempt.pulse = pulse = read_pulse(attempt.file)
+        attempt.heartbeat = heartbeat = read_heartbeat(attempt.file)
         # An attack has no position, and its steps have no bound in time.
-        if not pulse or position != patience.position or (not position and pulse != before):
-            patience.move(position, seconds)
+        if not heartbeat or position != timeouts.position or (not position and heartbeat != before):
+            timeouts.move(position, seconds)
             attempt.usage = attempt.asked = None
             return None
-        patience.wait(seconds)
-        if pulse != before:
-            patience.see(Sign.WORKING)
+        timeouts.wait(seconds)
+        if heartbeat != before:
+            timeouts.see(Sign.WORKING)
             attempt.usage = attempt.asked = None
-            return patience.overdue(is_asleep=False)
-        if pulse.is_waiting:
-            patience.see(Sign.AWAKE)
-        return patience.overdue(is_asleep=self._is_asleep(attempt, pulse))
+            return timeouts.overdue(is_asleep=False)
+        if heartbeat.is_waiting:
+            timeouts.see(Sign.AWAKE)
+        return timeouts.overdue(is_asleep=self._is_asleep(attempt, heartbeat))
 
-    def _is_asleep(self, attempt: _Attempt, pulse: Pulse) -> bool:
+    def _is_asleep(self, attempt: _Attempt, heartbeat: Heartbeat) -> bool:
         """Ask the worker's node what it uses, without waiting, and read the last answer."""
         earlier, usage = attempt.usage, None
         if attempt.asked:
@@ -105,21 +112,21 @@ class StallWatch(tune.Callback):
                 return False
             except ray.exceptions.RayError:  # the worker or its node is gone, as Tune will find
                 pass
-        if attempt.patience.quiet[Sign.WORKING] > LOOK_SECONDS or attempt.asked:
-            attempt.asked = start_on(pulse.node_id, usage_of, pulse.pid, max_retries=0)
+        if attempt.timeouts.quiet[Sign.WORKING] > LOOK_SECONDS or attempt.asked:
+            attempt.asked = start_on(heartbeat.node_id, usage_of, heartbeat.pid, max_retries=0)
         if not (earlier and usage):
             return False
         seconds = usage.at - earlier.at
         if abs(usage.bytes_moved - earlier.bytes_moved) > _WORKING_BYTES_PER_SECOND * seconds:
-            attempt.patience.see(Sign.WORKING)
+            attempt.timeouts.see(Sign.WORKING)
         elif abs(usage.cpu_seconds - earlier.cpu_seconds) > _AWAKE_SHARE_OF_A_CORE * seconds:
-            attempt.patience.see(Sign.AWAKE)
-        return attempt.patience.quiet[Sign.AWAKE] > 0
+            attempt.timeouts.see(Sign.AWAKE)
+        return attempt.timeouts.quiet[Sign.AWAKE] > 0
 
     def _end(self, attempt: _Attempt, silence: Silence, actor: Any) -> None:
-        assert attempt.pulse
+        assert attempt.heartbeat
         try:
-            answer = start_on(attempt.pulse.node_id, end_worker, attempt.file, max_retries=0)
+            answer = start_on(attempt.heartbeat.node_id, end_worker, attempt.file, max_retries=0)
             stack = ray.get(answer, timeout=_ANSWER_SECONDS)
         except ray.exceptions.RayError:
             stack = ""
@@ -127,8 +134,8 @@ class StallWatch(tune.Callback):
             return
         ray.kill(actor)  # a process that hangs in the kernel outlives any signal
         attempt.is_ended = True
-        attempt.patience.count_stall()
-        cause = _cause(attempt.patience, silence, stack)
+        attempt.timeouts.count_stall()
+        cause = _cause(attempt.timeouts, silence, stack)
         # A busy run may be only slow, so it gets one more attempt than an idle one.
         stall = Stall(cause, stack, retries=1 if silence.sign == Sign.AWAKE else 2)
         is_retried = self._queue.note_stall(attempt.run, stall)
@@ -142,10 +149,10 @@ class StallWatch(tune.Callback):
         )
 
 
-def _cause(patience: Patience, silence: Silence, stack: str) -> str:
+def _cause(timeouts: Timeouts, silence: Silence, stack: str) -> str:
     """What has happened, as words that follow the run's name."""
     words = f"stalled: it was {_STATES[silence.sign]} for {format_duration(silence.seconds)}"
-    if position := patience.position:
+    if position := timeouts.position:
         words += f" {position.in_words()} on {position.node}"
     frames = re.findall(r'File "(.*)", line (\d+)', stack.partition("trainables/worker.py")[0])
     users = [frame for frame in frames if is_users("", Path(frame[0]))]

@@ -35,25 +35,25 @@ class RecordSearcher(Searcher):
         allowance = dispatcher.most_slots * self._launch.turns_per_tuner
         if dispatcher.is_exhausted or self._handed_out >= allowance:
             return Searcher.FINISHED
-        if not (seat := dispatcher.free_seat()):
+        if not (slot := dispatcher.free_slot()):
             return None
         if self._code.edited():
             dispatcher.wants_room = False
             return Searcher.FINISHED
         with self._launch.in_callers_folders():
-            started = dispatcher.start_next(seat)
+            started = dispatcher.start_next(slot)
         if started is None:
             return None
-        run, seat = started
+        run, slot = started
         self.runs[trial_id] = run
         self._handed_out += 1
-        return {"trial": run[0], "seed": run[1], "seat": seat._asdict()}
+        return {"trial": run[0], "seed": run[1], "slot": slot._asdict()}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         self._dispatcher.begin(self.runs[trial_id], result.get("node"))
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        if (run := self.runs.pop(trial_id, None)) is None:  # it was recalled
+        if (run := self.runs.pop(trial_id, None)) is None:  # it was requeued
             return
         record = (result or {}).get("record")
         reported = RunRecord.model_validate_json(record) if record else None
@@ -68,7 +68,7 @@ class RecordSearcher(Searcher):
         raise NotImplementedError("a study resumes from its folder, not from Tune's snapshot")
 
 
-class RecallingScheduler(FIFOScheduler):
+class RequeueingScheduler(FIFOScheduler):
     """Withdraws the trials that wait for a lost or busy node. Tune would wait for ever."""
 
     def __init__(self, dispatcher: Dispatcher, searcher: RecordSearcher) -> None:
@@ -85,8 +85,8 @@ class RecallingScheduler(FIFOScheduler):
                 continue
             if trial.status != Trial.PENDING:
                 self._dispatcher.begin(run)
-            elif self._dispatcher.is_stranded(run):
-                self._dispatcher.recall(self._runs.pop(trial.trial_id))
+            elif self._dispatcher.needs_new_slot(run):
+                self._dispatcher.requeue(self._runs.pop(trial.trial_id))
                 tune_controller.stop_trial(trial)
                 # Tune leaves this out, and would keep an idle worker for the stopped trial.
                 if trial in tune_controller._staged_trials:
@@ -108,7 +108,7 @@ def run_tuner(
         tune.with_resources(trainable, _resources_of),
         tune_config=tune.TuneConfig(
             search_alg=searcher,
-            scheduler=RecallingScheduler(dispatcher, searcher),
+            scheduler=RequeueingScheduler(dispatcher, searcher),
             num_samples=-1,
             reuse_actors=reuse_actors,
         ),
@@ -117,6 +117,6 @@ def run_tuner(
 
 
 def _resources_of(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-    seat = config["seat"]
-    bundle, selector = {"CPU": seat["cpus"], "GPU": seat["gpus"]}, cluster.among(seat["nodes"])
+    slot = config["slot"]
+    bundle, selector = {"CPU": slot["cpus"], "GPU": slot["gpus"]}, cluster.among(slot["nodes"])
     return tune.PlacementGroupFactory([bundle], bundle_label_selector=[selector])

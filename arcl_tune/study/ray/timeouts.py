@@ -8,7 +8,7 @@ from arcl_tune.study.store.positions import Position
 
 MINUTE = 60
 TIMES_ITS_PACE = 10
-GROWTH, MOST_GROWTHS = 4, 2  # of every allowance, after each stall of a run
+GROWTH, MOST_GROWTHS = 4, 2  # of every timeout, after each stall of a run
 
 
 class Sign(IntEnum):
@@ -19,7 +19,7 @@ class Sign(IntEnum):
     MOVED = 2  # it has taken a step, or reached another stage
 
 
-# The least allowances, by sign. Evaluations and passes over the data come between the steps.
+# The least timeouts, by sign. Evaluations and passes over the data come between the steps.
 _IN_A_STEP = (MINUTE / 2, 2 * MINUTE, 15 * MINUTE)
 _BETWEEN_STEPS = (3 * MINUTE, 10 * MINUTE, 24 * 60 * MINUTE)
 _IN_THE_FIRST_STEP = 1.5 * MINUTE  # which has no pace to be judged by
@@ -32,7 +32,7 @@ class Silence(NamedTuple):
     seconds: float
 
 
-class Patience:
+class Timeouts:
     """Times the pauses of one run, through all of a launch's attempts at it.
 
     Args:
@@ -76,10 +76,10 @@ class Patience:
 
     def overdue(self, is_asleep: bool) -> Silence | None:
         """The silence that has lasted too long, if any. Sleep counts only if it was measured."""
-        late = (sign for sign in Sign if self.quiet[sign] > self.allowance(sign))
+        late = (sign for sign in Sign if self.quiet[sign] > self.timeout(sign))
         return next((Silence(s, self.quiet[s]) for s in late if s > Sign.AWAKE or is_asleep), None)
 
-    def allowance(self, sign: Sign) -> float:
+    def timeout(self, sign: Sign) -> float:
         """The seconds that the run may go without this sign where it stands."""
         least = (_IN_A_STEP if self._is_in_a_step else _BETWEEN_STEPS)[sign]
         if self._minutes is not None:

@@ -26,7 +26,7 @@ _DUMP_SIGNAL, _DUMP_SECONDS = signal.SIGUSR2, 1
 _WAITING_MODULES = {write_unsynced.__module__, "ray.tune.trainable.trainable_fn_utils"}
 
 
-class Pulse(BaseModel):
+class Heartbeat(BaseModel):
     """A worker's process, and where its run's thread was last seen."""
 
     node_id: str
@@ -44,35 +44,35 @@ class Usage(NamedTuple):
     bytes_moved: int
 
 
-def pulse_file(positions: Path, attempt: str) -> Path:
-    return positions / f"{attempt}.pulse"
+def heartbeat_file(positions: Path, attempt: str) -> Path:
+    return positions / f"{attempt}.heartbeat"
 
 
-def read_pulse(file: Path) -> Pulse | None:
+def read_heartbeat(file: Path) -> Heartbeat | None:
     with suppress(OSError, ValueError):
-        return Pulse.model_validate_json(file.read_bytes())
+        return Heartbeat.model_validate_json(file.read_bytes())
     return None
 
 
 @contextmanager
 def beating(file: Path, node_id: str) -> Iterator[None]:
-    """Keep the pulse of the calling thread in a file while the block runs."""
-    own = Pulse(node_id=node_id, pid=psutil.Process().pid, thread=threading.get_ident())
+    """Keep the heartbeat of the calling thread in a file while the block runs."""
+    own = Heartbeat(node_id=node_id, pid=psutil.Process().pid, thread=threading.get_ident())
     stopping, dump_file = threading.Event(), file.with_suffix(".stack")
 
     def follow() -> None:
         shown = own
         while not stopping.wait(BEAT_SECONDS):
-            if (pulse := _sampled(own)) != shown:
+            if (heartbeat := _sampled(own)) != shown:
                 with suppress(OSError):
-                    write_unsynced(file, pulse.model_dump_json())
-                    shown = pulse
+                    write_unsynced(file, heartbeat.model_dump_json())
+                    shown = heartbeat
 
     write_unsynced(file, own.model_dump_json())
     with dump_file.open("w") as dump:
         # With `chain`, the signal then ends the process. A call that it cut short must not return.
         faulthandler.register(_DUMP_SIGNAL, dump, chain=True)
-        (thread := threading.Thread(target=follow, name="pulse", daemon=True)).start()
+        (thread := threading.Thread(target=follow, name="heartbeat", daemon=True)).start()
         try:
             yield
         finally:
@@ -83,12 +83,12 @@ def beating(file: Path, node_id: str) -> Iterator[None]:
                 path.unlink(missing_ok=True)
 
 
-def _sampled(pulse: Pulse) -> Pulse:
-    frames = traceback.walk_stack(sys._current_frames()[pulse.thread])
+def _sampled(heartbeat: Heartbeat) -> Heartbeat:
+    frames = traceback.walk_stack(sys._current_frames()[heartbeat.thread])
     lines = [(frame.f_globals.get("__name__"), line) for frame, line in frames]
     stack = zlib.crc32(ascii(lines).encode())
     is_waiting = any(module in _WAITING_MODULES for module, _ in lines)
-    return pulse.model_copy(update={"stack": stack, "is_waiting": is_waiting})
+    return heartbeat.model_copy(update={"stack": stack, "is_waiting": is_waiting})
 
 
 def usage_of(pid: int) -> Usage:
@@ -108,9 +108,9 @@ def end_worker(file: Path) -> str | None:
 
     A frozen process gives no stack. The answer is None if the worker has left the run meanwhile.
     """
-    if not (pulse := read_pulse(file)):
+    if not (heartbeat := read_heartbeat(file)):
         return None
-    process = psutil.Process(pulse.pid)
+    process = psutil.Process(heartbeat.pid)
     family = [process, *process.children(recursive=True)]
     process.send_signal(_DUMP_SIGNAL)
     time.sleep(_DUMP_SECONDS)
@@ -118,5 +118,5 @@ def end_worker(file: Path) -> str | None:
         with suppress(psutil.Error):
             each.kill()
     threads = file.with_suffix(".stack").read_text().split("\n\n")
-    own = next((text for text in threads if f"{pulse.thread:016x}" in text), "")
+    own = next((text for text in threads if f"{heartbeat.thread:016x}" in text), "")
     return own.partition("\n")[2]
