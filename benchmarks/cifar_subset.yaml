@@ -8,6 +8,7 @@ fixed:
   backbone.name: benchmarks.narrow_resnet:resnet10
   defense.name: trades
   train.epochs: 2
+  train.precision: float32
 variants:
   baseline: {}
   aflc: {aflc.enabled: true, aflc.alpha: 3.5, aflc.future: zero}

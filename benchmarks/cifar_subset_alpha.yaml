@@ -12,6 +12,7 @@ fixed:
   aflc.enabled: true
   buffer.size: 40
   train.epochs: 2
+  train.precision: float32
 space:
   aflc.alpha: {low: -5, high: 7}
 start:

@@ -1,5 +1,4 @@
-# The exhaustive table that benchmarks/search_efficiency.py searches.
-# The runs of 3 epochs are one of the cheap signals that it compares.
+# The exhaustive table that benchmarks/search_efficiency.py and benchmarks/whole_job.py replay.
 name: search_table
 preset: quick
 fixed:
@@ -7,8 +6,7 @@ fixed:
   aflc.enabled: true
   raer.enabled: true
 grid:
-  train.epochs: [10, 3]
-  aflc.alpha: [0, 1.4, 2.8, 4.2, 5.6, 7]
+  aflc.alpha: [-5, -3, -1, 1, 3, 5, 7]
   defense.beta: [0.5, 1.5, 4, 12]
   raer.rho: [2, 5, 11]
 seeds: [0, 1, 2]
