@@ -1,6 +1,6 @@
 """Gradients of the cross-entropy in the trained weights, in eval mode."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -12,6 +12,9 @@ from arcl_tune.core.layer_gradients import Block, Blocks, ByWeight, by_layer
 from arcl_tune.core.network import Network
 
 NUMBERS_AT_ONCE = 2**27  # half a gigabyte
+
+Parts = Iterable[tuple[Tensor, Blocks]]
+"""The losses and the gradients of a batch, a few examples at a time. They can be read once."""
 
 
 def trained_weights(network: Network) -> dict[str, Tensor]:
@@ -26,14 +29,24 @@ def batch_gradient(network: Network, batch: Batch) -> ByWeight:
     return dict(zip(weights, parts, strict=True))
 
 
-def example_gradients(network: Network, batch: Batch) -> Iterator[tuple[Tensor, Blocks]]:
+def example_gradients(network: Network, batch: Batch) -> Parts:
     """Each example's loss and the blocks of its gradient, for a part of the batch at a time."""
-    with network.evaluating():
-        found = by_layer(network, list(trained_weights(network).values()), batch)
-    yield from [found] if found else _by_vmap(network, batch)
+    return comparable_gradients(network, [batch])[0]
 
 
-def _by_vmap(network: Network, batch: Batch) -> Iterator[tuple[Tensor, Blocks]]:
+def comparable_gradients(network: Network, batches: list[Batch]) -> list[Parts]:
+    """The `example_gradients` of each batch, all cut into the same blocks."""
+    weights, found = list(trained_weights(network).values()), list[Parts]()
+    for batch in batches:
+        with network.evaluating():
+            whole = by_layer(network, weights, batch)
+        if not whole:  # which may hold for one size alone, as after `x.squeeze()`
+            return [_by_vmap(network, batch) for batch in batches]
+        found.append([whole])
+    return found
+
+
+def _by_vmap(network: Network, batch: Batch) -> Parts:
     """The way for any other network. It is several times as slow."""
     trained = trained_weights(network)
     weights = {name: weight.detach() for name, weight in trained.items()}

@@ -234,12 +234,32 @@ def test_gss_scores_a_batch_by_its_closest_exemplar_and_rejects_a_familiar_one()
     assert trainer.memory.held[1] >= 3
 
 
-@pytest.mark.parametrize(("batch_size", "by_vmap"), [(3, False), (32, False), (32, True)])
-def test_gss_scores_are_cosines_of_whole_gradients(batch_size, by_vmap, monkeypatch):
+class Squeezes(torch.nn.Module):
+    """On a single image, its linear layer gets no batch, and so needs vmap."""
+
+    def __init__(self, shape):
+        super().__init__()
+        self.linear = torch.nn.Linear(64, 32)
+
+    def forward(self, images):
+        return self.linear(images.flatten(1).squeeze())
+
+
+@pytest.mark.parametrize(
+    ("backbone", "batch_size", "by_vmap"),
+    [
+        ("small_cnn", 3, False),
+        ("small_cnn", 32, False),
+        ("small_cnn", 32, True),
+        (f"{__name__}:Squeezes", 3, False),
+    ],
+)
+def test_gss_scores_are_cosines_of_whole_gradients(backbone, batch_size, by_vmap, monkeypatch):
     if by_vmap:
         monkeypatch.setattr("arcl_tune.core.gradients.by_layer", lambda *arguments: None)
         monkeypatch.setattr("arcl_tune.core.gradients.NUMBERS_AT_ONCE", 150_000)  # 3 examples
-    trainer = start(learner("gss") | {"buffer.size": 10, "train.batch_size": batch_size})
+    values = {"backbone.name": backbone, "buffer.size": 10, "train.batch_size": batch_size}
+    trainer = start(learner("gss") | values)
     gss, images = trainer.learner, trainer.learner.run.images
     zeros, ones = images.rows_of(range(1)), images.rows_of(range(1, 2))
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from arcl_tune.config.learners import GssSettings
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.context import Context
-from arcl_tune.core.gradients import batch_gradient, example_gradients
+from arcl_tune.core.gradients import batch_gradient, comparable_gradients, example_gradients
 from arcl_tune.core.layer_gradients import Blocks
 from arcl_tune.core.learners.base import Step
 from arcl_tune.core.learners.er import ExperienceReplay
@@ -46,8 +46,8 @@ class Gss(ExperienceReplay):
         slots = self.run.streams.host("gss").choice(size, count, replace=False)
         return self.run.memory.exemplars(slots)
 
-    def _gradients(self, batch: Batch, size: int) -> Iterator[Blocks]:
-        for part in batch.split(size):
+    def _gradients(self, batch: Batch) -> Iterator[Blocks]:
+        for part in batch.split(min(_COMPARED_AT_ONCE, self.run.batch_size)):
             yield from (blocks for _, blocks in example_gradients(self.run.network, part))
 
     def _batch_score(self, rows: np.ndarray, sample: Batch) -> float:
@@ -55,7 +55,7 @@ class Gss(ExperienceReplay):
         run, score = self.run, 0.0
         gradient = batch_gradient(run.network, run.images.batch(rows))
         length = torch.nn.utils.get_total_norm(gradient.values())
-        for blocks in self._gradients(sample, min(_COMPARED_AT_ONCE, run.batch_size)):
+        for blocks in self._gradients(sample):
             terms = [torch.stack([b.along(gradient), b.squared_lengths()]) for b in blocks]
             products, squares = torch.stack(terms).sum(dim=0)
             score = max(score, float(_score(products, length * squares.sqrt())))
@@ -66,9 +66,11 @@ class Gss(ExperienceReplay):
     def _own_scores(self, rows: np.ndarray, sample: Batch) -> list[float]:
         """The score of each example's gradient."""
         run, scores = self.run, []
+        batches = [run.images.batch(rows), *sample.split(run.batch_size)]
+        of_rows, *of_sample = comparable_gradients(run.network, batches)
         # Blocks that are made one by one are read once, since the rows then come as one part.
-        held = list(self._gradients(sample, run.batch_size))
-        for _, blocks in example_gradients(run.network, run.images.batch(rows)):
+        held = [blocks for parts in of_sample for _, blocks in parts]
+        for _, blocks in of_rows:
             products = own = theirs = self.scores.new_zeros(())
             for block, *others in zip(blocks, *held, strict=True):
                 products = products + torch.cat([block.products(other) for other in others], dim=1)
