@@ -19,9 +19,7 @@ class BackboneFacts(NamedTuple):
     """What is known of a backbone before it is built."""
 
     implementation: str  # as module:class, within arcl_tune.core.backbones
-    multiply_adds_per_pixel: int = (
-        0  # as counted on 32 × 32 RGB images; no torch is needed to read it
-    )
+    multiply_adds_per_pixel: int = 0  # as counted on 32 × 32 RGB images
     has_torchvision_weights: bool = False
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from arcl_tune.core.backbones.base import Backbone, Statistics, eval_mode
-from arcl_tune.core.backbones.folding import Fold
+from arcl_tune.core.backbones.folding import folds_in
 from arcl_tune.core.precision import computing_in, sound_kernels
 
 
@@ -92,7 +92,7 @@ class FrozenNetwork:
         self._head = copy.deepcopy(network.head).requires_grad_(False).eval()
         self._backbone = copy.deepcopy(network.backbone).lay_out_weights()
         pairs = {"head": self._head, "backbone": self._backbone}
-        self._folds = [Fold(network.backbone, self._backbone, p) for p in network.backbone.folds]
+        self._folds = folds_in(network.backbone, self._backbone, network.backbone.folds)
         self._backbone.to(dtype).requires_grad_(False).eval()
         self._links = [
             link

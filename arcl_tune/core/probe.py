@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from arcl_tune.config.backbones import BACKBONES, backbone_facts
 from arcl_tune.core.attacks.pgd import has_direction
-from arcl_tune.core.backbones.fast_paths import draw_zero_weights
+from arcl_tune.core.backbones.fast_paths import draw_zero_weights, has_outgrown_its_folds
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.errors import InputError
 
@@ -81,7 +81,8 @@ def check_frozen_copy(name: str, network: Network, frozen: FrozenNetwork, images
         return
     # A new copy rounds as the old one does, however large a diverging network makes the error.
     with suppress(RuntimeError):  # a layer may now hold a tensor that cannot be copied
-        if not _differ(FrozenNetwork(network, torch.float32)(images), copied):
+        is_stale = _differ(FrozenNetwork(network, torch.float32)(images), copied)
+        if not (is_stale or has_outgrown_its_folds(network.backbone, network.normalise(images))):
             return
     raise InputError(
         f"backbone {name} or its head has changed in a way that its state dict does not show, so "

@@ -13,6 +13,7 @@ from arcl_tune.core import deployment
 from arcl_tune.core.backbones import build_backbone, fast_paths
 from arcl_tune.core.backbones.base import ImageShape
 from arcl_tune.core.network import FrozenNetwork, Network
+from arcl_tune.errors import InputError
 from tests.core.helpers import CPU, TWO_TASKS, fitted, start
 
 SHAPE = ImageShape(8, 8, 3)
@@ -23,7 +24,7 @@ class Plain(nn.Module):
 
     def __init__(self, shape):
         super().__init__()
-        self.norm, self.other = self.make_norm(), nn.BatchNorm2d(4)
+        self.norm, self.other = self.make_norm(), self.make_other()
         self.stem, self.conv = nn.Conv2d(shape.channels, 4, 1), self.make_conv()
 
     def make_conv(self):
@@ -31,6 +32,9 @@ class Plain(nn.Module):
 
     def make_norm(self):
         return nn.BatchNorm2d(4, eps=0.1)
+
+    def make_other(self):
+        return None
 
     def wire(self, maps):
         return self.norm(self.conv(maps)).relu_()
@@ -60,6 +64,26 @@ class IgnoresItsBias(nn.Conv2d):
         return functional.conv2d(maps, self.weight, None, 1, 1)
 
 
+class TwoNorms(Plain):
+    """AdvProp's second BatchNorm, behind a switch that reaches the attacked copy too."""
+
+    is_attacked = False
+
+    def make_other(self):
+        return nn.BatchNorm2d(4)
+
+    def wire(self, maps):
+        return (self.other if self.is_attacked else self.norm)(self.conv(maps))
+
+
+class LateShortcut(Plain):
+    is_open = False
+
+    def wire(self, maps):
+        maps = self.conv(maps)
+        return self.norm(maps) + maps if self.is_open else self.norm(maps)
+
+
 def on_bright_images(net, maps):
     return net.conv(maps) if maps.mean() > 0.99 else net.norm(net.conv(maps))
 
@@ -78,7 +102,8 @@ NOT_FOLDED = {
     "in place between": wired(lambda n, x: n.norm(n.conv(x).relu_())),
     "conv reused": wired(lambda n, x: n.norm(n.conv(n.conv(x)))),
     "norm reused": wired(lambda n, x: n.norm(n.conv(x)) + n.norm(x)),
-    "two norms": wired(lambda n, x: n.norm(n.conv(x)) + n.other(n.conv(x))),
+    "two norms": variant(TwoNorms, wire=lambda n, x: n.norm(n.conv(x)) + n.other(n.conv(x))),
+    "a norm for later": TwoNorms,
     "weight read": wired(lambda n, x: n.norm(n.conv(x)) * n.conv.weight.norm()),
     "statistics read": wired(lambda n, x: n.norm(n.conv(x)) * n.norm.running_var.mean()),
     "standardised": variant(make_conv=lambda _: StdConv2d(4, 4, 3)),
@@ -120,6 +145,26 @@ def test_a_pair_is_folded_only_if_nothing_else_reads_it(build, case):
     with torch.profiler.profile() as profile:
         frozen(torch.zeros(2, 3, 8, 8))
     assert any("batch_norm" in event.name for event in profile.events()) == (case in NOT_FOLDED)
+
+
+def test_the_copy_follows_a_switch_to_another_norm(build, monkeypatch):
+    backbone = build(TwoNorms)
+    monkeypatch.setattr(TwoNorms, "is_attacked", True)
+    assert_the_copy_is_the_module(backbone)
+
+
+def test_a_layer_that_a_method_has_parametrised_is_no_longer_folded(build):
+    backbone = build(Plain)
+    nn.utils.parametrizations.weight_norm(backbone.module.conv)
+    assert_the_copy_is_the_module(backbone)
+
+
+def test_a_network_that_is_rewired_around_a_fold_gets_no_score(monkeypatch):
+    values = TWO_TASKS | {"backbone.name": f"{__name__}:LateShortcut", "train.epochs": 1}
+    trainer = fitted(values | {"defense.name": "none"})
+    monkeypatch.setattr(LateShortcut, "is_open", True)
+    with pytest.raises(InputError, match="in a buffer"):
+        trainer.evaluate()
 
 
 def test_the_check_sees_a_wrong_pair_that_fresh_statistics_hide(build, monkeypatch):

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from arcl_tune.core.backbones.base import Backbone
-from arcl_tune.core.backbones.folding import Fold, Pair, foldable_pairs
+from arcl_tune.core.backbones.folding import Pair, foldable_pairs, folds_in
 
 _IMAGES = 2
 _TOLERANCES = (1e-3, 5e-2)  # of features, and of gradients, which jump where rounding tips a ReLU
+_TOLERANCE_IN_FLOAT64 = 1e-5
 
 
 class FastPaths(NamedTuple):
@@ -48,6 +49,16 @@ def checked_fast_paths(backbone: Backbone, image: Sequence[int]) -> FastPaths:
             _features_and_gradient(twin.train(), images)  # a `view` may fail only in training
             channels_last = agrees
     return FastPaths(folds, channels_last)
+
+
+@torch.no_grad()
+def has_outgrown_its_folds(backbone: Backbone, images: Tensor) -> bool:
+    """Whether folding now changes the features even in float64, where rounding explains nothing."""
+    twin, images = copy.deepcopy(backbone).double(), images.double()
+    with suppress(RuntimeError):  # a user's code may insist on float32
+        found = _folded(twin, backbone.folds)(images)[0]
+        return relative_error(found, twin(images)[0]) > _TOLERANCE_IN_FLOAT64
+    return False
 
 
 def with_drawn_statistics(backbone: Backbone, images: Tensor) -> Backbone:
@@ -89,10 +100,10 @@ def mixture_of(features: Tensor) -> Tensor:
     return (features * weights.view(features.shape)).sum()
 
 
-def _folded(backbone: Backbone, pairs: list[Pair]) -> Backbone:
+def _folded(backbone: Backbone, pairs: Sequence[Pair]) -> Backbone:
     twin = copy.deepcopy(backbone)
-    for pair in pairs:
-        Fold(backbone, twin, pair).refresh()
+    for fold in folds_in(backbone, twin, pairs):
+        fold.refresh()
     return twin.requires_grad_(False)
 
 

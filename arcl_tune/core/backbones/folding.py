@@ -49,6 +49,12 @@ class Fold:
         self._folded.bias.copy_(-mean * scale if norm.bias is None else norm.bias - mean * scale)
 
 
+def folds_in(source: nn.Module, twin: nn.Module, pairs: Sequence[Pair]) -> list[Fold]:
+    """Fold the pairs in `twin`, except where a method has since parametrised the convolution."""
+    plain = (pair for pair in pairs if _has_plain_weights(source.get_submodule(pair[0])))
+    return [Fold(source, twin, pair) for pair in plain]
+
+
 class _AlreadyApplied:
     """A running mean that makes `functional.batch_norm` return its input.
 
@@ -73,7 +79,15 @@ def foldable_pairs(backbone: nn.Module, image: Sequence[int]) -> list[Pair]:
         with torch.no_grad(), trace:
             outputs = twin(images)
         trace.add(_Call(None, (outputs,), {}, None))
+    if any(_was_left_out(layer, trace) for layer in twin.modules()):
+        return []  # it may be for another task or another kind of input, and be wired in later
     return list(_pairs_in(twin, trace))
+
+
+def _has_plain_weights(conv: nn.Module) -> bool:
+    """Whether the layer holds its weight and bias, and does not compute them."""
+    own = dict(conv.named_parameters(recurse=False))
+    return "weight" in own and (conv.bias is None or "bias" in own)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +124,14 @@ class _Trace(TorchFunctionMode):
         return self._readers[id(tensor)]
 
 
+def _was_left_out(layer: nn.Module, trace: _Trace) -> bool:
+    """Whether this is a convolution or a BatchNorm of which no tensor was read."""
+    if not isinstance(layer, nn.Conv2d | _BatchNorm):
+        return False
+    tensors = [*layer.parameters(), *layer.buffers()]
+    return bool(tensors) and not any(map(trace.readers, tensors))
+
+
 def _pairs_in(module: nn.Module, trace: _Trace) -> Iterator[Pair]:
     norms = {
         id(layer.running_mean): (name, layer)
@@ -130,8 +152,7 @@ def _pairs_in(module: nn.Module, trace: _Trace) -> Iterator[Pair]:
 
 def _convolutions(conv: nn.Conv2d, trace: _Trace) -> list[_Call]:
     """The layer's convolutions, if they take its weights as they are and nothing else does."""
-    own = dict(conv.named_parameters(recurse=False))
-    if "weight" not in own or conv.bias is not own.get("bias"):
+    if not _has_plain_weights(conv):
         return []
     calls = trace.readers(conv.weight)
     for call in calls:
