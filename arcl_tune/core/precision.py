@@ -51,7 +51,11 @@ def _convolve(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor:
-    """`torch.conv2d`, around three faults in the gradients of strided convolutions."""
+    """`torch.conv2d`, around its waste on single pixels and three faults in strided gradients."""
+    # On a single pixel, all of a padded 3 × 3 kernel but its centre meets zeros.
+    is_on_a_pixel = input.shape[-2:] == (1, 1) and weight.shape[2:] == (3, 3)
+    if is_on_a_pixel and _pair(padding) == _pair(dilation) and not weight.requires_grad:
+        return torch.conv2d(input, weight[..., 1:2, 1:2], bias, groups=groups)
     arguments = input, weight, bias, stride, padding, dilation, groups
     steps = _pair(stride)
     if steps[-1] == 1 or weight.shape[-1] == 1:

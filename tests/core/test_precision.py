@@ -55,6 +55,19 @@ def test_a_detour_is_the_same_convolution_in_the_same_layout(conv, size, layout)
     torch.testing.assert_close(found, wanted)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"stride": 2, "groups": 2}, {"padding": 2}, {"padding": 2, "dilation": 2}],
+    ids=str,
+)
+def test_a_frozen_convolution_of_one_pixel_is_the_same(options):
+    conv = nn.Conv2d(4, 6, 3, **{"padding": 1} | options).double().requires_grad_(False)
+    maps = torch.randn(2, 4, 1, 1, dtype=torch.double)
+    with sound_kernels(torch.bfloat16, CPU):
+        output = conv(maps)
+    torch.testing.assert_close(output, conv(maps))
+
+
 def test_detours_give_per_example_gradients():
     model = nn.Sequential(nn.Conv2d(3, 4, 7, 2, 3), nn.Conv2d(4, 4, 3, 2, 1, groups=4))
     images, weights = torch.randn(3, 8, 8, 3).permute(0, 3, 1, 2), dict(model.named_parameters())
