@@ -37,7 +37,7 @@ _COMPARED_IMAGES = 8
 _CPU_BYTES = 2**27  # for the activations of the timed batch, which bounds its time as well
 _GPU_SHARE = 1 / 16  # the same, of the card's memory
 _LEAST_SECONDS, _MOST_SECONDS = 0.3, 3.0  # of timing, after a first round that also warms up
-_CLEAR = 1.15  # a speed-up that is not so many times off the threshold is timed for longer
+_CLEAR = 1.3  # a speed-up that is not so many times off the threshold is timed for longer
 
 
 def check_precision(

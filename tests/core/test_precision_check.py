@@ -119,6 +119,11 @@ def test_a_burst_of_load_does_not_count(clock):
     assert evidence(check()).speed_ups.popitem()[1] == pytest.approx(2)
 
 
+def test_two_slow_rounds_do_not_decide_against_a_modest_gain(clock):
+    clock.costs, clock.load = (0.14, 0.1), iter([0.035] * 6)  # the first two are not timed
+    assert evidence(check()).speed_ups.popitem()[1] == pytest.approx(1.4)
+
+
 @pytest.mark.parametrize(
     ("network", "fault"),
     [
