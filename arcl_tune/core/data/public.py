@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import gzip
 import http.client
-import importlib.util
+import importlib.metadata
 import sys
 import tempfile
 import zlib
@@ -17,6 +17,7 @@ from arcl_tune.core.data.cache import cache_root
 from arcl_tune.core.data.files import PICKLE_ERRORS, load_pickle
 from arcl_tune.errors import InputError
 
+_DIGITS_FILE = "sklearn/datasets/data/digits.csv.gz"
 _TORCHVISION_NAMES = {
     "mnist": "MNIST",
     "fashion_mnist": "FashionMNIST",
@@ -32,11 +33,8 @@ _CIFAR_FILES = {
 def read_digits() -> Dataset:
     """scikit-learn's 8 × 8 digits. Every fifth image of each class is the test split."""
     # Importing scikit-learn would take a second, which is a hundred times as long as reading.
-    package = importlib.util.find_spec("sklearn")
-    if not (package and package.origin):
-        raise InputError("data.name: digits needs scikit-learn, which is not installed.")
-    file = Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz"
-    table = np.loadtxt(file, delimiter=",")
+    file = importlib.metadata.distribution("scikit-learn").locate_file(_DIGITS_FILE)
+    table = np.loadtxt(str(file), delimiter=",")
     pixels = np.rint(table[:, :-1] * (255 / 16)).astype(np.uint8)
     whole = ImageSet(pixels.reshape(-1, 8, 8, 1), table[:, -1].astype(np.int64))
     is_test = np.zeros(len(pixels), dtype=bool)
