@@ -107,6 +107,7 @@ def test_capture_needs_buffers_that_change_in_place():
         probe.check_capturable(frozen)
 
 
+@pytest.mark.usefixtures("narrow_resnet")
 @torch.no_grad()
 def test_the_rounding_of_folded_batch_norm_is_no_change():
     network, frozen = with_its_copy(build_backbone(BackboneSettings(name="resnet18"), SHAPE))
