@@ -1,5 +1,6 @@
 """What the device can do, and arithmetic that is the same on every device."""
 
+import math
 import os
 import subprocess
 from collections.abc import Iterator
@@ -40,7 +41,7 @@ def device_fault(device: torch.device) -> str | None:
             maps = functional.conv2d(images, torch.ones(8, 8, 3, 3, device=device)).flatten(1)
             total = (maps @ maps.T).sum()
             total.backward()
-        if total.item() == 4 * 32 * 72**2:
+        if math.isclose(total.item(), 4 * 32 * 72**2, rel_tol=0.01):  # Winograd's and FFTs round
             return None
         cause, remedy = "a convolution gives wrong numbers", ""
     except Exception as error:  # torch raises several kinds while it starts CUDA

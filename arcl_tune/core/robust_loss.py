@@ -7,17 +7,20 @@ from typing import NoReturn
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from arcl_tune.config.plugins import is_plugin
 from arcl_tune.config.settings import Settings
 from arcl_tune.core import aflc, auto_capture, host_copy, raer
 from arcl_tune.core.attacks.pgd import Attacked, Pgd
 from arcl_tune.core.auto_capture import CheckedCapture
+from arcl_tune.core.backbones.plugin import PluginBackbone
 from arcl_tune.core.batches import Batch
 from arcl_tune.core.cuda_graphs import CapturedFunction
 from arcl_tune.core.defenses.base import Adversary, Defense, Outputs
 from arcl_tune.core.network import FrozenNetwork, Network
 from arcl_tune.core.rng import RngStreams
+from arcl_tune.core.torch_calls import torch_calls
 from arcl_tune.core.traces import Traces
 from arcl_tune.core.training_accuracy import TrainingAccuracy
 from arcl_tune.errors import InputError
@@ -68,7 +71,7 @@ class RobustLoss:
         self._frozen = FrozenNetwork(network, network.compute_dtype)
         self._rng = rng
         self._name, self._traces = f"defense {settings.defense.name}", Traces(network)
-        self.attack = self._captured(settings.train.capture)
+        self.attack = self._captured(settings)
         self.v = network.mean.new_zeros(classes)  # AFLC's calibration, fixed within a task
         self.used: set[str] = set()  # the parts that training has reached, for the contract
         self._verdicts: list[tuple[np.ndarray, Tensor]] = []  # RAER's, with their rows
@@ -86,9 +89,10 @@ class RobustLoss:
             return []
         return [f"The attack ran without a CUDA graph, and so slower, because {self.attack.fault}."]
 
-    def begin_epoch(self) -> None:
+    def settle(self) -> None:
+        """Check any CUDA graphs, before a checkpoint or a method's hook can follow their use."""
         if isinstance(self.attack, CheckedCapture):
-            self.attack.recheck()  # a method may follow a curriculum
+            self.attack.settle()
 
     def __call__(
         self, batch: Batch, candidates: int = 0, among: Tensor | None = None
@@ -175,16 +179,22 @@ class RobustLoss:
         rows, admitted = zip(*verdicts, strict=True)
         return np.concatenate(rows)[torch.cat(admitted).cpu().numpy()]
 
-    def _captured(self, capture: bool | str) -> Callable[..., tuple[Tensor, ...]]:
+    def _captured(self, settings: Settings) -> Callable[..., tuple[Tensor, ...]]:
         """The attack, run as `train.capture` says."""
-        network, defense = self._network, self.defense
+        network, defense, capture = self._network, self.defense, settings.train.capture
         if capture is True:
             return CapturedFunction(self._attack, network.state_dict(keep_vars=True).values())
         is_wanted = capture == "auto" and network.mean.device.type in auto_capture.DEVICES
         is_read = defense.settings.can_be_captured and (self._attacks or self._raer.enabled)
         if not (is_wanted and is_read):
             return self._attack
-        checked = CheckedCapture(self._attack, network)
+        has_own_head = is_plugin(settings.learner.name) and type(network.head) is not nn.Linear
+        is_users_own = has_own_head or isinstance(network.backbone, PluginBackbone)
+
+        def frozen_state(images: Tensor) -> object:
+            return defense.settings, is_users_own and torch_calls(self._frozen, images[:2])
+
+        checked = CheckedCapture(self._attack, network, frozen_state)
         is_built_in = type(defense).attack.__module__.startswith("arcl_tune.")
         # Any other attack might count its calls, or change between two checks.
         if not (is_built_in and defense.settings.attacks_in_eval_mode):

@@ -146,10 +146,10 @@ class Trainer:
         self._run.epoch, self.steps_done, self.steps = self.epoch, 0, 0
         self._rng.move_to(len(self.results), self.epoch)
         self._run.scalars.begin_epoch(self.epoch)
-        self.robust_loss.begin_epoch()
         with hardware.true_float32(), self._rng.as_torch_default("dropout"):
             if self.epoch == 0:
                 self._begin_task(task)
+                self.robust_loss.settle()
             for recorder in self.recorders.values():
                 recorder.begin_epoch()
             loss = self._train_batches()
@@ -214,6 +214,7 @@ class Trainer:
         self.robust_loss.accuracy.begin_epoch(self._run.task.seen)
         self.steps = len(parts)
         losses = [self.step(self._train.batch(rows[p], augmentation, labels[p])) for p in parts]
+        self.robust_loss.settle()
         if train.capture is True:
             probe.check_capturable(self._run.frozen())
         loss = torch.stack(losses).mean()
@@ -232,6 +233,7 @@ class Trainer:
 
     def _end_task(self, loss: float) -> TaskResult:
         self.methods.call("end_task")
+        self.robust_loss.settle()
         self._run.scalars.end_epoch(self._run.epoch)
         self._contract.check()
         self._contract.check_defense()

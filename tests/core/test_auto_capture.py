@@ -12,6 +12,7 @@ from arcl_tune.config.defenses import AtSettings
 from arcl_tune.core import auto_capture, host_copy
 from arcl_tune.core.auto_capture import CheckedCapture
 from arcl_tune.core.cuda_graphs import Recorder
+from arcl_tune.errors import InputError
 from arcl_tune.plugin import Defense
 from tests.core.helpers import TWO_TASKS, fitted, same_run, start
 
@@ -114,6 +115,39 @@ class Curriculum(Defense):
         return super().noise(pgd, images, generator)
 
 
+class Shifts(Plain):
+    def __init__(self, shape):
+        super().__init__(shape)
+        self.low, self.high = torch.zeros(16), torch.ones(16)
+
+    def forward(self, images):
+        return (super().forward(images) + (self.high if Sharpens.power > 1 else self.low)).tanh()
+
+
+class Flickers(Defense):
+    """It changes the network for the fifth attack alone, whose replay is not compared."""
+
+    settings: AtSettings
+    calls = 0
+
+    def noise(self, pgd, images, generator):
+        self.calls += 1
+        Sharpens.power = 3.0 if self.calls == 5 else 1.0
+        return super().noise(pgd, images, generator)
+
+
+class Reverses(Plain):
+    """Only its backward pass reads the value, so its forward pass makes the same calls."""
+
+    sign = 1
+
+    def forward(self, images):
+        if images.requires_grad:
+            images = images.clone()
+            images.register_hook(lambda gradient: Reverses.sign * gradient)
+        return super().forward(images)
+
+
 class CountsItsAttacks(Defense):
     settings: AtSettings
     calls = 0
@@ -131,7 +165,9 @@ class CountsItsAttacks(Defense):
         ("Plain", None, None),
         ("Rebinds", None, "replaces a weight or a buffer"),
         ("Draws", None, "draws random numbers"),
-        ("Sharpens", "Curriculum", "other numbers"),
+        ("Sharpens", "Curriculum", "a Python value that changes"),
+        ("Sharpens", "Flickers", "a Python value that changes"),
+        ("Shifts", "Flickers", "a Python value that changes"),
         ("Plain", "CountsItsAttacks", "only under train.capture: true"),
     ],
 )
@@ -155,19 +191,38 @@ def test_a_graph_is_compared_ever_more_rarely(device):
     checked = CheckedCapture(function, layer)
     for number in itertools.islice(numbers, 24):
         if number == 21:
-            checked.recheck()
+            checked.settle()
         checked(None, torch.ones(2, device=device))
     assert sorted(set(ran)) == [1, 2, 3, 4, 6, 10, 18, 21] and not checked.fault
 
 
-def test_a_change_between_two_comparisons_is_found_and_its_extent_told(device):
+@pytest.mark.usefixtures("auto_captures")
+@pytest.mark.parametrize("step", [4, 7])
+def test_an_epoch_that_trained_on_a_stale_graph_never_ends(step, monkeypatch, device):
+    values = SHORT | {"backbone.name": f"{__name__}:Reverses", "learner.name": "sgd"}
+    values |= {"raer.enabled": False, "train.batch_size": 6, "train.drop_last": True}
+    trainer = start(values, device=device)
+    take_step = trainer.step
+
+    def step_and_reverse(batch):
+        monkeypatch.setattr(Reverses, "sign", -1 if trainer.steps_done >= step else 1)
+        return take_step(batch)
+
+    trainer.step = step_and_reverse
+    with pytest.raises(InputError, match=r"Set train\.capture: false"):
+        trainer.train_epoch()
+
+
+def test_rounding_that_varies_only_ends_the_graphs(device):
+    calls = itertools.count(1)
+
     def function(constant, values):
-        return (values * (2 if number < 9 else 3),)
+        return (values + (1e-6 * next(calls) if number > 8 else 0),)
 
     checked = CheckedCapture(function, nn.Identity())
     for number in range(1, 11):  # noqa: B007 (the function reads it)
-        (result,) = checked(None, torch.ones(1, device=device))
-    assert result.item() == 3 and "after 3 replays that had not been compared" in checked.fault
+        checked(None, torch.ones(1, device=device))
+    assert "other numbers" in checked.fault
 
 
 @pytest.mark.usefixtures("auto_captures")
