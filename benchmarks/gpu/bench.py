@@ -25,6 +25,7 @@ from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.trainer import Trainer
 
 CLASSES = 10
+AS_A_PLUG_IN: Values = {"backbone.name": "benchmarks.plugin_backbones:resnet18"}
 _MINIATURE = {"backbone.name": "small_cnn", "train.batch_size": 4, "threat.train_steps": 1}
 
 Job = Callable[[], Any]

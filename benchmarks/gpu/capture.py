@@ -10,7 +10,7 @@ from arcl_tune.config.defenses import DEFENSES
 from arcl_tune.config.keys import Values, format_point
 from arcl_tune.core import auto_capture
 from arcl_tune.core.cuda_graphs import Graph, Outputs, Recorder
-from benchmarks.gpu.bench import Bench, Failure, Table, finish, gap, in_processes
+from benchmarks.gpu.bench import AS_A_PLUG_IN, Bench, Failure, Table, finish, gap, in_processes
 from benchmarks.gpu.methods import graphs_of
 
 _GUARDS = {"aflc.enabled": True, "aflc.in_attack": True, "raer.enabled": True}
@@ -19,6 +19,7 @@ RUNS: list[Values] = [
     {"train.capture": True},
     {"train.precision": "float32"},
     *({"defense.name": n} for n, each in DEFENSES.items() if each.can_be_captured and each.attacks),
+    AS_A_PLUG_IN,
     {"threat.norm": "l2"},
     {"learner.name": "flair"},
     {"learner.name": "xder"},

@@ -15,19 +15,21 @@ from torch.profiler import ProfilerActivity, profile
 from arcl_tune.config.keys import Values
 from arcl_tune.core.trainer import Trainer
 from benchmarks import loops
-from benchmarks.gpu.bench import CLASSES, Bench, Failure, Table, in_processes
+from benchmarks.gpu.bench import AS_A_PLUG_IN, CLASSES, Bench, Failure, Table, in_processes
 
 STEPS_IN_A_RUN = 5 * 50 * 313  # tasks, epochs and batches of Split CIFAR-10
 FROM_CAPTURE, IN_ALL = 3, 5  # the targets, in multiples of the plain loop's runs per hour
 PLAIN, EAGER, CAPTURED, GUARDED = "plain", "eager", "captured", "captured, with AFLC and RAER"
+OWN = "captured, as a plug-in backbone"
 LOOPS: dict[str, Values | None] = {
     PLAIN: None,
     EAGER: {"train.capture": False},
     CAPTURED: {},
+    OWN: AS_A_PLUG_IN,
     GUARDED: {"aflc.enabled": True, "raer.enabled": True},
 }
 PACKS = [(PLAIN, 1), (CAPTURED, 1), (CAPTURED, 2), (CAPTURED, 4), (GUARDED, 1)]
-PACKS += [(EAGER, 1), (EAGER, 4), (PLAIN, 4)]
+PACKS += [(OWN, 1), (EAGER, 1), (EAGER, 4), (PLAIN, 4)]
 _PACKS_IN_MINIATURE, _SECONDS, _KERNELS_SHOWN = 3, 5, 8
 
 

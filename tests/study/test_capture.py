@@ -9,7 +9,7 @@ from arcl_tune.core.cuda_graphs import Recorder
 from arcl_tune.errors import InputError
 from arcl_tune.study.setup.sharing import take_finished_runs
 from arcl_tune.study.store.identity import fingerprint
-from tests.study.helpers import Bench, with_fixed
+from tests.study.helpers import SMALL, Bench, with_fixed
 
 OFF, ON = (with_fixed({"train.capture": value}) for value in (False, True))
 
@@ -63,3 +63,17 @@ def test_false_in_the_file_reaches_the_runs_that_were_stored_under_auto(tmp_path
     Bench(tmp_path)
     run = Bench(tmp_path, OFF, points=[]).run()
     assert (run.status, run.notes, run.settings["train.capture"]) == ("finished", [], False)
+
+
+def test_auto_in_the_file_reaches_the_runs_that_were_stored_under_false(tmp_path):
+    Bench(tmp_path, OFF).run(stop_after_tasks=1)
+    assert Bench(tmp_path, points=[]).run().settings["train.capture"] == "auto"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [{"grid": {"train.capture": [False, True]}}, {"variants": {"a": {"train.capture": False}}}],
+)
+def test_a_cell_that_says_false_keeps_it(tmp_path, cells):
+    bench = Bench(tmp_path, {"fixed": SMALL, "seeds": [0]} | cells, points=[])
+    assert bench.run().settings["train.capture"] is False

@@ -14,6 +14,7 @@ import torch
 
 from arcl_tune.config import imports
 from arcl_tune.config.keys import is_plugins_own, to_values
+from arcl_tune.config.stored import with_capture_as
 from arcl_tune.core import deployment
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
@@ -112,10 +113,11 @@ class TrainRunner:
         run.started_at = run.started_at or now()
         if run.settings["train.precision"] == "auto":
             run.settings["train.precision"] = self._study.auto_precision
-        spec, variant = self._study.spec, self._study.placed(self._stored.trial).variant
-        stated = spec.fixed | spec.variants.get(variant or "", {})
-        if run.settings.get("train.capture") == "auto" and stated.get("train.capture") is False:
-            run.settings["train.capture"] = False  # the same run, so the file may have changed
+        # `auto` and false give the same run, so the file may have changed from one to the other.
+        spec, trial = self._study.spec, self._study.placed(self._stored.trial)
+        stated = spec.fixed | trial.params | spec.variants.get(trial.variant or "", {})
+        is_off = stated.get("train.capture") is False
+        run.settings = with_capture_as(False if is_off else "auto", run.settings)
         if run.environments[-1:] != [environment]:
             run.environments.append(environment)
 
