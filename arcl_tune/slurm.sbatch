@@ -29,11 +29,19 @@ ray_node() {
 }
 
 # srun reads these as its own options, so a step on one node would ask for what the whole job has,
-# or for the binding of the shell that ran sbatch. Without them it gets the job's part of its node.
+# or for the binding of the shell that ran sbatch.
 forget_the_jobs_request() {
   unset "${!SLURM_GPU@}" "${!SLURM_GRES@}" "${!SLURM_TRES_@}" "${!SLURM_NTASKS@}" \
     "${!SLURM_CPUS_PER_@}" "${!SLURM_CPU_BIND@}" "${!SLURM_MEM_@}" \
     SLURM_NPROCS SLURM_DISTRIBUTION SLURM_HINT SRUN_CPUS_PER_TASK CUDA_VISIBLE_DEVICES
+}
+
+# Counts the job's GPUs on a node, in lines like "Nodes=n[1-2] ... GRES=gpu:a100:4(IDX:0-3)".
+gpus_on() {
+  local nodes rest
+  scontrol --details show job "$SLURM_JOB_ID" | grep -oP '^ +Nodes=\K.*' | while read -r nodes rest; do
+    if grep -qxF "$1" <(scontrol show hostnames "$nodes"); then echo "$rest"; fi
+  done | grep -oP '[=,]gpu(:[^:(,]+)?:\K\d+(?=\()' | awk '{ sum += $1 } END { print sum + 0 }'
 }
 
 start_cluster() {
@@ -44,7 +52,7 @@ start_cluster() {
   export -f ray_node
   unset RAY_ADDRESS
 
-  local others node peer ip port home
+  local others node gpus peer ip port home
   others=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | grep -vxF "$SLURMD_NODENAME")
   peer=$(scontrol show node "${others%%$'\n'*}" | grep -oP 'NodeAddr=\K\S+')
   # This node's address on the way to another, which sends nothing, and a free port.
@@ -67,7 +75,9 @@ print(route.getsockname()[0], free.getsockname()[1])' "$peer")
 
   # A step for each node, so that losing one leaves the others running.
   for node in $others; do
-    (forget_the_jobs_request && exec srun --nodes=1 --ntasks=1 --nodelist="$node" --whole \
+    # A step that names no GPUs asks for the job's --gpus, which is the sum over all nodes.
+    gpus=${SLURM_GPUS:+--gres=gpu:$(gpus_on "$node" || true)}
+    (forget_the_jobs_request && exec srun --nodes=1 --ntasks=1 --nodelist="$node" --whole $gpus \
       --export=ALL bash -c 'home=$(mktemp -d /tmp/arcl-XXXXXXXX) && ray_node "$home" "$@"' \
       - --address="$address") &
   done

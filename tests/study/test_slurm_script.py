@@ -7,14 +7,21 @@ from pathlib import Path
 import arcl_tune
 
 STAND_INS = {
-    "scontrol": 'if [[ $2 == hostnames ]]; then printf "one\\ntwo\\n"; else echo NodeAddr=two; fi',
+    "scontrol": """case $* in
+        *hostnames*) tr , "\\n" <<<"$3" ;;
+        *job*) echo "   NumNodes=2 NumCPUs=8
+   JOB_GRES=gpu:a100:7,gpu:v100:1
+     Nodes=one CPU_IDs=0-3 Mem=0 GRES=gpu:a100:5(IDX:0-4)
+     Nodes=two CPU_IDs=0-3 Mem=0 GRES=gpu:a100:2(IDX:0-1),gpu:v100:1(IDX:2)" ;;
+        *) echo NodeAddr=two ;;
+    esac""",
     "python": """case $* in
         *route*) echo 192.0.2.1 1234 ;;
         "- "*) until [[ -e step ]]; do sleep 0.05; done ;;
         *) echo text ;;
     esac""",
     "ray": 'mkdir "$HOME/ray" && echo head:1 >"$HOME/ray/ray_current_cluster" && exec sleep 600',
-    "srun": "env >variables && mv variables step",
+    "srun": "echo $* >options && env >variables && mv variables step",
     "scancel": "",
     "arcl-tune": "env >command",
 }
@@ -54,5 +61,6 @@ def test_a_step_on_one_node_does_not_ask_for_what_the_whole_job_has():
     subprocess.run(["bash", script, "sweep"], env=path | JOB | REQUEST, check=True, timeout=120)
     step = variables_of("step")
     assert not step.keys() & REQUEST.keys()
+    assert " --gres=gpu:3 " in Path("options").read_text()
     assert JOB.items() <= step.items() and step["RAY_AUTH_TOKEN"]
     assert REQUEST.items() <= variables_of("command").items()
