@@ -64,6 +64,9 @@ class SimulatedCluster:
         workers = sum(node.is_alive for node in self.nodes.values()) - 1
         return bool(self.asked) and (workers >= self.most or not self._room())
 
+    def has_node_type(self):
+        return bool(self._room())
+
     def start(self, node, cards):
         self.checked[node] = cards
         self._in_check.append(node)

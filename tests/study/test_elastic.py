@@ -1,14 +1,18 @@
 """Nodes that come, fail their check and go, and runs that share cards, on a simulated cluster."""
 
 import itertools
+import json
 import math
+import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import torch
 
 from arcl_tune.core import hardware
 from arcl_tune.errors import InputError, StudyError
+from arcl_tune.study.ray.autoscaler import read_worker_types
 from arcl_tune.study.ray.dispatcher import FREE_NODE_LOSSES, START_SECONDS, Dispatcher
 from arcl_tune.study.ray.events import Placement
 from arcl_tune.study.ray.node_checks import Findings, examine
@@ -16,7 +20,7 @@ from arcl_tune.study.ray.placement import next_slot, slots_on
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.search.work_queue import KEPT_DYING
 from benchmarks.simulation import finished_run
-from tests.study.helpers import SMALL, Bench
+from tests.study.helpers import SMALL, Bench, wait_for
 from tests.study.simulated_cluster import GOOD, SimulatedCluster
 
 CPU_NODE, GPU_NODE = {"CPU": 2}, {"CPU": 4, "GPU": 2}
@@ -61,6 +65,30 @@ def test_a_head_with_cpus_waits_for_the_gpus_that_the_autoscaler_offers(monkeypa
     pool = simulated.pool()
     assert (pool.request["GPU"], list(pool.usable)) == (1, ["worker1"])
     assert simulated.checked == {"worker1": 2} and "Asking the autoscaler" in simulated.said
+
+
+@pytest.mark.parametrize("resources", [{}, {"gpus": 1}])
+def test_an_autoscaler_that_is_full_of_cpu_nodes_is_waited_for(monkeypatch, resources):
+    simulated = SimulatedCluster(monkeypatch, {"CPU": 8}, offers=GPU_NODE, most=1)
+    simulated.add("other", CPU_NODE)
+    simulated.later[900] = lambda: simulated.lose("other")
+    pool = simulated.pool(**resources)
+    assert (pool.request["GPU"], list(pool.usable)) == (1, ["worker1"])
+    assert simulated.said.count("is at its max_workers") == 2
+
+
+def test_the_worker_types_come_from_the_file_of_this_clusters_autoscaler():
+    types = {
+        "head": {"resources": {"GPU": 1}},
+        "gpu": {"resources": GPU_NODE},
+        "off": {"resources": {"GPU": 8}, "max_workers": 0},
+    }
+    config = {"head_node_type": "head", "available_node_types": types}
+    Path("types.yaml").write_text(json.dumps(config))
+    options = ["--gcs-address=head:1", "--autoscaling-config=types.yaml"]
+    with subprocess.Popen(["sh", "-c", "read _", "-", *options], stdin=subprocess.PIPE):
+        assert wait_for(lambda: read_worker_types("1")) == [GPU_NODE]
+        assert read_worker_types("2") == []
 
 
 def test_cpus_are_used_if_the_autoscaler_offers_nothing_else(monkeypatch):
@@ -205,7 +233,7 @@ def test_runs_that_another_job_blocks_get_a_node_of_their_own(monkeypatch, tmp_p
     assert simulated.started == 0
     simulated.tick(START_SECONDS)
     sweep.go_on()
-    assert simulated.started == 1
+    assert simulated.started == 1 and simulated.said.count("other jobs may fill") == 1
     assert (sweep.taken[0, 0].nodes, sweep.taken[0, 1].nodes) == (("busy",), ("busy", "worker1"))
 
 

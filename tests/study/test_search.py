@@ -203,5 +203,5 @@ def test_a_gpu_that_torch_cannot_use_is_refused(tmp_path, monkeypatch):
     Path("trainables.py").write_text("raise ImportError('the user has a module of this name')")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(tempfile, "tempdir", None)  # so that it reads TMPDIR again
-    with pytest.raises(InputError, match=re.escape("resources: {gpus: 0}")):
-        cli("search", write_study_file(tmp_path / "small.yaml"))
+    with pytest.raises(InputError, match="To use the CPU instead, give --gpus 0"):
+        cli("search", write_study_file(tmp_path / "small.yaml"), "--gpus=1")

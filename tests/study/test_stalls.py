@@ -29,18 +29,21 @@ class Scene:
         self.folder, self.trial = bench.folder, bench.folder.read_trial(0)
         self.now = self.cpu = self.bytes = self.steps = self.attempts = 0
         self.notices, self.is_killed = [], False
-        ray = SimpleNamespace(get=lambda answer, timeout: answer, kill=lambda actor: None)
+        self.is_reachable, self.is_runnable = True, False
+        ray = SimpleNamespace(get=lambda answer, timeout=None: answer, kill=lambda actor: None)
+        ray.exceptions = stalls.ray.exceptions
         monkeypatch.setattr(stalls, "ray", ray)
         monkeypatch.setattr(stalls, "start_on", self._on_node)
+        monkeypatch.setattr(stalls, "is_ready", lambda answer: self.is_reachable)
         monkeypatch.setattr(stalls, "time", SimpleNamespace(monotonic=lambda: self.now))
         plan = AttackPlan("pgd", None, [(0, 0)])
         self.queue = AttackQueue(self.folder, plan) if is_attack else TrialQueue(self.folder, 1)
         self.watch = stalls.StallWatch(self.folder, self.queue, self.notices.append)
         self.start()
 
-    def _on_node(self, node, function, argument, max_retries):
+    def _on_node(self, node, function, *arguments, max_retries):
         if function is heartbeat.usage_of:
-            return Usage(self.now, self.cpu, self.bytes)
+            return Usage(self.now, self.cpu, self.bytes, self.is_runnable)
         self.is_killed = True
         return STACK
 
@@ -51,7 +54,10 @@ class Scene:
 
     def beat(self, **fields):
         file = heartbeat_file(self.folder.positions, str(self.attempts))
-        write_unsynced(file, Heartbeat(node_id="n", pid=1, thread=1, **fields).model_dump_json())
+        write_unsynced(
+            file,
+            Heartbeat(node_id="n", pid=1, thread=1, native_thread=1, **fields).model_dump_json(),
+        )
 
     def go_to(self, stage):
         self.steps += 1
@@ -119,6 +125,25 @@ def test_a_slow_disk_and_a_suspended_machine_are_no_stalls(scene):
     run.go_to("evaluating")
     run.beat(is_waiting=True)
     assert not run.stay(9 * MINUTE)
+
+
+def test_an_outage_of_a_nodes_disk_is_told_and_is_no_stall_for_half_an_hour(scene):
+    run = scene()
+    run.go_to("training")
+    run.is_reachable = False
+    assert not run.stay(25 * MINUTE)
+    assert ["has not answered for 5 min" in notice.text for notice in run.notices] == [True]
+    run.is_reachable = True
+    run.go_to("training")
+    run.is_reachable = False
+    assert 30 * MINUTE < run.stay(HOUR) < 34 * MINUTE
+
+
+def test_a_run_that_waits_for_a_core_is_not_idle(scene):
+    run = scene()
+    run.go_to("training")
+    run.is_runnable = True
+    assert run.stay(HOUR) > 2 * MINUTE
 
 
 def test_a_workers_first_step_gets_more_time_than_a_later_one(scene):
@@ -194,7 +219,9 @@ def test_a_worker_that_holds_the_gil_or_is_frozen_is_ended_with_its_children(is_
         if is_frozen:
             worker.suspend()
             wait_for(lambda: worker.status() == psutil.STATUS_STOPPED)
-        assert heartbeat.usage_of(worker.pid).cpu_seconds > 0
-        stack = heartbeat.end_worker(Path("a.heartbeat"))
+        beat = heartbeat.read_heartbeat(file := Path("a.heartbeat"))
+        wait_for(lambda: not heartbeat.usage_of(beat, file).is_runnable)
+        assert heartbeat.usage_of(beat, file).cpu_seconds > 0
+        stack = heartbeat.end_worker(file)
         assert worker.stdout.read() == b""  # the child held the pipe too
     assert ('worker.py", line 8' in stack) != is_frozen

@@ -9,6 +9,7 @@ from arcl_tune.study.ray.placement import place
 from arcl_tune.study.runs.train import TrainRunner
 from arcl_tune.study.search.trial_queue import TrialQueue
 from arcl_tune.study.store.lease import Superseded
+from benchmarks.simulation import finished_run
 from tests.study.helpers import FIVE_TASKS, SMALL, STUDY, Bench, with_fixed
 
 
@@ -34,10 +35,14 @@ def test_an_informed_proposal_waits_for_the_results_it_reads(tmp_path):
     "search", [{"sampler": "tpe"}, {"sampler": "random"}, {"stopping": "seeds"}]
 )
 def test_a_queue_asks_for_the_slots_that_it_can_fill(tmp_path, search):
-    queue = TrialQueue(Bench(tmp_path, STUDY | search | {"trials": 30}, points=[]).folder, slots=1)
-    asked = queue.runs_left
-    queue.resize(1000)
-    assert asked == len(list(iter(queue.start_next, None)))
+    folder = Bench(tmp_path, STUDY | search | {"trials": 9}, points=[]).folder
+    queue, running = TrialQueue(folder, slots=1000), []
+    while not queue.is_exhausted:
+        asked = queue.runs_left
+        running += iter(queue.start_next, None)
+        assert asked == len(running) == queue.runs_left
+        number, seed = running.pop(0)
+        queue.end(number, seed, finished_run(folder.read_trial(number), seed, number))
 
 
 def test_random_trials_fill_the_machine(tmp_path):

@@ -2,16 +2,22 @@
 
 The request is a placement group for each run, which no present node may hold. Unlike
 `request_resources`, it leaves other jobs' requests alone, and it ends with this process.
-Ray does not publish its node types, so only the autoscaler's answer tells what it offers.
+The autoscaler declines both a node that it lacks and one that it has no room for. Ray does not
+publish the node types, so only the configuration file on the head tells the two apart.
 """
 
 import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
+import yaml
 from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
 from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
@@ -52,6 +58,23 @@ class Autoscaler(ABC):
     @abstractmethod
     def has_declined(self) -> bool:
         """Whether the autoscaler has seen the request, and can start no node for it."""
+
+    def has_node_type(self) -> bool:
+        """Whether its configuration is known to have a type of worker for the request."""
+        request = self._asked[0] if self._asked else {}
+        return any(
+            all(amounts.get(name, 0) >= amount for name, amount in request.items())
+            for amounts in self._worker_types
+        )
+
+    @cached_property
+    def _worker_types(self) -> list[Amounts]:
+        head = next(node for node in cluster.nodes() if node.is_alive and node.is_head)
+        port = ray.get_runtime_context().gcs_address.rpartition(":")[2]
+        with suppress(ray.exceptions.RayError):
+            future = cluster.start_on(head.id, read_worker_types, port, max_calls=1)
+            return ray.get(future, timeout=cluster.ANSWER_SECONDS)
+        return []
 
     def _begin_request(self) -> None:  # noqa: B027 (optional)
         """Forget the answer to the last request."""
@@ -97,6 +120,22 @@ def find_autoscaler() -> Autoscaler | None:
     types = status["autoscaler_report"]["node_type_mapping"].values() if status else ()
     by_hand = {f"node_{node.id}" for node in cluster.nodes()}
     return _Version1() if set(types) - by_hand else None
+
+
+def read_worker_types(port: str) -> list[Amounts]:
+    """Run on the head: read the file that its autoscaler was started with. KubeRay has none."""
+    for process in psutil.process_iter(["cmdline", "cwd"]):
+        options = dict(word.partition("=")[::2] for word in process.info["cmdline"] or ())
+        file, address = options.get("--autoscaling-config"), options.get("--gcs-address", "")
+        if file and address.endswith(f":{port}"):
+            path = Path(process.info["cwd"] or "", Path(file).expanduser())
+            config = yaml.safe_load(path.read_bytes())
+            return [
+                node_type.get("resources", {})
+                for name, node_type in config["available_node_types"].items()
+                if node_type.get("max_workers", name != config["head_node_type"])
+            ]
+    return []
 
 
 def _status() -> Any:

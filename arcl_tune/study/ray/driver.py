@@ -2,21 +2,16 @@
 
 import gc
 import importlib
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import ray
 from ray import tune
 
 from arcl_tune.errors import InputError
-from arcl_tune.study.ray import cluster
 from arcl_tune.study.ray.autoscaler import find_autoscaler
 from arcl_tune.study.ray.code_watch import CodeWatch
-from arcl_tune.study.ray.dispatcher import LOOK_SECONDS, Dispatcher
+from arcl_tune.study.ray.device_jobs import on_each_device
+from arcl_tune.study.ray.dispatcher import Dispatcher
 from arcl_tune.study.ray.events import Listener
 from arcl_tune.study.ray.launch import Launch
 from arcl_tune.study.ray.node_checks import NodeChecks
@@ -47,8 +42,8 @@ def drive(launch: Launch, scratch: Path, tell: Listener) -> None:
     )
     pool.gather()
     if not launch.attack:  # an attack computes in float32
-        on_each_device = partial(_on_each_device, pool, worker.on_own_device, launch)
-        settle_auto_precision(folder, on_each_device, launch.benchmarks)
+        on_workers = partial(on_each_device, pool, worker.on_own_device, launch, scratch)
+        settle_auto_precision(folder, on_workers, launch.benchmarks)
         if not study.auto_precision:  # the command could not know the precision
             take_finished_runs(folder)
         says_auto = any(values[PRECISION] == "auto" for values in branches)
@@ -69,34 +64,3 @@ def drive(launch: Launch, scratch: Path, tell: Listener) -> None:
         # A new worker takes seconds to start, but a CUDA error would outlive its run.
         run_tuner(trainable, dispatcher, searcher, scratch, stalls, not pool.request["GPU"])
         gc.collect()
-
-
-def _on_each_device(
-    pool: NodePool, on_device: Callable[..., Any], launch: Launch, job: Any
-) -> list[Any]:
-    """Call a job with a run's resources on one worker of each kind of device in the pool."""
-    remote = ray.remote(num_cpus=pool.request["CPU"], num_gpus=pool.request["GPU"], max_calls=1)
-    task, launch = remote(on_device), replace(launch, benchmarks={})
-    results: dict[str, Any] = {}
-    started: dict[str, tuple[Any, list[str]]] = {}
-    while True:
-        pool.gather()  # it returns at once unless a node has just joined, or all are lost
-        kinds = defaultdict(list)
-        for node, findings in pool.usable.items():
-            kinds[findings.device].append(node)
-        if results.keys() >= kinds.keys():
-            return list(results.values())
-        for kind in kinds.keys() - results.keys():
-            if kind in started and set(started[kind][1]).isdisjoint(kinds[kind]):
-                ray.cancel(started.pop(kind)[0], force=True)
-            if kind not in started:
-                there = task.options(label_selector=cluster.among(kinds[kind]))
-                started[kind] = (there.remote(launch, job), kinds[kind])
-            try:
-                results[kind] = ray.get(started[kind][0], timeout=LOOK_SECONDS)
-            except ray.exceptions.GetTimeoutError:
-                continue
-            except ray.exceptions.TaskUnschedulableError:  # its nodes are lost
-                del started[kind]
-            except ray.exceptions.RayTaskError as error:
-                raise error.cause from error

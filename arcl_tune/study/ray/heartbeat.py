@@ -19,7 +19,7 @@ from typing import NamedTuple
 import psutil
 from pydantic import BaseModel
 
-from arcl_tune.study.store.files import write_unsynced
+from arcl_tune.study.store.files import write_atomically, write_unsynced
 
 BEAT_SECONDS = 2
 _DUMP_SIGNAL, _DUMP_SECONDS = signal.SIGUSR2, 1
@@ -32,6 +32,7 @@ class Heartbeat(BaseModel):
     node_id: str
     pid: int
     thread: int
+    native_thread: int  # the same thread, as the system numbers it
     stack: int = 0  # a checksum of its lines
     is_waiting: bool = False  # for the disk to take a file, or for Tune to take a result
 
@@ -42,6 +43,7 @@ class Usage(NamedTuple):
     at: float  # by their node's clock
     cpu_seconds: float
     bytes_moved: int
+    is_runnable: bool  # it has or awaits a core, or it awaits a disk, as when it is swapped out
 
 
 def heartbeat_file(positions: Path, attempt: str) -> Path:
@@ -57,7 +59,8 @@ def read_heartbeat(file: Path) -> Heartbeat | None:
 @contextmanager
 def beating(file: Path, node_id: str) -> Iterator[None]:
     """Keep the heartbeat of the calling thread in a file while the block runs."""
-    own = Heartbeat(node_id=node_id, pid=psutil.Process().pid, thread=threading.get_ident())
+    threads = {"thread": threading.get_ident(), "native_thread": threading.get_native_id()}
+    own = Heartbeat(node_id=node_id, pid=psutil.Process().pid, **threads)
     stopping, dump_file = threading.Event(), file.with_suffix(".stack")
 
     def follow() -> None:
@@ -91,16 +94,21 @@ def _sampled(heartbeat: Heartbeat) -> Heartbeat:
     return heartbeat.model_copy(update={"stack": stack, "is_waiting": is_waiting})
 
 
-def usage_of(pid: int) -> Usage:
-    """Measure a process on this node."""
-    process, seconds, moved = psutil.Process(pid), 0.0, 0
+def usage_of(heartbeat: Heartbeat, file: Path) -> Usage:
+    """Measure a worker on this node. There is no answer while the node cannot reach the disk."""
+    with suppress(OSError):
+        write_atomically(probe := file.with_suffix(".probe"), b"probe")
+        probe.unlink()
+    process, seconds, moved = psutil.Process(heartbeat.pid), 0.0, 0
+    state = psutil.Process(heartbeat.native_thread).status() if psutil.LINUX else None
     for each in (process, *process.children(recursive=True)):
         with suppress(psutil.Error):
             seconds += sum(each.cpu_times()[:4])  # with those of the children that have ended
             if psutil.LINUX:
                 counts = each.io_counters()
                 moved += counts.read_chars + counts.write_chars + counts.read_bytes
-    return Usage(time.monotonic(), seconds, moved)
+    is_runnable = state in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+    return Usage(time.monotonic(), seconds, moved, is_runnable)
 
 
 def end_worker(file: Path) -> str | None:

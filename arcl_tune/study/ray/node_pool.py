@@ -1,5 +1,6 @@
 """The nodes that a study may use, as they join, pass their check and leave."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -41,6 +42,7 @@ class NodePool:
         self._has_lost_a_node = False  # that could hold a run, so that its like can be started
         self._waiting_since: float | None = None
         self._reminders = 0
+        self._said_at: dict[str, float] = {}  # by each notice that is repeated while it holds
 
     @property
     def usable(self) -> dict[str, Findings]:
@@ -59,10 +61,10 @@ class NodePool:
     def _in_check(self) -> list[Node]:
         return [node for node in self._live.values() if self._found.get(node.id, 0) is None]
 
-    def gather(self) -> None:
+    def gather(self, overdue: Sequence[Slot] = ()) -> None:
         """Wait until every present node has been checked, and at least one can be used."""
         self.request = self.request or request_of(self._resources, self._offers_gpus())
-        self.look(wanted=1)
+        self.look(1, overdue)
         while self._in_check or not self.usable:
             time.sleep(_PAUSE_SECONDS)
             self.look(wanted=1)
@@ -99,6 +101,10 @@ class NodePool:
         elif self.usable:
             self._tell_faults()
             self._waiting_since = None
+        if overdue and self.usable and self.is_cluster:
+            self._remind(
+                "Waiting for room on the nodes, which other jobs may fill; see 'ray status'."
+            )
         # A run that may take any of the nodes, and still waits, is blocked by another job.
         usable = self.usable.keys()
         blocked = sum(usable <= set(slot.nodes) for slot in overdue)
@@ -106,7 +112,13 @@ class NodePool:
         self._ask(max(0, blocked + max(0, wanted - self.slots) - coming))
 
     def _has_declined(self) -> bool:
-        return self._autoscaler is not None and self._autoscaler.has_declined()
+        """Whether it is no use to wait for the node that has been asked for."""
+        if not (self._autoscaler and self._autoscaler.has_declined()):
+            return False
+        if self._faults or not self._autoscaler.has_node_type():
+            return True
+        self._remind("The autoscaler can start no such node now. Perhaps it is at its max_workers.")
+        return False
 
     def _offers_gpus(self) -> bool:
         """Whether the cluster has GPUs or can start some. Only `gpus` left out depends on it."""
@@ -122,7 +134,7 @@ class NodePool:
         for cpus in (self._resources.cpus, 0) if self._resources.cpus > 1 else (1,):
             if self._can_start({"CPU": cpus, "GPU": 1}):
                 return True
-        self._say("The autoscaler offers no GPU, so the runs use CPUs.")
+        self._say("The autoscaler offers no GPU now, so the runs use CPUs. --gpus 1 forbids that.")
         return False
 
     def _can_start(self, request: Amounts) -> bool:
@@ -208,7 +220,7 @@ class NodePool:
             raise InputError(self._no_node_is_ready())
         refusal = too_large(self.request, [node.amounts for node in nodes], self.is_cluster)
         if self._autoscaler:
-            refusal += ", and the autoscaler can start no node that is large enough"
+            refusal += ", and the autoscaler can start no node that is large enough, or is full"
         raise InputError(refusal)
 
     def _no_node_is_ready(self) -> str:
@@ -243,6 +255,11 @@ class NodePool:
         if waited // REMINDER_SECONDS > self._reminders:
             self._reminders = int(waited // REMINDER_SECONDS)
             self._say(f"Still waiting for a worker after {waited // 60:.0f} min; see 'ray status'.")
+
+    def _remind(self, text: str) -> None:
+        if time.monotonic() - self._said_at.get(text, -math.inf) >= REMINDER_SECONDS:
+            self._said_at[text] = time.monotonic()
+            self._say(text)
 
     def _tell_faults(self) -> None:
         """Name the nodes that were left out. It is put off while a refusal may name them."""

@@ -3,6 +3,7 @@
 import re
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import ray
 from ray import tune
 
 from arcl_tune.config.imports import is_users
-from arcl_tune.study.ray.cluster import start_on
+from arcl_tune.study.ray.cluster import is_ready, start_on
 from arcl_tune.study.ray.events import Listener, Notice
 from arcl_tune.study.ray.heartbeat import (
     Heartbeat,
@@ -21,7 +22,7 @@ from arcl_tune.study.ray.heartbeat import (
     read_heartbeat,
     usage_of,
 )
-from arcl_tune.study.ray.timeouts import Sign, Silence, Timeouts
+from arcl_tune.study.ray.timeouts import MINUTE, Sign, Silence, Timeouts
 from arcl_tune.study.search.work_queue import Stall, WorkQueue
 from arcl_tune.study.store.folder import StudyFolder
 from arcl_tune.study.store.positions import read_position
@@ -31,6 +32,7 @@ from arcl_tune.text import format_duration
 
 LOOK_SECONDS = 5
 _ANSWER_SECONDS = 30
+_OUTAGE_TO_TELL, _LONGEST_OUTAGE = 5 * MINUTE, 30 * MINUTE
 _AWAKE_SHARE_OF_A_CORE = 0.03  # Ray's own threads take about 0.01
 _WORKING_BYTES_PER_SECOND = 20_000
 _STATES = {Sign.AWAKE: "idle", Sign.WORKING: "held at one line", Sign.MOVED: "busy"}
@@ -47,6 +49,7 @@ class _Attempt:
     heartbeat: Heartbeat | None = None
     usage: Usage | None = None
     asked: Any = None  # the reference to the next usage
+    outage: float = 0  # the seconds for which its node, or the disk there, has not answered
     is_ended: bool = False
 
 
@@ -88,8 +91,15 @@ class StallWatch(tune.Callback):
         timeouts, before = attempt.timeouts, attempt.heartbeat
         position = read_position(self._folder.position_file(attempt.trial, attempt.run[1]))
         attempt.heartbeat = heartbeat = read_heartbeat(attempt.file)
+        is_unchanged = position == timeouts.position and heartbeat == before
+        if not heartbeat or (is_unchanged and attempt.asked and not is_ready(attempt.asked)):
+            self._count_outage(attempt, seconds)
+            if not heartbeat or attempt.outage < _LONGEST_OUTAGE:
+                return None
+        else:
+            attempt.outage = 0
         # An attack has no position, and its steps have no bound in time.
-        if not heartbeat or position != timeouts.position or (not position and heartbeat != before):
+        if position != timeouts.position or (not position and heartbeat != before):
             timeouts.move(position, seconds)
             attempt.usage = attempt.asked = None
             return None
@@ -102,24 +112,38 @@ class StallWatch(tune.Callback):
             timeouts.see(Sign.AWAKE)
         return timeouts.overdue(is_asleep=self._is_asleep(attempt, heartbeat))
 
+    def _count_outage(self, attempt: _Attempt, seconds: float) -> None:
+        """Count time in which a run cannot be seen. It is not held against the run."""
+        if attempt.outage < _OUTAGE_TO_TELL <= attempt.outage + seconds:
+            self._tell(
+                Notice(
+                    f"{attempt.trial.run_label(attempt.run[1])} waits for its node or the study's "
+                    f"disk, which has not answered for {_OUTAGE_TO_TELL // MINUTE} min."
+                )
+            )
+        attempt.outage += seconds
+
     def _is_asleep(self, attempt: _Attempt, heartbeat: Heartbeat) -> bool:
         """Ask the worker's node what it uses, without waiting, and read the last answer."""
         earlier, usage = attempt.usage, None
         if attempt.asked:
-            try:
-                attempt.usage = usage = ray.get(attempt.asked, timeout=0)
-            except ray.exceptions.GetTimeoutError:
+            if not is_ready(attempt.asked):
                 return False
-            except ray.exceptions.RayError:  # the worker or its node is gone, as Tune will find
-                pass
+            with suppress(ray.exceptions.RayError):  # the worker or its node is gone
+                attempt.usage = usage = ray.get(attempt.asked)
         if attempt.timeouts.quiet[Sign.WORKING] > LOOK_SECONDS or attempt.asked:
-            attempt.asked = start_on(heartbeat.node_id, usage_of, heartbeat.pid, max_retries=0)
+            node = heartbeat.node_id
+            attempt.asked = start_on(node, usage_of, heartbeat, attempt.file, max_retries=0)
         if not (earlier and usage):
             return False
         seconds = usage.at - earlier.at
+        is_starved = earlier.is_runnable and usage.is_runnable
+        has_computed = (
+            abs(usage.cpu_seconds - earlier.cpu_seconds) > _AWAKE_SHARE_OF_A_CORE * seconds
+        )
         if abs(usage.bytes_moved - earlier.bytes_moved) > _WORKING_BYTES_PER_SECOND * seconds:
             attempt.timeouts.see(Sign.WORKING)
-        elif abs(usage.cpu_seconds - earlier.cpu_seconds) > _AWAKE_SHARE_OF_A_CORE * seconds:
+        elif has_computed or is_starved:
             attempt.timeouts.see(Sign.AWAKE)
         return attempt.timeouts.quiet[Sign.AWAKE] > 0
 

@@ -14,7 +14,7 @@ GROWTH, MOST_GROWTHS = 4, 2  # of every timeout, after each stall of a run
 class Sign(IntEnum):
     """A sign of life. Each one counts for the weaker ones too."""
 
-    AWAKE = 0  # the process uses the CPU, or waits for the study's disk or driver
+    AWAKE = 0  # the process uses a core, or waits for one, for a disk or for the driver
     WORKING = 1  # its Python stack changes, or it reads or writes data
     MOVED = 2  # it has taken a step, or reached another stage
 

@@ -1,11 +1,13 @@
 """Which run to train next: unfinished ones first, then new trials up to the budget."""
 
 import math
+import sys
+from bisect import bisect_right
 from collections import defaultdict, deque
 
 from arcl_tune.study.search import halving
 from arcl_tune.study.search.failure_limit import FailureLimit
-from arcl_tune.study.search.proposals import most_under_way, results_awaited
+from arcl_tune.study.search.proposals import results_awaited
 from arcl_tune.study.search.proposer import Proposer
 from arcl_tune.study.search.trial_scores import TrialScores
 from arcl_tune.study.search.work_queue import WorkQueue
@@ -57,14 +59,20 @@ class TrialQueue(WorkQueue):
 
     @property
     def runs_left(self) -> int:
-        """The most runs that could be under way at once soon. Later proposals await results."""
-        trials = len(self._unjudged)
+        """The runs that could be under way now, given slots. Later proposals await results."""
+        trials = 0
         if self._wants_more_trials:
-            trials += len(self._unstarted)
-            for name, search in self._searches.items():
-                count = len(self._members[name])
-                trials += min(self._budgets[name] - count, most_under_way(search, count))
+            trials = len(self._unstarted) + sum(map(self._count_proposable, self._searches))
         return super().runs_left + trials * halving.rungs(self._spec)[0]
+
+    def _count_proposable(self, name: str | None) -> int:
+        """How many more trials a search could propose before another result, given slots."""
+        search, members = self._searches[name], self._members[name]
+        if not (numbers := range(len(members), self._budgets[name])):
+            return 0
+        busy = self._busy_trials()
+        ended = next((i for i, number in enumerate(members) if number in busy), len(members))
+        return bisect_right(numbers, ended, key=lambda n: results_awaited(search, n, sys.maxsize))
 
     def resize(self, slots: int) -> None:
         self._slots_each = math.ceil(slots / len(self._searches))

@@ -41,7 +41,7 @@ class WorkQueue(ABC):
 
     @property
     def runs_left(self) -> int:
-        """The runs that are running or are still to start, at most."""
+        """The runs that are running, or could start now if there were slots for them."""
         return len(self._waiting) + len(self._running)
 
     def resize(self, slots: int) -> None:  # noqa: B027 (optional)
