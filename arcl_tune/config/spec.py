@@ -118,7 +118,7 @@ class StudySpec(Section):
     names_its_seeds: bool = False  # otherwise they may be the default of their day
     resources: Resources
     checkpoint_minutes: float = Field(ge=0)
-    stall_minutes: float | None = Field(None, gt=0)  # by default, see study/ray/patience.py
+    stall_minutes: float | None = Field(None, gt=0)  # by default, see study/ray/timeouts.py
     confirms: str | None = None  # the id of the study whose best trials this sweep retrains
     # If that study was unfinished when they were chosen: its finished and its planned trials.
     chosen_early: tuple[int, int] | None = None

@@ -51,6 +51,8 @@ def guarded_environment(home):
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_TMPDIR": "/dev/shm",  # each node's own, which goes when the node does
         "RAY_worker_niceness": "0",  # or other work on the machine starves the workers
+        "RAY_enable_worker_prestart": "0",  # each would cost a second, and most would stay idle
+        "RAY_prestart_worker_first_driver": "0",
     }
 
 
@@ -84,7 +86,7 @@ class Node:
     def start_ray(self, *options, **variables):
         role = [f"--address={ADDRESS}"] if self._head else ["--head", "--include-dashboard=false"]
         sizes = ["--num-cpus=1", "--num-gpus=0", f"--object-store-memory={SMALL_STORE}"]
-        self._start(self.ip, [*role, *sizes, *options], variables)
+        self._start(self.ip, [*role, *sizes, "--include-log-monitor=false", *options], variables)
 
     def start_autoscaler(self, worker, most, version=2, head_cpus=0, idle_minutes=5, **variables):
         """Start a head and Ray's single-machine autoscaler, whose workers also run on this node.

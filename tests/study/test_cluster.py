@@ -73,9 +73,9 @@ def new_head(stack, tmp_path_factory):
     return head
 
 
-def start_sweep(node, study, root=Path("studies"), address=ADDRESS):
+def start(node, kind, study, root, address):
     file = write_study_file(Path("small.yaml"), with_fixed(digits_file("digits.npz"), study))
-    command = [*COMMAND, "sweep", file, "--address", address, "--no-report"]
+    command = [*COMMAND, kind, file, "--address", address, "--no-report"]
     command += ["--root", root_with_store(root)]
     variables = NO_ROUTE_LOOKUP if address == AUTOSCALER_ADDRESS else {}
     return node.popen(command, variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
@@ -92,43 +92,27 @@ def tasks_begun():
     return [(raylet, int(task)) for raylet, task in map(str.split, lines)]
 
 
-@pytest.fixture(scope="class")  # so that they have ended when the autoscaler starts
-def nodes(tmp_path_factory):
+def test_a_search_leaves_out_a_node_with_other_code_and_one_without_the_study(tmp_path_factory):
+    (root := Path("not shared").absolute()).mkdir()
+    Path("own").mkdir()
+    Path("own/helper.py").write_text("WIDTH = 1")
+    Path("witness.py").write_text(f"import own.helper\n{LEARNER}")
+    study = with_fixed({"learner.name": "witness:Witness"})
+    study |= {"sampler": {"name": "tpe", "startup_trials": 2}, "trials": 3, "seeds": [0]}
     with ExitStack() as stack:
         head = new_head(stack, tmp_path_factory)
         stack.callback((worker := Node("worker", head.environment, head)).kill)
-        head.start_ray()
-        worker.start_ray("--num-cpus=2")
-        yield head, worker
-
-
-class TestNodesStartedByHand:
-    def test_a_request_that_no_node_can_hold_is_refused(self, nodes):
-        status, messages = outcome(start_sweep(nodes[0], SWEEP | {"resources": {"cpus": 3}}))
-        assert status == 2, messages
-        assert "asks for 3 CPU and 0 GPU on one node, but the nodes are 1 with" in messages
-
-    def test_the_only_large_node_does_not_see_the_study(self, nodes):
-        head, worker = nodes
-        (root := Path("not shared").absolute()).mkdir()
-        worker.shell('mount -t tmpfs none "$1"', root)
-        status, messages = outcome(start_sweep(head, SWEEP | {"resources": {"cpus": 2}}, root))
-        assert status == 2 and "nothing was started" in messages, messages
-        assert messages.count(f"worker ({worker.ip}) does not see {root}") == 1
-        assert not (root / "small" / "runs").exists()
-
-    def test_a_node_with_another_helper_module_is_left_out(self, nodes):
-        head, worker = nodes
-        Path("own").mkdir()
-        Path("own/helper.py").write_text("WIDTH = 1")
-        Path("witness.py").write_text(f"import own.helper\n{LEARNER}")
-        head.shell("mount -t tmpfs none own && echo WIDTH = 2 > own/helper.py")
-        study = with_fixed({"learner.name": "witness:Witness"}, SWEEP) | {"seeds": [0]}
-        status, messages = outcome(start_sweep(worker, study | {"resources": {"cpus": 1}}))
-        assert status == 0, messages
-        fault = "has different code for the plug-in witness:Witness, in own/helper.py"
-        assert f"Left out of the study: head ({head.ip}) {fault}" in messages
-        assert len(tasks_begun()) == 4 and len({raylet for raylet, _ in tasks_begun()}) == 1
+        stack.callback((spare := Node("spare", head.environment, head)).kill)
+        for node in (head, worker, spare):
+            node.start_ray()
+        worker.shell("mount -t tmpfs none own && echo WIDTH = 2 > own/helper.py")
+        spare.shell('mount -t tmpfs none "$1"', root)
+        status, messages = outcome(start(head, "search", study, root, ADDRESS))
+    assert status == 0, messages
+    fault = "has different code for the plug-in witness:Witness, in own/helper.py"
+    assert f"Left out of the study: worker ({worker.ip}) {fault}" in messages
+    assert messages.count(f"Left out of the study: spare ({spare.ip}) does not see {root}") == 1
+    assert len(tasks_begun()) == 6 and len({raylet for raylet, _ in tasks_begun()}) == 1
 
 
 def test_a_sweep_gains_two_workers_loses_one_and_gives_the_rows_of_a_local_run(tmp_path_factory):
@@ -139,7 +123,7 @@ def test_a_sweep_gains_two_workers_loses_one_and_gives_the_rows_of_a_local_run(t
     with ExitStack() as stack:
         head = new_head(stack, tmp_path_factory)
         head.start_autoscaler({"CPU": 1}, most=2, **QUICK_TO_MISS_A_NODE)
-        command = start_sweep(head, study, root, AUTOSCALER_ADDRESS)
+        command = start(head, "sweep", study, root, AUTOSCALER_ADDRESS)
 
         def holding():
             return [raylet for raylet, task in tasks_begun() if task == 2]

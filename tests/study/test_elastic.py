@@ -105,6 +105,13 @@ def test_a_request_that_no_node_type_holds_is_refused(monkeypatch, offers, resou
         simulated.pool(**resources)
 
 
+def test_a_request_that_no_node_started_by_hand_holds_is_refused(monkeypatch):
+    simulated = SimulatedCluster(monkeypatch, {"CPU": 1})
+    simulated.add("worker", CPU_NODE)
+    with pytest.raises(InputError, match="3 CPU and 0 GPU on one node, but the nodes are 1 with 1"):
+        simulated.pool(cpus=3)
+
+
 def test_a_head_without_cpus_waits_for_workers_started_by_hand(monkeypatch):
     simulated = SimulatedCluster(monkeypatch, {})
     simulated.later[1300] = lambda: simulated.add("late", GPU_NODE)
