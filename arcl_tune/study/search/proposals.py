@@ -44,13 +44,6 @@ def results_awaited(spec: StudySpec, number: int, slots: int) -> int:
     return max(number - overlap, math.ceil(number * _LEAST_SHARE_KNOWN))
 
 
-def most_under_way(spec: StudySpec, number: int) -> int:
-    """How many trials can run at once by the time of this one, however many slots there are."""
-    if spec.sampler.name == "random":
-        return spec.trials
-    return max(spec.sampler.startup_trials, number + 1 - math.ceil(number * _LEAST_SHARE_KNOWN))
-
-
 def propose(spec: StudySpec, trials: Sequence[TrialScores], known: int) -> Values:
     """Propose a point that has not been tried, from the results of the first `known` trials.
 
