@@ -17,13 +17,15 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import yaml
 from scipy import stats
 
-from arcl_tune.study.ray.parent import _private_head
+import arcl_tune
+from arcl_tune.study.ray.parent import private_head
 from benchmarks import loops
 from benchmarks.replay import FIXED, KNOBS, SEEDS, Table, replayed, search_file
 from benchmarks.whole_job import stock
@@ -67,30 +69,32 @@ def saving(theirs: np.ndarray, ours: np.ndarray) -> np.ndarray:
     return np.array([ratio(*totals), *interval])
 
 
+def call(command: list[str], **options: Any) -> None:
+    """Run a command, and show its output only if it fails."""
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    if done.returncode:
+        sys.exit(done.stderr)
+
+
 def with_stock_tools(root: Path, trials: list[int], epochs: int) -> tuple[float, ...]:
     """Do the job on a Ray that is as private as arcl-tune's own. Return the winning cell."""
-    variables = os.environ | _private_head(root)
+    variables = os.environ | private_head(root)
     variables |= {"PYTHONPATH": str(Path(__file__).parents[2]), "RAY_USAGE_STATS_ENABLED": "0"}
     variables["MLFLOW_DISABLE_TELEMETRY"] = "true"
     command = [sys.executable, "-m", stock.__name__, json.dumps([trials, 0, epochs])]
-    done = subprocess.run(command, cwd=root, env=variables, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
+    call(command, cwd=root, env=variables)
     return tuple(json.loads((root / "best.json").read_text()))
 
 
 def with_arcl_tune(root: Path, trials: list[int], epochs: int) -> tuple[float, ...]:
     """Do the job on the command line, with MLflow and every report. Return the winning cell."""
-    common = ["--root", str(root), "--set", f"train.epochs={epochs}", "--json"]
-
-    def run(*arguments: str | Path) -> str:
-        command = [sys.executable, "-m", "arcl_tune", *map(str, arguments), *common]
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
+    common = ["--root", str(root), "--set", f"train.epochs={epochs}"]
+    command, file = [sys.executable, "-m", "arcl_tune"], root / "search.yaml"
     for space, count in zip(spaces(Table()), np.cumsum(trials), strict=True):
-        (file := root / "search.yaml").write_text(yaml.safe_dump(search_file(space, 0)))
-        best = json.loads(run("search", file, "--trials", str(count)))["best"]["params"]
-    run("sweep", ABLATION)
+        file.write_text(yaml.safe_dump(search_file(space, 0)))
+        call([*command, "search", str(file), "--trials", str(count), *common])
+    call([*command, "sweep", str(ABLATION), *common])
+    best = arcl_tune.status(root / "search").best["params"]
     return tuple(best[knob] for knob in KNOBS)
 
 

@@ -95,10 +95,10 @@ def _environment(launch: Launch, scratch: Path) -> dict[str, str]:
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # nothing reads Tune's snapshots
     }
-    return environment if launch.address else environment | _private_head(scratch)
+    return environment if launch.address else environment | private_head(scratch)
 
 
-def _private_head(home: Path) -> dict[str, str]:
+def private_head(home: Path) -> dict[str, str]:
     """The variables for a Ray on loopback only, with a token and no cloud-metadata probe."""
     (home / NO_PROBE_FILE).write_text("{}\n")
     return {
