@@ -22,11 +22,13 @@ from tests.study.helpers import (
     FIVE_TASKS,
     STUDY,
     TWO_SLOTS,
+    cli,
     digits_file,
     finished_at,
     mlflow_runs,
     wait_for,
     with_fixed,
+    without_ray,
     write_study_file,
 )
 
@@ -109,10 +111,13 @@ class Search:
         assert earlier.items() <= self.finished.items(), "a finished run was lost or repeated"
 
     def finish(self):
-        """Returns what each run scored."""
         self.launch()
         assert self.process.wait(600) == 0, self.log.read_text()
         wait_for(lambda: not self.processes(), seconds=30)
+        return self.outcome()
+
+    def outcome(self):
+        """What each run scored."""
         self.check_nothing_is_lost()
         client, parents, children = mlflow_runs(self.path.parent, self.path.name)
         assert (len(parents), len(children)) == (STUDY["trials"], RUNS)
@@ -134,15 +139,16 @@ def title_of(process):
         return ""
 
 
-def disrupt(root, faults, seed, options=()):
-    """The unbroken search runs at the same time, under the same root."""
+def disrupt(root, faults, seed, options=(), beside=True):
+    """The unbroken search has the same root. It runs `beside` the others, or later without Ray."""
     study = with_fixed(digits_file(root / "digits.npz"), SEARCH)
     chance, file = random.Random(seed), write_study_file(root / "study.yaml", study)
     waiting = list(itertools.islice(itertools.cycle(FAULTS), faults))
     chance.shuffle(waiting)
     searches = [Search(file, 0, options)]
     try:
-        searches[0].launch()
+        if beside:
+            searches[0].launch()
         while waiting:
             assert len(searches) <= faults + 1, f"searches keep ending before a {waiting[-1]}"
             searches.append(search := Search(file, len(searches), options))
@@ -157,7 +163,12 @@ def disrupt(root, faults, seed, options=()):
                     assert search.process.wait(600) == 0, search.log.read_text()
                     break
                 print(f"{search.path.name}: {waiting.pop()} at {len(search.finished)} runs")
-        return [search.finish() for search in searches]
+        disrupted = [search.finish() for search in searches[1:]]
+        if beside:
+            return [searches[0].finish(), *disrupted]
+        with without_ray(slots=2):
+            cli(*searches[0].command[len(COMMAND) :])
+        return [searches[0].outcome(), *disrupted]
     finally:
         for search in searches:
             if search.is_running:

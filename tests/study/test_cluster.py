@@ -45,7 +45,8 @@ class Witness(ExperienceReplay):
         raylet, task = os.getppid(), self.run.task.past // 2
         with open("begun", "a") as file:
             print(raylet, task, file=file)
-        while task == 2 and Path("hold").exists():
+        # A worker outlives its raylet by some seconds, but not a node that is really lost.
+        while task == 2 and (Path("hold").exists() or os.getppid() != raylet):
             time.sleep(0.1)
 """
 SWEEP = {

@@ -33,8 +33,8 @@ def test_a_signal_that_python_swallows_still_stops_the_command_and_lets_it_tidy_
     assert (done.returncode, done.stdout) == (143, "tidied up\n")
 
 
-def test_each_kind_of_kill_leaves_a_search_as_an_unbroken_one_beside_it(tmp_path):
+def test_each_kind_of_kill_leaves_a_search_as_an_unbroken_one(tmp_path):
     root = root_with_store(tmp_path)
-    unbroken, *disrupted = disrupt(root, len(FAULTS), seed=1, options=["--no-report"])
+    unbroken, *disrupted = disrupt(root, len(FAULTS), seed=1, options=["--no-report"], beside=False)
     assert len(unbroken) == 10 and disrupted
     assert all(outcome == unbroken for outcome in disrupted)

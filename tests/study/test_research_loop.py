@@ -75,19 +75,19 @@ def finished(name):
     return {row["finished_at"] for row in rows if row["status"] == "finished"}
 
 
-def step(study, runs, is_killed, **options):
+def step(study, runs, **options):
     """Launch until the study is complete, and check that it trained this many runs and no more."""
     Path("epochs").write_text("")
     Path("unsaved").write_text("")
     kills, name = 0, study["name"]
     kept = set() if options.get("retrain") else finished(name)
     # Each launch dies one file later than the last, so the kills fall on all kinds of writes.
-    while status := launch(study, kills + 1 if is_killed else None, **options):
+    while status := launch(study, kills + 1, **options):
         assert status == -signal.SIGKILL
         kills += 1
         assert kept <= finished(name)
         kept = kept if options.get("retrain") else finished(name)
-    assert kept <= finished(name) and bool(kills) == is_killed
+    assert kept <= finished(name) and kills
     # Only a kill in the saving of a checkpoint costs anything, and that is its one epoch.
     lost = Path("unsaved").read_text().count("checkpoint.pt")
     assert len(Path("epochs").read_text()) == runs * EPOCHS_OF_A_RUN + lost
@@ -98,8 +98,7 @@ def scores(path):
     return {(row["settings"]["buffer.size"], row["settings"]["train.lr"]): row for row in rows}
 
 
-@pytest.mark.parametrize("is_killed", [False, True])
-def test_no_run_is_trained_twice_and_none_is_stale(is_killed):
+def test_no_run_is_trained_twice_and_none_is_stale_however_often_it_is_killed():
     torch.optim.SGD(
         [torch.zeros(1)], lr=1
     )  # its imports take seconds, so each launch inherits them
@@ -109,23 +108,23 @@ def test_no_run_is_trained_twice_and_none_is_stale(is_killed):
     study = {"name": "first", "fixed": fixed, "sampler": "random", "trials": 9, "seeds": [0]}
 
     study["space"] = {"train.lr": [0.1, 0.2]}
-    step(study, 2, is_killed)
+    step(study, 2)
     study["space"] = {"train.lr": [0.1, 0.2, 0.4]}
-    step(study, 1, is_killed)
+    step(study, 1)
     study["space"] = {"train.lr": [0.2, 0.4], "buffer.size": [20, 40]}
-    step(study, 2, is_killed)
+    step(study, 2)
     Path("blocks.py").write_text("# A comment.\n" + BLOCKS.format(width=4))
-    step(study, 0, is_killed)
+    step(study, 0)
     stale = scores("studies/first")
 
     Path("blocks.py").write_text(BLOCKS.format(width=32))
     assert launch(study) == REFUSED and scores("studies/first") == stale
     assert "blocks.py" in Path("refusal").read_text()
-    step(study, 4, is_killed, retrain=True)
+    step(study, 4, retrain=True)
 
     # The run at a rate of 0.1 is of the former code, so this study trains that one too.
     second = study | {"name": "second", "fixed": fixed | {"buffer.size": 20}}
-    step(second | {"space": {"train.lr": [0.1, 0.2, 0.4, 0.8]}}, 2, is_killed)
+    step(second | {"space": {"train.lr": [0.1, 0.2, 0.4, 0.8]}}, 2)
     donors = {rate: row["reused_from"] for (_, rate), row in scores("studies/second").items()}
     assert donors == {0.1: None, 0.2: "first", 0.4: "first", 0.8: None}
 

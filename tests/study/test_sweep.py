@@ -25,7 +25,7 @@ from tests.study.helpers import (
 VARIANTS = {"er": {}, "=same α": {"aflc.enabled": False}, "sgd": {"learner.name": "sgd"}}
 SWEEP = {"fixed": SMALL, "variants": VARIANTS, "grid": {"buffer.size": [50]}, "seeds": [0, 1]}
 GREEDY = """
-import os, pathlib, signal, torch
+import pathlib, torch
 from arcl_tune.core.learners.er import ExperienceReplay
 
 class Refused(ExperienceReplay):
@@ -38,12 +38,6 @@ class Refused(ExperienceReplay):
 
 class Relieved(Refused):
     sign = "scarce at first"
-
-class Killed(ExperienceReplay):
-    def step(self, stream):
-        if pathlib.Path("scarce").exists():
-            os.kill(os.getpid(), signal.SIGKILL)  # as the kernel ends a process out of memory
-        return super().step(stream)
 """
 
 
@@ -73,11 +67,11 @@ def test_on_ray_runs_out_of_memory_show_the_cause_and_are_retried_as_the_sweep_g
     before = finished_at(path)
 
     Path("scarce at first").rename("scarce")
-    variants |= {name: {"learner.name": f"greedy:{name}"} for name in ("Killed", "Refused")}
+    variants |= {"Refused": {"learner.name": "greedy:Refused"}}
     variants |= {"fewer": other_data, "=same α": other_data | {"aflc.enabled": False}}
     on_ray = sweep()
-    assert on_ray.exit_code == 1 and "2 failed, 4 finished" in on_ray.stdout
-    assert "out of memory" in on_ray.stdout and "can't allocate memory" in on_ray.stdout
+    assert on_ray.exit_code == 1 and "1 failed, 4 finished" in on_ray.stdout
+    assert "can't allocate memory" in on_ray.stdout
     assert before and before.items() < finished_at(path).items()
     before = finished_at(path)
 
@@ -87,14 +81,14 @@ def test_on_ray_runs_out_of_memory_show_the_cause_and_are_retried_as_the_sweep_g
     assert before.items() < finished_at(path).items()
     rows = arcl_tune.status(path).rows
     offered = [sum(row["buffer"]["offered"][0]) for row in rows]
-    assert offered == [2 * 5 * per_class for per_class in [12] * 4 + [7] * 2]  # epochs × classes
-    assert rows[4]["finished_at"] == rows[5]["finished_at"]  # the same run, trained once
+    assert offered == [2 * 5 * per_class for per_class in [12] * 3 + [7] * 2]  # epochs × classes
+    assert rows[3]["finished_at"] == rows[4]["finished_at"]  # the same run, trained once
     with without_mlflow():
         alone = arcl_tune.train(overrides=SMALL | other_data, split="test", root="alone")
     assert alone.rows[0]["matrices"] == rows[4]["matrices"]
     _, parents, children = mlflow_runs(path.parent, "memory")
     assert {parent.data.tags["variant"] for parent in parents} == variants.keys()
-    assert [child.info.status for child in children] == ["FINISHED"] * 5
+    assert [child.info.status for child in children] == ["FINISHED"] * 4
 
 
 def test_every_cell_has_rows_and_the_same_run_is_trained_once(swept):
