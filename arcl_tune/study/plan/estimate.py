@@ -26,7 +26,7 @@ from arcl_tune.study.store.identity import DATA, digests_of
 from arcl_tune.study.store.records import StudyRecord
 
 # As measured on the machine of docs/performance.md.
-_START_AND_REPORT_SECONDS = 45
+_START_AND_REPORT_SECONDS = 25
 _COMMAND_AND_RAY_BYTES = 1.2e9
 _GP_SAMPLER_BYTES = 0.5e9  # it loads torch into the driver
 _RAY_BYTES_PER_WORKER = 0.25e9
