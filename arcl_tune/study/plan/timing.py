@@ -1,7 +1,6 @@
 """Time a few steps of each kind of run, in fresh processes side by side, as in a study."""
 
 import math
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from arcl_tune.config.plugins import calling
 from arcl_tune.core import hardware
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.profiler import StepProfile, StepProfiler, miniature
+from arcl_tune.study.periodic import every
 from arcl_tune.study.plan.pool import MOST_WORKERS
 
 Workload = tuple[Values, Benchmark]
@@ -86,15 +86,7 @@ def _profile(values: Values, data: Benchmark, device: torch.device, threads: int
 @contextmanager
 def _sampling_memory() -> Iterator[list[int]]:
     """Collect this process's resident sizes. The system's own peak would count the parent's too."""
-    process, stopping = psutil.Process(), threading.Event()
+    process = psutil.Process()
     sizes = [process.memory_info().rss]
-
-    def sample() -> None:
-        while not stopping.wait(_SAMPLE_SECONDS):
-            sizes.append(process.memory_info().rss)
-
-    threading.Thread(target=sample, daemon=True).start()
-    try:
+    with every(_SAMPLE_SECONDS, lambda: sizes.append(process.memory_info().rss), "memory"):
         yield sizes
-    finally:
-        stopping.set()

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import psutil
 from pydantic import BaseModel
 
+from arcl_tune.study.periodic import every
 from arcl_tune.study.store.files import write_atomically, write_unsynced
 
 BEAT_SECONDS = 2
@@ -61,26 +62,23 @@ def beating(file: Path, node_id: str) -> Iterator[None]:
     """Keep the heartbeat of the calling thread in a file while the block runs."""
     threads = {"thread": threading.get_ident(), "native_thread": threading.get_native_id()}
     own = Heartbeat(node_id=node_id, pid=psutil.Process().pid, **threads)
-    stopping, dump_file = threading.Event(), file.with_suffix(".stack")
+    shown, dump_file = own, file.with_suffix(".stack")
 
-    def follow() -> None:
-        shown = own
-        while not stopping.wait(BEAT_SECONDS):
-            if (heartbeat := _sampled(own)) != shown:
-                with suppress(OSError):
-                    write_unsynced(file, heartbeat.model_dump_json())
-                    shown = heartbeat
+    def beat() -> None:
+        nonlocal shown
+        if (heartbeat := _sampled(own)) != shown:
+            with suppress(OSError):
+                write_unsynced(file, heartbeat.model_dump_json())
+                shown = heartbeat
 
     write_unsynced(file, own.model_dump_json())
     with dump_file.open("w") as dump:
         # With `chain`, the signal then ends the process. A call that it cut short must not return.
         faulthandler.register(_DUMP_SIGNAL, dump, chain=True)
-        (thread := threading.Thread(target=follow, name="heartbeat", daemon=True)).start()
         try:
-            yield
+            with every(BEAT_SECONDS, beat, "heartbeat"):
+                yield
         finally:
-            stopping.set()
-            thread.join()
             faulthandler.unregister(_DUMP_SIGNAL)
             for path in (file, dump_file):
                 path.unlink(missing_ok=True)

@@ -19,6 +19,7 @@ from arcl_tune.core import deployment
 from arcl_tune.core.data.benchmark import Benchmark
 from arcl_tune.core.evaluation import Diverged
 from arcl_tune.core.trainer import Trainer
+from arcl_tune.study.periodic import every
 from arcl_tune.study.runs.first_task import FirstTask
 from arcl_tune.study.runs.load import StoredRun
 from arcl_tune.study.runs.narrator import Narrator
@@ -185,25 +186,22 @@ class TrainRunner:
     @contextmanager
     def _shown(self, narrator: Narrator) -> Iterator[None]:
         """Keep the run's position and its record current from a thread, even if a step hangs."""
-        stopping, first = threading.Event(), narrator.position()
+        shown = narrator.position()
 
         def follow() -> None:
-            shown = first
-            while not stopping.wait(POSITION_SECONDS):
-                if (position := narrator.position()) != shown:  # the file's age says when it moved
-                    self._lease.show(shown := position)
-                is_due = time.monotonic() - self._recorded_at >= PROGRESS_SECONDS
-                if self._is_record_behind and is_due:
-                    with suppress(OSError, Superseded):  # training meets these at its next write
-                        self._record()
+            nonlocal shown
+            if (position := narrator.position()) != shown:  # the file's age says when it moved
+                self._lease.show(shown := position)
+            is_due = time.monotonic() - self._recorded_at >= PROGRESS_SECONDS
+            if self._is_record_behind and is_due:
+                with suppress(OSError, Superseded):  # training meets these at its next write
+                    self._record()
 
-        self._lease.show(first)
-        (thread := threading.Thread(target=follow, name="position", daemon=True)).start()
+        self._lease.show(shown)
         try:
-            yield
+            with every(POSITION_SECONDS, follow, "position"):
+                yield
         finally:
-            stopping.set()
-            thread.join()
             self._lease.show(None)
 
     def _record(self, trainer: Trainer | None = None) -> None:
